@@ -1,5 +1,6 @@
 """What every reader is asked, and what it gives."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from os import PathLike
 from typing import Literal
@@ -15,6 +16,7 @@ Orientation = Literal["auto", "samples-in-rows", "genes-in-rows"]
 class ReadOptions:
     layer: str | None = None  # which matrix of a file: an AnnData layer, "raw", a genome, an HDF5 path...
     sample_sheet: str | PathLike[str] | pd.DataFrame | None = None
+    samples: str | Sequence[str] | None = None  # names or patterns, such as `*_count`, of those to read
     orientation: Orientation = "auto"
     orient_frames: bool = False  # treat a DataFrame like a text table, instead of as samples in rows
     memory: int = 2**30  # bytes that reading may hold
