@@ -16,12 +16,12 @@ Orientation = Literal["auto", "samples-in-rows", "genes-in-rows"]
 class ReadOptions:
     layer: str | None = None  # which matrix of a file: an AnnData layer, "raw", a genome, an HDF5 path...
     sample_sheet: str | PathLike[str] | pd.DataFrame | None = None
-    samples: str | Sequence[str] | None = None  # names or patterns, such as `*_count`, of those to read
     orientation: Orientation = "auto"
     orient_frames: bool = False  # treat a DataFrame like a text table, instead of as samples in rows
     memory: int = 2**30  # bytes that reading may hold
     threads: int = 1
     known_genes: pd.Index | None = None  # names that mark the gene axis, as when projecting
+    samples: str | Sequence[str] | None = None  # names or patterns, such as `*_count`, of those to read
 
 
 @dataclass(frozen=True)
