@@ -1,9 +1,11 @@
 """`gpupca.pca`."""
 
+from dataclasses import replace
 from typing import Any
 
 from gpupca.api.fit import fit
 from gpupca.api.options import Options
+from gpupca.api.outputs import files_read
 from gpupca.api.result import PCAResult
 from gpupca.api.samples import read
 
@@ -76,4 +78,4 @@ def pca(
     del keywords["data"]
     options = Options(**keywords)
     with fit(read(data, options, orient_frames=False), options) as fitted:
-        return fitted.result
+        return replace(fitted.result, inputs=files_read(data, sample_sheet, genes))

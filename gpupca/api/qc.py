@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from importlib.metadata import version
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 from gpupca import choices
@@ -12,20 +11,19 @@ from gpupca.api import saved
 from gpupca.api.evidence import gather_evidence
 from gpupca.api.fit import fit
 from gpupca.api.options import Options
+from gpupca.api.outputs import MODEL_FILE, check_folder, files_read, input_paths
 from gpupca.api.result import PCAResult
 from gpupca.api.samples import read
 from gpupca.errors import InputError
-from gpupca.io.atomic import atomic_folder, check_writable
+from gpupca.io.atomic import atomic_folder
 from gpupca.messages import listing, recording
 from gpupca.quality.assess import assess, check_design
 from gpupca.quality.assessment import Assessment, Check, Finding
 from gpupca.quality.evidence import Design
 from gpupca.report import page, terminal
 from gpupca.report.content import Content
-from gpupca.report.folder import OUTPUTS, write_folder
+from gpupca.report.folder import write_folder
 from gpupca.version import __version__
-
-_MODEL_FILE = "pca.h5ad"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -34,7 +32,6 @@ class QCReport:
 
     result: PCAResult
     content: Content
-    inputs: tuple[Path, ...]
 
     @property
     def assessment(self) -> Assessment:
@@ -63,10 +60,10 @@ class QCReport:
             raise InputError(
                 f"figures should be among {', '.join(choices.FIGURE_FORMATS)}, not {unknown.pop()!r}"
             )
-        check_folder(Path(folder), self.inputs)
-        with atomic_folder(Path(folder), stale=OUTPUTS) as staged:
+        target, earlier = check_folder(folder, self.result.inputs, formats)
+        with atomic_folder(target, stale=earlier) as staged:
             write_folder(self.content, staged, formats)
-            saved.write(self.result.to_anndata(), staged / _MODEL_FILE)
+            saved.write(self.result.to_anndata(), staged / MODEL_FILE)
 
     def __repr__(self) -> str:
         return terminal.summary(self.content)
@@ -121,16 +118,7 @@ def qc(
         or f"{len(evidence.pca.samples):,} {'cells' if evidence.cells else 'samples'}"
     )
     content = Content(evidence.pca, assessment, title, command, tuple(notes), versions, settings.pseudobulk)
-    return QCReport(fitted.result, content, input_paths(data, sample_sheet))
-
-
-def check_folder(folder: Path, inputs: Sequence[Path]) -> None:
-    check_writable(folder, folder=True, inputs=inputs, outputs=(*OUTPUTS, _MODEL_FILE))
-
-
-def input_paths(*inputs: Any) -> tuple[Path, ...]:
-    items = [item for given in inputs for item in (given if isinstance(given, list | tuple) else [given])]
-    return tuple(Path(item).absolute() for item in items if isinstance(item, str | PathLike))
+    return QCReport(replace(fitted.result, inputs=files_read(data, sample_sheet, settings.genes)), content)
 
 
 def _as_tuple(names: str | Sequence[str]) -> tuple[str, ...]:

@@ -112,8 +112,9 @@ def _listed(genes: str | PathLike[str], table: pd.DataFrame) -> Any:
     """A true-or-false column of the gene table, a file with a name on each line, or names with commas."""
     if isinstance(genes, str) and genes in table and pd.api.types.is_bool_dtype(table[genes]):
         return table[genes].to_numpy(bool, na_value=False)
-    if isinstance(genes, PathLike) or os.path.isfile(genes):  # noqa: PTH113 (a long list is no path)
+    path = os.path.expanduser(genes)  # noqa: PTH111
+    if isinstance(genes, PathLike) or os.path.isfile(path):  # noqa: PTH113 (a long list is no path)
         from gpupca.io.gene_list import read_gene_list
 
-        return read_gene_list(Path(genes))
+        return read_gene_list(Path(path))
     return [name.strip() for name in genes.split(",")]

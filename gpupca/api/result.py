@@ -9,9 +9,11 @@ import numpy as np
 
 from gpupca.api import saved
 from gpupca.api.options import InputOptions
+from gpupca.api.outputs import check_file, files_read, input_paths
 from gpupca.api.project import project
 from gpupca.io.atomic import atomic_file
 from gpupca.preprocess.model import Model
+from gpupca.report import tables
 from gpupca.result import Decomposition
 
 if TYPE_CHECKING:
@@ -24,6 +26,7 @@ class PCAResult(Decomposition):
     """Scores, loadings and variances, and the model that places new samples among them."""
 
     model: Model
+    inputs: tuple[Path, ...] = ()  # the files that were read, which `save` never replaces
 
     def transform(self, data: Any, **options: Any) -> np.ndarray:
         """The scores of new samples. See `project`."""
@@ -34,8 +37,10 @@ class PCAResult(Decomposition):
 
         `options` are `pca`'s keywords for what to read and where to run.
         """
-        scores, samples = project(self.model, self.loadings, data, InputOptions(**options))
-        return replace(self, scores=scores, samples=samples)
+        settings = InputOptions(**options)
+        inputs = self.inputs + files_read(data, settings.sample_sheet)
+        scores, samples = project(self.model, self.loadings, data, settings)
+        return replace(self, scores=scores, samples=samples, inputs=inputs)
 
     def plot(self, color: Any = None, *, pcs: tuple[int, int] = (1, 2), ax: "Axes | None" = None) -> "Axes":
         """Two components, counted from 1, coloured by a column of `samples` or by an array."""
@@ -48,9 +53,16 @@ class PCAResult(Decomposition):
         return saved.to_anndata(self, self.model)
 
     def save(self, path: str | PathLike[str]) -> None:
-        """Write an h5ad file, whole or not at all."""
-        with atomic_file(Path(path)) as staged:
-            saved.write(self.to_anndata(), staged)
+        """Write an h5ad file, or the scores alone if `path` ends in .tsv or .csv.
+
+        The file appears whole or not at all. It replaces only an earlier result that was not an input.
+        """
+        target = check_file(path, self.inputs)
+        with atomic_file(target) as staged:
+            if delimiter := tables.DELIMITERS.get(target.suffix.lower()):
+                tables.write_table(tables.scores_table(self), staged, delimiter)
+            else:
+                saved.write(self.to_anndata(), staged)
 
     def __repr__(self) -> str:
         shares = ", ".join(f"{share:.1%}" for share in self.variance_ratio[:3])
@@ -62,5 +74,5 @@ class PCAResult(Decomposition):
 
 def load(path: str | PathLike[str]) -> PCAResult:
     """Read a result that `PCAResult.save`, `gpupca pca` or `gpupca qc` wrote."""
-    decomposition, model = saved.read(Path(path))
-    return PCAResult(**vars(decomposition), model=model)
+    decomposition, model = saved.read(Path(path).expanduser())
+    return PCAResult(**vars(decomposition), model=model, inputs=input_paths(path))

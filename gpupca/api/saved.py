@@ -80,6 +80,21 @@ def write(adata: "AnnData", path: Path) -> None:
     write_shielded(path, fill)
 
 
+def is_result(path: Path) -> bool:
+    """Whether the file is a result and no more: one that was given a matrix is someone's data."""
+    import h5py
+
+    if not path.is_file():
+        return False
+    try:
+        with path.open("rb") as handle, h5py.File(handle) as file:
+            return "uns/gpupca" in file and not (
+                "X" in file or "raw/X" in file or len(file.get("layers", ()))
+            )
+    except OSError:
+        return False
+
+
 def read(path: Path) -> tuple[Decomposition, Model]:
     import h5py
     from anndata.io import read_elem

@@ -32,18 +32,16 @@ def commands() -> None:
 @flags.reading
 @flags.fitting
 @flags.running
-def qc(
-    inputs: tuple[Path, ...], output: Path, strict: bool, figures: tuple[str, ...], **options: Any
-) -> None:
+def qc(inputs: tuple[Path, ...], output: str, strict: bool, figures: tuple[str, ...], **options: Any) -> None:
     """Say whether samples cluster as they should, and which do not.
 
     INPUT is a count or expression table, h5ad, Zarr, Cell Ranger output, loom or the like; several are joined
     by gene. Normalisation and genes are chosen from the values.
     """
-    from gpupca.api.qc import check_folder, input_paths
+    from gpupca.api.outputs import check_folder, files_read
     from gpupca.report.terminal import untested
 
-    check_folder(output, input_paths(inputs, options["sample_sheet"]))
+    check_folder(output, files_read(inputs, options["sample_sheet"], options["genes"]), figures)
     report = gpupca.qc(list(inputs), **flags.given(options))
     _deliver(report, output, figures)
     if strict:
@@ -53,15 +51,16 @@ def qc(
 
 @commands.command()
 @flags.inputs
-@flags.output("FILE", required=True, help="The h5ad file to write: scores, loadings and model.")
+@flags.output("FILE", required=True, help="An .h5ad file for the whole result, or a .tsv or .csv for scores.")
 @flags.reading
 @flags.fitting
 @flags.running
-def pca(inputs: tuple[Path, ...], output: Path, **options: Any) -> None:
+def pca(inputs: tuple[Path, ...], output: str, **options: Any) -> None:
     """Compute principal components. Raw counts need --normalize."""
+    from gpupca.api.outputs import check_file, files_read
     from gpupca.report.terminal import variance
 
-    _check_file(output, inputs, options)
+    check_file(output, files_read(inputs, options["sample_sheet"], options["genes"]))
     result = gpupca.pca(list(inputs), **flags.given(options))
     result.save(output)
     click.echo(f"{variance(result)}\nWrote {output}")
@@ -70,12 +69,14 @@ def pca(inputs: tuple[Path, ...], output: Path, **options: Any) -> None:
 @commands.command()
 @click.argument("model", type=click.Path(path_type=Path))
 @flags.inputs
-@flags.output("FILE", required=True, help="The h5ad file to write, with the new samples' scores.")
+@flags.output("FILE", required=True, help="An .h5ad, .tsv or .csv file for the new samples' scores.")
 @flags.reading
 @flags.running
-def project(model: Path, inputs: tuple[Path, ...], output: Path, **options: Any) -> None:
+def project(model: Path, inputs: tuple[Path, ...], output: str, **options: Any) -> None:
     """Place new samples on the components of MODEL, a pca.h5ad."""
-    _check_file(output, (model, *inputs), options)
+    from gpupca.api.outputs import check_file, files_read
+
+    check_file(output, files_read((model, *inputs), options["sample_sheet"]))
     result = gpupca.load(model).project(list(inputs), **flags.given(options))
     result.save(output)
     click.echo(
@@ -86,10 +87,12 @@ def project(model: Path, inputs: tuple[Path, ...], output: Path, **options: Any)
 @commands.command()
 @flags.output("FOLDER", default="gpupca-demo", show_default=True, help="Where the report goes.")
 @flags.figures
-def demo(output: Path, figures: tuple[str, ...]) -> None:
+def demo(output: str, figures: tuple[str, ...]) -> None:
     """Run qc on a simulated kidney, brain and liver study with planted faults."""
     from gpupca import simulate
+    from gpupca.api.outputs import check_folder
 
+    check_folder(output, (), figures)
     planted = (f"{kind} ({', '.join(names)})" if names else kind for kind, names in simulate.PLANTED.items())
     click.echo(f"Simulated a study, and planted: {', '.join(planted).replace('_effect', ' effect')}.\n")
     counts, sheet = simulate.study()
@@ -104,13 +107,6 @@ def info() -> None:
     click.echo(describe())
 
 
-def _check_file(output: Path, inputs: tuple[Path, ...], options: dict[str, Any]) -> None:
-    from gpupca.io.atomic import check_writable
-
-    others = [Path(options[name]) for name in ("sample_sheet", "genes") if options.get(name)]
-    check_writable(output, folder=False, inputs=[*inputs, *others])
-
-
-def _deliver(report: "gpupca.QCReport", output: Path, figures: tuple[str, ...]) -> None:
+def _deliver(report: "gpupca.QCReport", output: str, figures: tuple[str, ...]) -> None:
     report.with_command(shlex.join(["gpupca", *sys.argv[1:]])).write(output, figures)
-    click.echo(f"{report}\nReport: {output / 'report.html'}")
+    click.echo(f"{report}\nReport: {Path(output, 'report.html')}")

@@ -22,7 +22,7 @@ def _together(*flags: Callable[[Command], Command]) -> Callable[[Command], Comma
 
 
 def output(metavar: str, **settings: Any) -> Callable[[Command], Command]:
-    return option("-o", "--output", type=click.Path(path_type=Path), metavar=metavar, **settings)
+    return option("-o", "--output", type=click.Path(), metavar=metavar, **settings)
 
 
 inputs = click.argument(

@@ -9,12 +9,9 @@ from gpupca.report.content import Content
 from gpupca.report.summary import strict_json, summary
 
 FIGURES = ("pca", "scree", "loadings", "associations", "distances")
-# Whole names, not wildcards: what matches is deleted as stale, and must never be the user's own file.
-OUTPUTS = (
-    *("report.html", "summary.json", "samples.tsv", "loadings.tsv"),
-    *(f"gpupca_{section}_mqc.json" for section in multiqc.SECTIONS),
-    *(f"gpupca_{figure}.{suffix}" for figure in FIGURES for suffix in FIGURE_FORMATS),
-)
+FIGURE_FILES = {suffix: [f"gpupca_{figure}.{suffix}" for figure in FIGURES] for suffix in FIGURE_FORMATS}
+MULTIQC_FILES = {section: f"gpupca_{section}_mqc.json" for section in multiqc.SECTIONS}
+REPORT_FILES = ("report.html", "summary.json", "samples.tsv", "loadings.tsv", *MULTIQC_FILES.values())
 
 
 def write_folder(content: Content, folder: Path, figures: Sequence[str] = ()) -> None:
@@ -22,9 +19,9 @@ def write_folder(content: Content, folder: Path, figures: Sequence[str] = ()) ->
     _write(folder / "report.html", page.render(content))
     _write(folder / "summary.json", strict_json(summary(content), indent=2))
     for name, section in multiqc.sections(content).items():
-        _write(folder / f"gpupca_{name}_mqc.json", strict_json(section))
-    tables.write_tsv(tables.samples_table(content), folder / "samples.tsv")
-    tables.write_tsv(tables.loadings_table(content.pca), folder / "loadings.tsv")
+        _write(folder / MULTIQC_FILES[name], strict_json(section))
+    tables.write_table(tables.samples_table(content), folder / "samples.tsv")
+    tables.write_table(tables.loadings_table(content.pca), folder / "loadings.tsv")
     if figures:
         from gpupca.report.figures import save_figures
 

@@ -1,4 +1,4 @@
-"""samples.tsv and loadings.tsv."""
+"""samples.tsv, loadings.tsv and tables of scores."""
 
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from gpupca.report.wording import pc_names
 from gpupca.result import Decomposition
 
 MANY_ROWS, PCS_FOR_MANY_ROWS = 100_000, 10
+DELIMITERS = {".tsv": "\t", ".csv": ","}
 Columns = dict[str, np.ndarray | pd.Series | pd.Index]
 
 
@@ -22,6 +23,10 @@ def samples_table(content: Content) -> Columns:
     ours = {"sample": pca.samples.index, **_components(scores), **content.assessment.metrics}
     names = sheet_names(content)
     return ours | {names[str(name)]: column for name, column in pca.samples.items()}
+
+
+def scores_table(pca: Decomposition) -> Columns:
+    return {"sample": pca.samples.index, **_components(pca.scores)}
 
 
 def loadings_table(pca: Decomposition) -> Columns:
@@ -42,7 +47,7 @@ def sheet_names(content: Content) -> dict[str, str]:
     return names
 
 
-def write_tsv(table: Columns, path: Path) -> None:
+def write_table(table: Columns, path: Path, delimiter: str = "\t") -> None:
     header = [_text([name]) for name in table]
     body = [
         pa.array(column, from_pandas=True) if column.dtype.kind in "iuf" else _text(column)
@@ -51,8 +56,8 @@ def write_tsv(table: Columns, path: Path) -> None:
     with path.open("wb") as file:
         for columns in (header, body):
             # Arrow quotes every text or none, and `cut` and `awk` prefer none.
-            quoting = "needed" if any(map(_needs_quotes, columns)) else "none"
-            options = csv.WriteOptions(include_header=False, delimiter="\t", quoting_style=quoting)
+            quoting = "needed" if any(_needs_quotes(column, delimiter) for column in columns) else "none"
+            options = csv.WriteOptions(include_header=False, delimiter=delimiter, quoting_style=quoting)
             csv.write_csv(pa.table(columns, names=list(table)), file, options)
 
 
@@ -69,6 +74,8 @@ def _text(values: object) -> pa.DictionaryArray:
     return pa.DictionaryArray.from_arrays(codes, safe, mask=codes < 0)
 
 
-def _needs_quotes(column: pa.Array) -> bool:
+def _needs_quotes(column: pa.Array, delimiter: str) -> bool:
     is_text = isinstance(column, pa.DictionaryArray)
-    return is_text and bool(pc.any(pc.match_substring_regex(column.dictionary, '["\t\r\n]')).as_py())
+    return is_text and bool(
+        pc.any(pc.match_substring_regex(column.dictionary, f'["{delimiter}\r\n]')).as_py()
+    )

@@ -110,6 +110,7 @@ def test_other_files_are_refused(tmp_path):
     anndata.AnnData(np.ones((2, 2))).write_h5ad(path)
     with pytest.raises(InputError, match="not a gpupca result"):
         gpupca.load(path)
+    path.unlink()
     gpupca.pca(structured(5, 4)).save(path)
     with h5py.File(path, "r+") as file:
         file["uns/gpupca/format_version"][()] = 999

@@ -76,7 +76,9 @@ def make_content(n=12, *, cells=False, **options):
         metrics=pd.DataFrame(metrics, index=pca.samples.index),
         distances=None if cells else make_distances(pca),
     )
-    return Content(pca, assessment, "Study", "gpupca qc counts.tsv", ("Chose vst.",), {"numpy": "2.0"})
+    return Content(
+        pca, assessment, "Study", "gpupca qc counts.tsv", ("Chose vst.",), {"gpupca": "0.1.0", "numpy": "2.0"}
+    )
 
 
 def make_marked_up_content():

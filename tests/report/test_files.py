@@ -9,7 +9,8 @@ import pandas as pd
 import pytest
 
 from gpupca.report import tables
-from gpupca.report.folder import OUTPUTS, write_folder
+from gpupca.report.folder import FIGURE_FILES, REPORT_FILES, write_folder
+from gpupca.report.ownership import report_files_in
 from tests.report.contents import make_content, with_assessment
 
 
@@ -82,7 +83,7 @@ def test_sheet_columns_yield_to_ours_without_loss(tmp_path):
     ],
 )
 def test_every_kind_of_column_is_written(tmp_path, values, expected):
-    tables.write_tsv({"row": np.arange(2), "value": pd.Series(values)}, tmp_path / "table.tsv")
+    tables.write_table({"row": np.arange(2), "value": pd.Series(values)}, tmp_path / "table.tsv")
     assert [row[1] for row in cells(tmp_path / "table.tsv")[1:]] == expected
 
 
@@ -110,7 +111,8 @@ def test_summary_is_strict_json_in_the_documented_format(tmp_path):
 
 def test_outputs_names_exactly_what_can_be_written(tmp_path):
     write_folder(make_content(4), tmp_path, ["png", "pdf", "svg"])
-    assert {path.name for path in tmp_path.iterdir()} == set(OUTPUTS)
+    names = {path.name for path in tmp_path.iterdir()}
+    assert names == set(REPORT_FILES).union(*FIGURE_FILES.values()) == set(report_files_in(tmp_path))
     for suffix, start in {"png": b"\x89PNG", "pdf": b"%PDF", "svg": b"<?xml"}.items():
         assert (tmp_path / f"gpupca_pca.{suffix}").read_bytes().startswith(start)
 

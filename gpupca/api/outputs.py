@@ -1,0 +1,70 @@
+"""Where results may be written: never over a file that was read, nor over one that gpupca did not write."""
+
+import os
+from collections.abc import Iterable, Sequence
+from os import PathLike
+from pathlib import Path
+
+from gpupca.api import saved
+from gpupca.errors import InputError
+from gpupca.io.atomic import check_writable
+from gpupca.report import ownership
+from gpupca.report.folder import FIGURE_FILES, REPORT_FILES
+from gpupca.report.tables import DELIMITERS
+
+MODEL_FILE = "pca.h5ad"
+_HDF5_SUFFIXES = (".h5ad", ".h5", ".hdf5", "")
+
+
+def input_paths(*arguments: object) -> tuple[Path, ...]:
+    """The files and folders among a call's arguments, absolute so that they outlast a change of directory."""
+    items = [item for given in arguments for item in (given if isinstance(given, list | tuple) else [given])]
+    # Unlike pathlib, os.path accepts text that cannot be a path, such as a long list of genes.
+    paths = (os.path.expanduser(item) for item in items if isinstance(item, str | PathLike))  # noqa: PTH111
+    return tuple(Path(path).absolute() for path in paths if os.path.exists(path))  # noqa: PTH110
+
+
+def files_read(data: object, sample_sheet: object, genes: object = None) -> tuple[Path, ...]:
+    return input_paths(data, sample_sheet, genes if isinstance(genes, str | PathLike) else None)
+
+
+def check_file(output: str | PathLike[str], inputs: Iterable[Path]) -> Path:
+    """The path of a result's file, if it may be written."""
+    path = _as_path(output)
+    check_writable(path, folder=False, inputs=inputs)
+    if path.suffix.lower() not in (*_HDF5_SUFFIXES, *DELIMITERS):
+        raise InputError(
+            f"Cannot write {path}: gpupca writes no {path.suffix} files. "
+            "End the name in .h5ad for the whole result, or in .tsv or .csv for the scores"
+        )
+    if _has_content(path) and not (saved.is_result(path) or ownership.is_scores_table(path)):
+        raise InputError(f"{path} exists and is not a gpupca result. Move it, or choose another output")
+    return path
+
+
+def check_folder(
+    output: str | PathLike[str], inputs: Iterable[Path], figures: Sequence[str]
+) -> tuple[Path, list[str]]:
+    """The path of a report's folder, if it may be written, and the files that an earlier run left in it."""
+    folder = _as_path(output)
+    check_writable(folder, folder=True, inputs=())
+    written = [*REPORT_FILES, MODEL_FILE, *(name for suffix in figures for name in FIGURE_FILES[suffix])]
+    earlier = ownership.report_files_in(folder) + [MODEL_FILE] * saved.is_result(folder / MODEL_FILE)
+    check_writable(folder, folder=True, inputs=inputs, outputs=[*written, *earlier])
+    if others := [name for name in written if name not in earlier and _has_content(folder / name)]:
+        raise InputError(
+            f"Writing to {folder.absolute()} would overwrite {', '.join(others)}, "
+            "which gpupca did not write. Choose another output folder"
+        )
+    return folder, earlier
+
+
+def _as_path(output: str | PathLike[str]) -> Path:
+    if not os.fspath(output):  # pathlib would read it as the current folder
+        raise InputError("The output's name is empty. Is a variable not set?")
+    return Path(os.path.expanduser(output))  # noqa: PTH111 (pathlib raises for an unknown ~user)
+
+
+def _has_content(path: Path) -> bool:
+    """An empty file, such as mktemp leaves, has nothing to lose."""
+    return os.path.lexists(path) and not (path.is_file() and path.stat().st_size == 0)
