@@ -14,15 +14,19 @@ SOURCE = "source"  # the column that says which of several inputs a sample came 
 
 
 def text_index(names: Iterable[object]) -> pd.Index:
-    return pd.Index([str(name) for name in names], dtype=object)
+    return pd.Index([_storable_text(name) for name in names], dtype=object)
+
+
+def _storable_text(value: object) -> str:
+    return str(value).replace("\0", "")  # which would end a string in HDF5
 
 
 def table_of(names: Iterable[object], columns: Iterable[tuple[object, Any]] = ()) -> pd.DataFrame:
     index, pairs = text_index(names), list(columns)
     # HDF5 takes a slash for a path, and anndata reserves `_index`.
     titles = [
-        {"": "unnamed", ".": "unnamed", "_index": "index"}.get(str(title), str(title).replace("/", "_"))
-        for title, _ in pairs
+        {"": "unnamed", ".": "unnamed", "_index": "index"}.get(title, title.replace("/", "_"))
+        for title in text_index(title for title, _ in pairs)
     ]
     data = {
         title: _storable(pd.Series(values).set_axis(index))
@@ -51,7 +55,7 @@ def _storable(column: pd.Series) -> pd.Series:
         return column if is_plain else pd.to_numeric(column.astype(object).where(column.notna(), np.nan))
     if column.dtype.kind == "b" and not column.hasnans:
         return column.astype(bool)
-    text = column.astype(object).map(str, na_action="ignore").astype(object)
+    text = column.astype(object).map(_storable_text, na_action="ignore").astype(object)
     return text.astype("category") if text.hasnans else text  # plain text cannot be stored with gaps
 
 

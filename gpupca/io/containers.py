@@ -1,5 +1,6 @@
 """Matrices that the caller already holds: arrays, data frames and AnnData."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,10 @@ from gpupca.blocks.wrap import as_source
 from gpupca.errors import InputError
 from gpupca.io import headers
 from gpupca.io.annotations import say_set_aside, table_of, text_index
+from gpupca.io.columns.choose import as_dataset
 from gpupca.io.dataset import Dataset, ReadOptions
 from gpupca.io.orientation import annotation_columns, are_genes, has_genes_in_rows
+from gpupca.io.table import MixedColumn, Table
 from gpupca.io.text.cells import MISSING_NUMBER, holds_numbers, is_number_like
 from gpupca.messages import listing, say
 
@@ -28,10 +31,9 @@ def from_container(data: Any, options: ReadOptions) -> Dataset:
         from gpupca.io.binary.annotated import from_anndata
 
         return from_anndata(data, options)
-    if options.layer is not None:
-        raise InputError(f"`layer` does not apply to a {type(data).__name__}, which holds one matrix")
     if isinstance(data, pd.DataFrame):
         return _from_frame(data, options)
+    _refuse_layer(data, options)
     matrix = as_source(data, memory=options.memory, threads=options.threads, where="the array")
     # Numbers, not names: spelling out a million takes as long as a PCA on a GPU.
     rows, columns = (pd.DataFrame(index=pd.RangeIndex(size)) for size in matrix.shape)
@@ -50,18 +52,24 @@ def _from_frame(frame: pd.DataFrame, options: ReadOptions) -> Dataset:
             f"The data frame is empty: it has {len(frame):,} rows and {frame.shape[1]:,} columns"
         )
     titles = _flat(frame.columns)
-    numeric = _numeric_columns(frame)
+    numeric, mixed = _numeric_columns(frame)
     as_table = options.orient_frames or options.orientation == "genes-in-rows"
     if as_table:
         numeric &= ~annotation_columns(titles, options)
     labels = [(titles[column], frame.iloc[:, column]) for column in np.flatnonzero(~numeric)]
+    if mixed and not (as_table and numeric.any()):
+        raise mixed[0].error
     if not numeric.any():
         raise InputError(f"The data frame has no column of numbers: it has {listing(titles)}")
     corner, names = _row_names(frame, labels)
     rows, columns = table_of(names, labels), table_of(titles[numeric])
-    say_set_aside(rows, "The data frame")
     values = _values(frame if numeric.all() else frame.iloc[:, numeric])
     matrix = as_source(values, memory=options.memory, threads=options.threads, where=_FRAME)
+    if as_table and isinstance(values, np.ndarray):
+        table = Table("The data frame", values, rows, columns, corner, tuple(mixed))
+        return replace(as_dataset(table, options, "sample"), name=_FRAME, from_file=False)
+    _refuse_layer(frame, options)
+    say_set_aside(rows, "The data frame")
     dataset = Dataset(matrix, rows, columns, _FRAME, from_file=False)
     if as_table and has_genes_in_rows(rows, columns.index, corner, "The data frame", options):
         return _turned(dataset, options)
@@ -73,12 +81,18 @@ def _from_frame(frame: pd.DataFrame, options: ReadOptions) -> Dataset:
     return dataset
 
 
+def _refuse_layer(data: Any, options: ReadOptions) -> None:
+    if options.layer is not None:
+        raise InputError(f"`layer` does not apply to a {type(data).__name__}, which holds one matrix")
+
+
 def _flat(index: pd.Index) -> pd.Index:
     return text_index("_".join(map(str, name)) for name in index) if index.nlevels > 1 else text_index(index)
 
 
-def _numeric_columns(frame: pd.DataFrame) -> np.ndarray:
-    """One stray word makes pandas read a whole column as text; that column is no annotation."""
+def _numeric_columns(frame: pd.DataFrame) -> tuple[np.ndarray, list[MixedColumn]]:
+    """A mask, and the columns that pandas may have read as text because of one stray word."""
+    mixed = []
     numeric = np.array([dtype.kind in "biufc" for dtype in frame.dtypes])
     for position in np.flatnonzero(~numeric):
         title, column = frame.columns[position], frame.iloc[:, position]
@@ -91,11 +105,12 @@ def _numeric_columns(frame: pd.DataFrame) -> np.ndarray:
         if len(cells) and holds_numbers(cells) and not _is_label(title, cells):
             stray = cells[~cells.map(is_number_like) & ~cells.isin(MISSING_NUMBER)]
             fault = f"{stray.iloc[0]!r} in row {stray.index[0]}" if len(stray) else "numbers stored as text"
-            raise InputError(
+            error = InputError(
                 f"Column {title!r} of the data frame holds {fault}. Convert it with `pandas.to_numeric`, "
                 "or to a category if it is an annotation"
             )
-    return numeric
+            mixed.append(MixedColumn(str(title), column.astype(str).to_numpy(object), error))
+    return numeric, mixed
 
 
 def _is_label(title: object, cells: pd.Series) -> bool:
@@ -103,8 +118,9 @@ def _is_label(title: object, cells: pd.Series) -> bool:
 
 
 def _row_names(frame: pd.DataFrame, labels: list[tuple[str, pd.Series]]) -> tuple[str, pd.Index]:
-    """The index and its title. A default index gives way to a column of names, which leaves `labels`."""
-    if isinstance(frame.index, pd.RangeIndex) and frame.index.name is None:
+    """The index and its title. Row numbers give way to a column of names, which leaves `labels`."""
+    index = frame.index
+    if index.name is None and index.dtype.kind in "iu" and headers.may_number_rows(index.max(), len(index)):
         for position, (title, column) in enumerate(labels):
             if headers.means(headers.GENE, title) or (headers.is_name(title) and column.is_unique):
                 del labels[position]

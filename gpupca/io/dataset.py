@@ -21,7 +21,7 @@ class ReadOptions:
     memory: int = 2**30  # bytes that reading may hold
     threads: int = 1
     known_genes: pd.Index | None = None  # names that mark the gene axis, as when projecting
-    samples: str | Sequence[str] | None = None  # names or patterns, such as `*_count`, of those to read
+    samples: Sequence[str] | None = None  # names or patterns, such as `*_count`, of those to read
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 
@@ -14,19 +15,26 @@ GENE = re.compile(
     r"|(entrez|ncbi|ensembl|refseq)(gene|transcript)?(ids?)?|(transcript|probe|probeset|protein|mirna)(id|name)?"
 )
 SAMPLE = re.compile(r"(sample|cell|barcode|library|run|patient|subject)s?(id|name|barcode)?")
+COUNTS = re.compile(r"(raw|read)?counts?|(num)?reads")
+UNIT = re.compile(rf"{COUNTS.pattern}|tpm|[fr]pkm|[cr]pm|intensity|lfq|ibaq|signal")
+P_VALUE = re.compile(r"[pq]val(ue)?|padj|fdr")
+STATISTIC = re.compile(rf"{P_VALUE.pattern}|(base)?mean|average|median|log2?(fc|foldchange)|lfcse")
+LANE = re.compile(r"lane|run|flowcell|fastq[12]?|file(name)?s?")
 _PUNCTUATION = re.compile(r"[\W_]+")
-_MEASURE = re.compile(r"(raw|read)?counts?|reads|value|tpm|[fr]pkm|cpm|expression|(column|v)\d")
-_TOTAL = re.compile(r"(grand|column)?(totals?|sum)")
+_QUALIFIER = re.compile(r"raw|read|gene|est(imated)?|expected|scaled|norm(ali[sz]ed)?|log(2|10)?")
+_VALUE = re.compile(rf"{UNIT.pattern}|value|expr(ession)?|abundance")
+_TOTAL = re.compile(r"(grand|column|row)?(totals?|sum)")
 _UNTITLED = re.compile(r"|x|unnamed0|index|rownames?|ids?|names?")
+# Values cannot be relied on to tell these. Lengths are distributed much like counts, and an age like a gene.
 _ABOUT_GENES = re.compile(
     r"(gene|transcript|exon|effective)?(length|(bio)?type|description|start|end|strand)|chr(om|omosome)?(name)?"
-    r"|seqnames?|stop|width|(start|end)position|gc(content)?|(grand|row)?(total|sum)"
-    r"|basemean|log2foldchange|lfcse|logfc|pvalue|padj|fdr"
+    rf"|seqnames?|stop|width|(start|end)position|gc(content)?|{_TOTAL.pattern}"
 )
 _ABOUT_SAMPLES = re.compile(
     r"batch|replicate|group|condition|age|sex|gender|lane|plate|label|class|cluster|donor|dose|day|timepoint"
     r"|total(counts|reads)?|lib(rary)?size|n(count|feature)rna|n(counts|genes)|percentmt"
 )
+_MOST_ROW_NUMBER = 100_000  # lists of Entrez ids go beyond it
 
 
 def _key(title: object) -> str:
@@ -37,6 +45,16 @@ def means(pattern: re.Pattern[str], title: object) -> bool:
     return pattern.fullmatch(_key(title)) is not None
 
 
+def words(title: str) -> list[str]:
+    return [word for word in _PUNCTUATION.split(title.casefold()) if word]
+
+
+def has_word(pattern: re.Pattern[str], title: str) -> bool:
+    """Whether a word of the title matches, or two in a row do, as in `P.Value`."""
+    parts = words(title)
+    return any(map(pattern.fullmatch, [*parts, *map("".join, pairwise(parts))]))
+
+
 def is_name(title: str) -> bool:
     """Whether a column under this title would name the rows."""
     return any(means(pattern, title) for pattern in (_UNTITLED, GENE, SAMPLE))
@@ -44,7 +62,8 @@ def is_name(title: str) -> bool:
 
 def is_measure(title: str) -> bool:
     """Whether a title says what was measured, instead of which sample."""
-    return means(_MEASURE, title)
+    rest = [word for word in words(title) if not _QUALIFIER.fullmatch(word)]
+    return bool(rest) and all(map(_VALUE.fullmatch, rest))
 
 
 def is_total(name: str) -> bool:
@@ -66,13 +85,7 @@ def naming_column(titles: Sequence[str], columns: Sequence[np.ndarray], *, start
     def rank(position: int) -> tuple[bool, ...]:
         title, cells = titles[position], columns[position]
         untitled, unique = means(_UNTITLED, title), len(set(cells)) == len(cells)
-        row_numbers = (
-            untitled
-            and unique
-            and cells[0] in ("0", "1")
-            and cells[-1] == str(int(cells[0]) + len(cells) - 1)
-        )
-        if row_numbers:
+        if untitled and unique and _are_row_numbers(cells):
             return False, False, False
         is_first = starts_table and position == 0
         return True, is_name(title) or (unique and is_first), unique or is_first
@@ -84,6 +97,16 @@ def naming_column(titles: Sequence[str], columns: Sequence[np.ndarray], *, start
     ]
     best = max(usable, key=rank, default=None)
     return None if best is None or rank(best) == (True, False, False) else best  # a column of groups
+
+
+def _are_row_numbers(cells: np.ndarray) -> bool:
+    """As R and pandas write them, also after rows were filtered or sorted."""
+    are_numbers = all(cell.isdecimal() and len(cell) < 10 and str(int(cell)) == cell for cell in cells)
+    return are_numbers and may_number_rows(max(map(int, cells)), len(cells))
+
+
+def may_number_rows(highest: int, n_rows: int) -> bool:
+    return highest <= max(_MOST_ROW_NUMBER, 10 * n_rows)
 
 
 def is_annotation(title: object) -> bool:

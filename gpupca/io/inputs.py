@@ -16,7 +16,9 @@ from gpupca.io.binary.formats import is_binary, read_binary
 from gpupca.io.containers import from_container, is_anndata
 from gpupca.io.dataset import Dataset, Orientation, ReadOptions
 from gpupca.io.join import join
+from gpupca.io.selection import checked_patterns, with_chosen_samples
 from gpupca.io.sheet import attach_sheet, load_sheet
+from gpupca.io.summaries import without_summaries
 from gpupca.io.text.formats import read_text
 from gpupca.io.text.mtx import matrices_in
 from gpupca.messages import listing, say
@@ -31,13 +33,17 @@ def open_dataset(
             f"`orientation` may be {listing(get_args(Orientation))}; not {options.orientation!r}"
         )
     sheet = None if options.sample_sheet is None else load_sheet(options.sample_sheet)
-    datasets = _read_each(_as_list(data), replace(options, sample_sheet=sheet.table if sheet else None))
+    patterns = checked_patterns(options.samples)
+    options = replace(options, sample_sheet=sheet.table if sheet else None, samples=patterns)
+    datasets = _read_each(_as_list(data), options)
     for dataset in datasets:
         if 0 in (shape := dataset.matrix.shape):
             raise InputError(f"{dataset.name} is empty: it has {shape[0]:,} samples and {shape[1]:,} genes")
     dataset = join(datasets)
     if check_parts is not None and len(datasets) > 1:
         check_parts(datasets)
+    if patterns is not None:
+        dataset = with_chosen_samples(dataset, patterns)
     samples = dataset.samples if sheet is None else attach_sheet(dataset.samples, sheet, dataset.name)
     return replace(dataset, samples=_with_unique_names(samples, dataset.name))
 
@@ -66,7 +72,8 @@ def _read_each(items: list[Any], options: ReadOptions) -> list[Dataset]:
         if is_text:
             datasets += read_text(list(group), options)
         else:
-            datasets += [(read_binary if _is_path(item) else from_container)(item, options) for item in group]
+            found = ((read_binary if _is_path(item) else from_container)(item, options) for item in group)
+            datasets += map(without_summaries, found)
     return datasets
 
 

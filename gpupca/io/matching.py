@@ -10,9 +10,13 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
+from gpupca.io import headers
 from gpupca.io.filenames import without_extensions
 
 Candidates = list[list[int]]  # for each name, the rows that it could mean
+ROW_NAMES = "row names"  # the title of a sheet's index, or of a first column that has none
+_MOST_SOUGHT = 5000  # names, of which a sheet may list a small part
+_FIRST_WORDS = "by their first words"
 _SEPARATORS = re.compile(r"[\W_]")
 
 
@@ -27,25 +31,40 @@ class Match:
         return sum(map(bool, self.candidates))
 
     @property
+    def has_one_name_a_row(self) -> bool:
+        rows = [row for rows in self.candidates for row in rows]
+        return len(rows) == len(set(rows))
+
+    @property
     def is_clear(self) -> bool:
         """No name has two rows, and no row two names."""
-        rows = [row for rows in self.candidates for row in rows]
-        return len(rows) == self.count == len(set(rows))
+        return self.has_one_name_a_row and all(len(rows) < 2 for rows in self.candidates)
 
 
-def best_matches(names: list[str], sheet: pd.DataFrame) -> list[Match]:
-    """The ways to match most of the (different) `names` by the strictest rule that does; none under half."""
-    if 2 * len(sheet) < len(names):
+def best_matches(names: list[str], sheet: pd.DataFrame, least: int | None = None) -> list[Match]:
+    """The ways to match most of the (different) `names` by the strictest rule that does.
+
+    Each matches at least `least` of them, by default half.
+    """
+    least = least or (len(names) + 1) // 2
+    if len(sheet) < least:
         return []
-    columns = {str(title): _as_text(column) for title, column in sheet.items()}
-    columns = {title: cells for title, cells in columns.items() if 2 * len(set(cells)) >= len(names)}
-    # Numbers match some column or other by chance, so they must all match.
-    least = len(names) if all(map(str.isdigit, names)) else (len(names) + 1) // 2
+    columns = {str(title): as_text(column) for title, column in sheet.items()}
+    columns = {title: cells for title, cells in columns.items() if len(set(cells)) >= least}
+    # Numbers match some column or other by chance, so they must all match unless the column is one of ids.
+    are_numbers = all(map(str.isdigit, names))
+    are_positions = are_numbers and names[0] == "0"
+    ids = {title for title, cells in columns.items() if _holds_ids(title, cells) and not are_positions}
     best: list[Match] = []
     for rule in (_identical, _respelled, _as_files, _affixed, _shortened):
-        if rule is _affixed:  # finding `s1` in a column of 1, 2, 3 would be matching by position
-            columns = {title: cells for title, cells in columns.items() if not "".join(cells).isdigit()}
+        if rule is _affixed:  # finding `s1` in a column of 1, 2, 3 could be matching by position
+            columns = {
+                title: cells for title, cells in columns.items() if title in ids or not _are_digits(cells)
+            }
         found = [Match(title, *way) for title, cells in columns.items() for way in rule(names, cells)]
+        found = [
+            match for match in found if not are_numbers or match.column in ids or match.count == len(names)
+        ]
         most = max((match.count for match in found), default=0)
         if most > (best[0].count if best else least - 1):
             best = [match for match in found if match.count == most]
@@ -54,14 +73,50 @@ def best_matches(names: list[str], sheet: pd.DataFrame) -> list[Match]:
     return [match for match in best if match.is_clear] or best
 
 
-def share_named(names: pd.Index, sheet: pd.DataFrame) -> float:
-    """The share of `names` that the sheet lists."""
-    different = names.unique().tolist()
-    found = best_matches(different, sheet)
-    return found[0].count / len(different) if found and found[0].is_clear else 0.0
+def listed_in(sheet: object, names: pd.Index, *, exactly: bool = False) -> np.ndarray:
+    """A mask of the `names` that a sheet lists, if those are half of the names or half of its rows."""
+    if not isinstance(sheet, pd.DataFrame):
+        return np.zeros(len(names), bool)
+    different = names.unique()
+    is_short = len(different) <= _MOST_SOUGHT
+    least = (min(len(different), max(len(sheet), 3) if is_short else len(different)) + 1) // 2
+    # A sheet with samples in columns names them in its titles.
+    for table in (sheet, pd.DataFrame({"titles": sheet.columns})):
+        for match in best_matches(different.tolist(), table, least):
+            if match.has_one_name_a_row and (match.how == "exactly" or not exactly):
+                return names.isin(different[[bool(rows) for rows in match.candidates]])
+        least = max(least, 2, table.shape[1] // 2)
+    return np.zeros(len(names), bool)
 
 
-def _as_text(column: pd.Series) -> list[str]:
+def prefix_matches(names: list[str], sheet: pd.DataFrame) -> list[Match]:
+    """Columns whose rows each stand for several samples, as a patient's barcode begins those of samples."""
+    if _are_digits(names):
+        return []
+    keys, found = [spelling(name) for name in names], []
+    for title, column in sheet.items():
+        rows = _rows_by(spelling, cells := as_text(column))
+        if all(len(same) == 1 for same in rows.values()) and (
+            _holds_ids(str(title), cells) or not _are_digits(cells)
+        ):
+            found.append(Match(str(title), _FIRST_WORDS, _by_first_words(keys, rows)))
+    most = max((match.count for match in found), default=0)
+    return [match for match in found if match.count == most and 2 * most >= len(names)]
+
+
+def _are_digits(cells: list[str]) -> bool:
+    return "".join(cells).isdigit()
+
+
+def _holds_ids(title: str, cells: list[str]) -> bool:
+    """Whether a column is titled as ids, or holds numbers too large to be counting its rows."""
+    is_titled = title != ROW_NAMES and (headers.is_name(title) or headers.words(title)[-1:] == ["id"])
+    return is_titled or (
+        _are_digits(cells) and all(len(cell) > len(str(len(cells))) + 1 for cell in cells if cell)
+    )
+
+
+def as_text(column: pd.Series) -> list[str]:
     values = column.convert_dtypes() if column.dtype.kind == "f" else column  # so that 7.0 reads 7
     return np.where(column.isna(), "", values.astype(object).map(str)).tolist()
 
@@ -122,13 +177,17 @@ def _endings(short: list[str], long: list[str], tried: int = 10) -> list[str]:
 def _shortened(names: list[str], cells: list[str]) -> Iterator[tuple[str, Candidates]]:
     """One side has only the first words of the other's names, as `WT_1` of `WT_1_S7_L001`."""
     keys, rows = [spelling(name) for name in names], _rows_by(spelling, cells)
-    found = [next((rows[start] for start in _starts(key) if start in rows), []) for key in keys]
+    found = _by_first_words(keys, rows)
     claims: dict[str, list[int]] = {key: [] for key in keys}
     for key, at in rows.items():
         claims.get(next((start for start in _starts(key) if start in claims), ""), []).extend(at)
     for candidates in (found, [claims[key] for key in keys]):
         if Match("", "", candidates).is_clear:  # else the column holds groups, such as `WT`
-            yield "by their first words", candidates
+            yield _FIRST_WORDS, candidates
+
+
+def _by_first_words(keys: list[str], rows: dict[str, list[int]]) -> Candidates:
+    return [next((rows[start] for start in _starts(key) if start in rows), []) for key in keys]
 
 
 def _starts(key: str) -> Iterator[str]:

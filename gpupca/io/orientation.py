@@ -8,8 +8,9 @@ import pandas as pd
 from gpupca.errors import InputError
 from gpupca.io import headers
 from gpupca.io.dataset import ReadOptions
-from gpupca.io.matching import share_named
+from gpupca.io.matching import listed_in
 from gpupca.io.names import gene_symbols
+from gpupca.io.selection import matching
 from gpupca.messages import say
 
 _GENE_ID = re.compile(
@@ -35,7 +36,8 @@ def has_genes_in_rows(
     if options.orientation != "auto":
         return options.orientation == "genes-in-rows"
     found = (
-        _by_sheet(rows.index, columns, options)
+        _by_choice(rows.index, columns, options)
+        or _by_sheet(rows.index, columns, options)
         or _by_known_genes(rows.index, columns, options.known_genes)
         or _by_names(rows, columns)
         or _by_shape(rows, columns, corner)
@@ -56,17 +58,31 @@ def annotation_columns(titles: pd.Index, options: ReadOptions) -> np.ndarray:
     # In a narrow table, `age` or `dose` may well be one of the variables.
     is_wide = options.orientation != "genes-in-rows" and len(titles) > 100
     of_genes = options.orientation != "samples-in-rows" and not across_genes
-    return headers.annotation_mask(list(titles), of_genes=of_genes, of_samples=across_genes or is_wide)
+    known = headers.annotation_mask(list(titles), of_genes=of_genes, of_samples=across_genes or is_wide)
+    if known[1:].any():  # a sample may be called `End` or `GC`
+        known[1:] &= ~(
+            titles.isin(options.samples or ()) | listed_in(options.sample_sheet, titles, exactly=True)
+        )[1:]
+    return known
 
 
 def _unless_tied(for_rows: bool, for_columns: bool, evidence: str) -> tuple[bool, str] | None:
     return None if for_rows == for_columns else (for_rows, evidence)
 
 
+def _by_choice(rows: pd.Index, columns: pd.Index, options: ReadOptions) -> tuple[bool, str] | None:
+    in_columns, in_rows = (bool(matching(names, options.samples).any()) for names in (columns, rows))
+    return _unless_tied(in_columns, in_rows, "`samples`")
+
+
 def _by_sheet(rows: pd.Index, columns: pd.Index, options: ReadOptions) -> tuple[bool, str] | None:
     if not isinstance(sheet := options.sample_sheet, pd.DataFrame):
         return None
-    return _unless_tied(share_named(columns, sheet) > 0.5, share_named(rows, sheet) > 0.5, "the sample sheet")
+    in_columns, in_rows = (
+        bool(2 * listed_in(sheet, names).sum() > min(len(names), max(len(sheet), 2)))
+        for names in (columns, rows)
+    )
+    return _unless_tied(in_columns, in_rows, "the sample sheet")
 
 
 def _by_known_genes(rows: pd.Index, columns: pd.Index, genes: pd.Index | None) -> tuple[bool, str] | None:

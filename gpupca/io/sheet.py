@@ -1,8 +1,8 @@
 """Sample sheets: reading one, and adding its columns to the samples it names."""
 
-import re
 import unicodedata
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from difflib import get_close_matches
 from os import PathLike
 from pathlib import Path
 
@@ -12,15 +12,15 @@ import pandas as pd
 from gpupca.errors import InputError
 from gpupca.io import headers
 from gpupca.io.annotations import INPUT_NAME, SOURCE, renamed, table_of
-from gpupca.io.matching import Match, best_matches, spelling
+from gpupca.io.matching import ROW_NAMES, Match, as_text, best_matches, listed_in, prefix_matches, spelling
 from gpupca.io.text.cells import cleaned, holds_numbers, is_readable, typed
 from gpupca.io.text.layout import find_layout, fitted
-from gpupca.io.text.workbook import open_text
+from gpupca.io.text.unread import refuse_unread_format
+from gpupca.io.text.workbook import SAMPLE_SHEET, open_text
 from gpupca.messages import listing, say
 
-_ROW_NAMES = "row names"  # the title of a sheet's index, or of a first column that has none
 _SHEET = "The sample sheet"
-_WORKSHEET = re.compile("sample|meta|annot|design|pheno|coldata", re.I)
+_MOST_COMPARED = 2000  # cells of the sheet, among which the nearest to a name are sought
 
 
 @dataclass(frozen=True)
@@ -45,14 +45,15 @@ def load_sheet(given: str | PathLike[str] | pd.DataFrame) -> Sheet:
 
 
 def _from_file(path: Path) -> Sheet:
-    file = open_text(path, _WORKSHEET)
+    file = open_text(path, SAMPLE_SHEET)
+    refuse_unread_format(file)
     with file.open() as text:
         layout = find_layout(text.readlines(), file.name)
     header = layout.header.cells
     # Hand-written sheets leave out the last cells of a row when they are empty.
-    rows = dict.fromkeys(tuple(fitted(row, [""] * len(header), file.name)) for row in layout.rows)
+    rows = dict.fromkeys(tuple(fitted(row, len(header), file.name)) for row in layout.rows)
     columns = [
-        (title or (f"column_{number}" if number > 1 else _ROW_NAMES), cells)
+        (title or (f"column_{number}" if number > 1 else ROW_NAMES), cells)
         for number, (title, *cells) in enumerate(zip(header, *rows, strict=True), 1)
         if title or any(cells)
     ]
@@ -61,7 +62,7 @@ def _from_file(path: Path) -> Sheet:
 
 def _from_frame(frame: pd.DataFrame) -> Sheet:
     index = [
-        (title or _ROW_NAMES, pd.Series(frame.index.get_level_values(level)))
+        (title or ROW_NAMES, pd.Series(frame.index.get_level_values(level)))
         for level, title in enumerate(frame.index.names)
         if title not in frame.columns
     ]
@@ -83,7 +84,9 @@ def attach_sheet(samples: pd.DataFrame, sheet: Sheet, name: str) -> pd.DataFrame
     if samples.index.has_duplicates:
         repeated = listing(samples.index[samples.index.duplicated()].unique())
         raise InputError(f"{name} repeats sample names, so a sample sheet cannot tell them apart: {repeated}")
+    sheet = _with_samples_in_rows(sheet, samples.index)
     by, names, match = _match(samples, sheet.table, name)
+    sheet = replace(sheet, table=_without_lane_columns(sheet.table, match, names.unique()))
     first_rows = np.array([rows[0] if rows else -1 for rows in match.candidates])
     rows = first_rows[names.unique().get_indexer(names)]
     if match.column in names[rows < 0]:
@@ -98,16 +101,56 @@ def attach_sheet(samples: pd.DataFrame, sheet: Sheet, name: str) -> pd.DataFrame
     return _with_short_names(pd.concat([samples.drop(columns=replaced), added], axis=1), aligned)
 
 
+def _with_samples_in_rows(sheet: Sheet, names: pd.Index) -> Sheet:
+    """A sheet whose titles are the samples' names is transposed."""
+    titles = pd.DataFrame({"titles": sheet.table.columns})
+    is_sample = listed_in(pd.DataFrame({"names": names[:_MOST_COMPARED]}), sheet.table.columns)
+    if is_sample.sum() < 2 or not best_matches(list(names), titles) or best_matches(list(names), sheet.table):
+        return sheet
+    say(f"{_SHEET} has a column for each sample, so it is transposed.")
+    others = sheet.table.loc[:, ~is_sample]
+    fields = others.iloc[:, 0] if others.shape[1] else [f"row_{row + 1}" for row in range(len(sheet))]
+    cells = sheet.table.loc[:, is_sample]
+    columns = [("sample", cells.columns), *zip(fields, cells.to_numpy(object), strict=True)]
+    if sheet.delimiter is None:  # mixed with words, a frame's numbers were stored as text
+        columns[1:] = [(field, typed(as_text(pd.Series(row)))) for field, row in columns[1:]]
+    return replace(sheet, table=table_of(range(cells.shape[1]), columns))
+
+
+def _without_lane_columns(sheet: pd.DataFrame, match: Match, names: pd.Index) -> pd.DataFrame:
+    """A sample may have a row for each lane or run, if those differ only in what describes the lane."""
+    repeated = {name: rows for name, rows in zip(names, match.candidates, strict=True) if len(rows) > 1}
+    if not repeated:
+        return sheet
+    differs = pd.DataFrame(
+        [sheet.iloc[rows].nunique(dropna=False) > 1 for rows in repeated.values()], list(repeated)
+    ).drop(columns=match.column)
+    varying = differs.columns[differs.any()]
+    for title in varying:
+        is_systematic = sheet[title].is_unique or (len(differs) > 1 and differs[title].all())
+        has_agreement = len(varying) < differs.shape[1]
+        if not (headers.has_word(headers.LANE, title) or (is_systematic and has_agreement)):
+            name = differs[title].idxmax()
+            values = listing(sheet[title].iloc[repeated[name]].unique())
+            raise InputError(
+                f"{_SHEET} is ambiguous: {len(repeated[name])} rows match {name!r} in column "
+                f"{match.column!r}, and give {values} for {title!r}. Keep one row for each sample"
+            )
+    left_out = f", without the columns in which they differ: {listing(varying)}" if len(varying) else ""
+    say(f"{_SHEET} has several rows for {listing(repeated, 3)}. They were merged{left_out}.")
+    return sheet.drop(columns=varying)
+
+
 def _annotations(aligned: pd.DataFrame, delimiter: str | None) -> pd.DataFrame:
     columns = {
         title: column if delimiter is None else typed(column.fillna(""), delimiter)
         for title, column in aligned.items()
     }
     table = table_of(aligned.index, columns.items())
-    if _ROW_NAMES in table and (
-        table[_ROW_NAMES].dtype.kind in "if" or list(table[_ROW_NAMES]) == list(table.index)
+    if ROW_NAMES in table and (
+        table[ROW_NAMES].dtype.kind in "if" or list(table[ROW_NAMES]) == list(table.index)
     ):
-        table = table.drop(columns=_ROW_NAMES)  # they only count the rows, or repeat the names
+        table = table.drop(columns=ROW_NAMES)  # they only count the rows, or repeat the names
     for title, column in table.items():
         if column.dtype.kind == "O":
             _point_out_slips(str(title), [str(value) for value in column.dropna().unique()])
@@ -142,40 +185,55 @@ def _match(samples: pd.DataFrame, sheet: pd.DataFrame, name: str) -> tuple[str, 
         if best[0] == 1:
             break
     _, by, found = best
+    if not found and (found := prefix_matches(list(samples.index), sheet)):
+        return "name", samples.index, _unrivalled(found)
     if not found:
         raise InputError(
             f"No column of the sample sheet names enough of the {len(samples):,} samples of {name}, "
-            f"which are {listing(samples.index, 3)}. Its columns are {listing(sheet.columns, 8)}, "
-            f"and the first holds {listing(sheet.iloc[:, 0], 3)}"
+            f"which are {listing(samples.index, 3)}. {_nearest(samples.index, sheet)}. Add a column that "
+            "holds the samples' names as they are in the input"
         )
-    return by, options[by], _only_match(found, options[by].unique(), sheet)
+    match = _unrivalled(found)
+    _check_one_name_a_row(match, options[by].unique(), sheet)
+    return by, options[by], match
+
+
+def _nearest(names: pd.Index, sheet: pd.DataFrame) -> str:
+    """The cells most like the first names that the sheet lacks."""
+    cells = {cell: title for title, column in sheet.items() for cell in as_text(column[:_MOST_COMPARED])}
+    pairs = [
+        f"{near!r} (column {cells[near]!r}) for {name!r}"
+        for name in names[~names.isin(cells)][:3]
+        for near in get_close_matches(name, cells, n=1, cutoff=0.5)
+    ]
+    if pairs:
+        return f"The nearest in the sheet are {listing(pairs)}"
+    return f"Its columns are {listing(sheet.columns, 8)}, and the first holds {listing(sheet.iloc[:, 0], 3)}"
 
 
 def _is_shared_name(title: object, sheet: pd.DataFrame) -> bool:
     return title in sheet.columns and sheet[title].is_unique
 
 
-def _only_match(found: list[Match], names: pd.Index, sheet: pd.DataFrame) -> Match:
-    titled = [match for match in found if match.column != _ROW_NAMES]
+def _unrivalled(found: list[Match]) -> Match:
+    titled = [match for match in found if match.column != ROW_NAMES]
     match, *others = [match for match in titled if headers.is_name(match.column)] or titled or found
     if rivals := [other for other in others if other.candidates != match.candidates]:
         raise InputError(
             f"{_SHEET} is ambiguous: the samples match column {match.column!r} {match.how}, and other rows "
             f"of column {rivals[0].column!r} {rivals[0].how}. Give the exact names in one column"
         )
+    return match
+
+
+def _check_one_name_a_row(match: Match, names: pd.Index, sheet: pd.DataFrame) -> None:
     owners: dict[int, str] = {}
     for name, rows in zip(names, match.candidates, strict=True):
-        if len(rows) > 1:
-            raise InputError(
-                f"{_SHEET} is ambiguous: {len(rows)} rows match {name!r} in column {match.column!r}. "
-                "Keep one row for each sample"
-            )
         if rows and owners.setdefault(rows[0], name) != name:
             raise InputError(
                 f"{_SHEET} is ambiguous: {owners[rows[0]]!r} and {name!r} both match "
                 f"{str(sheet[match.column].iloc[rows[0]])!r} in column {match.column!r}"
             )
-    return match
 
 
 def _report(by: str, names: pd.Index, rows: np.ndarray, match: Match, sheet: pd.DataFrame) -> None:
@@ -183,7 +241,7 @@ def _report(by: str, names: pd.Index, rows: np.ndarray, match: Match, sheet: pd.
     example = (
         "" if match.how == "exactly" else f" ({names[first]} is {sheet[match.column].iloc[rows[first]]})"
     )
-    n_unused = len(sheet) - match.count
+    n_unused = len(sheet) - len({row for rows in match.candidates for row in rows})
     say(
         f"Matched {np.count_nonzero(rows >= 0):,} of {len(rows):,} samples by {by} to the sample sheet's "
         f"column {match.column!r}, {match.how}{example}."

@@ -1,10 +1,9 @@
 """Turning what libraries raise on a damaged file into a message."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 from gpupca.errors import InputError, RunError
-from gpupca.messages import listing
 
 
 @contextmanager
@@ -18,10 +17,3 @@ def reading(where: str) -> Iterator[None]:
         raise InputError(f"{where} cannot be read: {error}") from error
     except Exception as error:
         raise InputError(f"{where} cannot be read, and may be truncated or damaged: {error}") from error
-
-
-def choose_layer(problem: str, choices: Collection[str]) -> InputError:
-    """The error for a matrix that is absent or ambiguous."""
-    if not choices:
-        return InputError(f"{problem}, and holds no other matrix")
-    return InputError(f"{problem}. Set `layer` to one of: {listing(choices, most=30)}")

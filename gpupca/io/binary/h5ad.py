@@ -12,10 +12,11 @@ from gpupca.blocks.source import Source
 from gpupca.blocks.wrap import as_source
 from gpupca.errors import InputError
 from gpupca.io.binary.arrays import StoredArray
-from gpupca.io.binary.faults import choose_layer, reading
+from gpupca.io.binary.faults import reading
 from gpupca.io.binary.hdf5 import Hdf5Array
 from gpupca.io.binary.stored import StoredCsr, dense_source, sparse_source
 from gpupca.io.dataset import Dataset, ReadOptions
+from gpupca.io.layers import choose_layer
 from gpupca.messages import say
 
 Element: TypeAlias = Any  # a group or an array, of h5py or of zarr

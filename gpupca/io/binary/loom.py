@@ -5,11 +5,11 @@ import html
 import h5py
 import pandas as pd
 
-from gpupca.io.binary.faults import choose_layer
 from gpupca.io.binary.hdf5 import Hdf5Array
 from gpupca.io.binary.stored import dense_source
 from gpupca.io.binary.tables import first_of, indexed, read_table, unique_texts
 from gpupca.io.dataset import Dataset, ReadOptions
+from gpupca.io.layers import choose_layer
 from gpupca.messages import say
 
 # The format fixes no names. These are loompy's convention, then what anndata and R packages write.

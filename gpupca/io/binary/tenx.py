@@ -9,8 +9,8 @@ import numpy as np
 from gpupca.blocks.source import Source
 from gpupca.blocks.subset import Columns
 from gpupca.errors import InputError
-from gpupca.io.binary.faults import choose_layer
 from gpupca.io.dataset import Dataset, ReadOptions
+from gpupca.io.layers import choose_layer
 from gpupca.messages import listing, say
 
 _EXPRESSION = "Gene Expression"

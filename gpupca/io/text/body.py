@@ -34,6 +34,14 @@ class Rows(NamedTuple):
     values: np.ndarray  # those of the numeric columns
 
 
+class WordsAmongNumbers(InputError):
+    """Reads as the first of its faults, which are the first in each of some columns."""
+
+    def __init__(self, faults: dict[int, InputError]) -> None:
+        super().__init__(*next(iter(faults.values())).args)
+        self.faults = faults
+
+
 @dataclass(frozen=True)
 class Body:
     """Everything that must be known of a table before its rows can be parsed."""
@@ -171,12 +179,24 @@ class Body:
         """The piece without stray spaces and empty rows. Arrow does not say where a fault is; this does."""
         text, columns = io.StringIO(), np.flatnonzero(self.numeric)
         writer = csv.writer(text, delimiter=self.delimiter, lineterminator="\n")
-        for row in split_rows(io.StringIO(piece.decode()), self.delimiter, first_line):
-            cells = fitted(row, self.header, self.file.name)
-            for column in columns:
-                if not is_readable(cells[column], self.decimal):
-                    raise self.not_a_number(f"line {row.line:,}", column, cells[column])
+        rows = list(split_rows(io.StringIO(piece.decode()), self.delimiter, first_line))
+        # Some programs end a line at its last filled cell. One short line in a full table is a fault, though,
+        # and so is a last line that breaks off.
+        n_needed = int(columns[-1]) + 1
+        has_blanks = sum(len(row.cells) < n_needed for row in rows) > 1 or any(
+            "" in row.cells[columns[0] : n_needed] for row in rows
+        )
+        faults: dict[int, InputError] = {}
+        for row in rows:
+            is_cut = row is rows[-1] and not piece.endswith(b"\n")
+            least = n_needed if is_cut or not has_blanks else 0
+            cells = fitted(row, len(self.header), self.file.name, least=least)
+            for column in columns.tolist():
+                if column not in faults and not is_readable(cells[column], self.decimal):
+                    faults[column] = self.not_a_number(f"line {row.line:,}", column, cells[column])
             writer.writerow(cells)
+        if faults:
+            raise WordsAmongNumbers(faults)
         return text.getvalue().encode()
 
     def not_a_number(self, row: str, column: int | np.integer, cell: str) -> InputError:

@@ -9,7 +9,7 @@ import pandas as pd
 
 MISSING = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "<NA>")
 # Among words these may be labels, such as the genotype "null".
-MISSING_NUMBER = (*MISSING, "na", "null", "NULL", "None")
+MISSING_NUMBER = (*MISSING, "na", "null", "Null", "NULL", "None")
 
 _GROUPED = r"\d{1,3}([.,'\s]\d{3})+"
 # Broad on purpose: a column of numbers that cannot be read must be an error, and not an annotation.
@@ -20,7 +20,7 @@ _PLAIN_NUMBER = re.compile(r"[-+]?((0|[1-9][0-9]{0,14})(\.[0-9]*)?|\.[0-9]+)([eE
 
 
 def cleaned(cell: str) -> str:
-    return unicodedata.normalize("NFC", cell.strip())
+    return unicodedata.normalize("NFC", cell.replace("\0", "").strip())
 
 
 def is_number_like(cell: str) -> bool:

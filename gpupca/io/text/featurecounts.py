@@ -3,12 +3,13 @@
 from dataclasses import replace
 
 from gpupca.io.annotations import renamed
+from gpupca.io.columns.choose import with_samples_only
 from gpupca.io.dataset import ReadOptions
 from gpupca.io.filenames import distinct_names
+from gpupca.io.table import Table
 from gpupca.io.text.file import TextFile
 from gpupca.io.text.layout import Layout
 from gpupca.io.text.plain import read_columns
-from gpupca.io.text.table import Table
 from gpupca.messages import say
 
 _COLUMNS = ["Geneid", "Chr", "Start", "End", "Strand", "Length"]
@@ -19,7 +20,8 @@ def is_featurecounts(layout: Layout) -> bool:
 
 
 def read_featurecounts(file: TextFile, layout: Layout, options: ReadOptions) -> Table:
-    table, _ = read_columns(file, layout, options)  # --extraAttributes puts more text before the counts
+    # --extraAttributes puts more columns before the counts, and people add their own after them.
+    table = with_samples_only(read_columns(file, layout, options), options)
     paths = list(table.columns.index)
     if (names := distinct_names(paths)) == paths:
         return table

@@ -2,6 +2,7 @@
 
 import bz2
 import codecs
+import csv
 import io
 import lzma
 from collections.abc import Iterator
@@ -10,27 +11,29 @@ from functools import cached_property
 from pathlib import Path
 from typing import IO, Any
 
-import charset_normalizer
 from isal import igzip, isal_zlib
 
 from gpupca.errors import InputError
 
 _UNPACKERS: dict[bytes, Any] = {b"\x1f\x8b": igzip.open, b"BZh": bz2.open, b"\xfd7zXZ": lzma.open}
 _UNREADABLE: Any = (OSError, EOFError, isal_zlib.error, lzma.LZMAError)  # isal's stubs mistype its error
-_ENCODINGS = {"utf_8": "utf_8_sig", "utf_16": "utf_16", "cp1252": "cp1252"}  # the likeliest first
-_ENCODING_BYTES = 2**22
+_UTF_16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 _HEAD_CHARACTERS = 2**18
 _FEWEST_HEAD_LINES, _MOST_HEAD_LINES = 5, 1000
 
 
 def _as_windows_text(error: UnicodeError) -> tuple[str, int]:
-    """A file's first accent may come long after the part that told its encoding."""
+    """Bytes that are not UTF-8 are accents that Windows wrote, however late in the file they come."""
     if not isinstance(error, UnicodeDecodeError) or error.encoding != "utf-8":
         raise error
     return error.object[error.start : error.end].decode("cp1252"), error.end
 
 
 codecs.register_error("gpupca.cp1252", _as_windows_text)
+
+
+def unclosed_quote(name: str, error: csv.Error) -> InputError:
+    return InputError(f"{name} cannot be split into cells: is a quotation mark left open? ({error})")
 
 
 class TextFile:
@@ -41,13 +44,16 @@ class TextFile:
     def open(self) -> Iterator[IO[str]]:
         """The text from its start, with every kind of line end as a newline."""
         with self.open_bytes() as stream:
+            encoding = "utf_16" if stream.peek(2).startswith(_UTF_16_MARKS) else "utf_8_sig"
             try:
-                yield io.TextIOWrapper(stream, self._encoding, errors="gpupca.cp1252")
+                yield io.TextIOWrapper(stream, encoding, errors="gpupca.cp1252")
             except UnicodeDecodeError as error:
                 raise self._not_text() from error
+            except csv.Error as error:
+                raise unclosed_quote(self.name, error) from error
 
     @contextmanager
-    def open_bytes(self) -> Iterator[IO[bytes]]:
+    def open_bytes(self) -> Iterator[io.BufferedReader]:
         try:
             with self.path.open("rb") as self._stored:
                 start = self._stored.peek()
@@ -70,23 +76,9 @@ class TextFile:
                 lines.append(line)
         if not any(map(str.strip, lines)):
             raise InputError(f"{self.name} is empty")
+        if "\0\0" in (start := "".join(lines)) or 10 * start.count("\0") > len(start):
+            raise self._not_text()
         return lines
-
-    @cached_property
-    def _encoding(self) -> str:
-        with self.open_bytes() as stream:
-            start = stream.read(_ENCODING_BYTES)
-            start += (
-                b"" if b"\0" in start else stream.readline(_ENCODING_BYTES)
-            )  # to end on a whole character
-        matches = charset_normalizer.from_bytes(start, cp_isolation=list(_ENCODINGS), threshold=10)
-        possible = [
-            name for match in matches if "\0\0" not in str(match) for name in match.could_be_from_charset
-        ]
-        for name, codec in _ENCODINGS.items():
-            if name in possible:
-                return codec
-        raise self._not_text()
 
     def _not_text(self) -> InputError:
         return InputError(

@@ -5,7 +5,8 @@ from pathlib import Path
 
 from gpupca.errors import InputError
 from gpupca.io.dataset import Dataset, ReadOptions
-from gpupca.io.text import featurecounts, gct, geo, mtx, plain, salmon, star
+from gpupca.io.layers import LayerError, choose_layer
+from gpupca.io.text import featurecounts, gct, geo, mtx, plain, salmon, star, unread
 from gpupca.io.text.file import TextFile
 from gpupca.io.text.layout import find_layout
 from gpupca.io.text.workbook import Worksheet, open_text
@@ -16,7 +17,7 @@ def read_text(paths: list[Path], options: ReadOptions) -> list[Dataset]:
     datasets: list[Dataset] = []
     for path in paths:
         file = open_text(path, options.layer)
-        dataset = _read(file, replace(options, layer=None) if isinstance(file, Worksheet) else options)
+        dataset = _read_worksheet(file, options) if isinstance(file, Worksheet) else _read(file, options)
         if datasets and dataset.genes.equals(datasets[-1].genes):
             dataset = replace(dataset, genes=datasets[-1].genes)  # names outweigh one sample's counts
         datasets.append(dataset)
@@ -31,7 +32,19 @@ def _held_bytes(dataset: Dataset) -> int:
     return matrix.nnz * (matrix.dtype.itemsize + 4)
 
 
+def _read_worksheet(file: Worksheet, options: ReadOptions) -> Dataset:
+    """`layer` names a worksheet, or else a measure in the main one."""
+    if options.layer in (None, file.title):
+        return _read(file, replace(options, layer=None))
+    try:
+        return _read(file, options)
+    except LayerError as error:
+        problem = f"{file.name} has no worksheet or measure {options.layer!r}"
+        raise choose_layer(problem, [*file.titles, *error.choices]) from None
+
+
 def _read(file: TextFile, options: ReadOptions) -> Dataset:
+    unread.refuse_unread_format(file)
     if mtx.is_matrix_market(file):
         _refuse_options(file, "Matrix Market", options)
         return mtx.read_matrix_market(file, options)
@@ -51,12 +64,13 @@ def _read(file: TextFile, options: ReadOptions) -> Dataset:
     if salmon.is_quantification(layout):
         _refuse_options(file, "quantification", replace(options, layer=None))
         return salmon.read_quantification(file, layout, options).with_genes_in_rows()
-    _refuse_options(file, "text", replace(options, orientation="auto"))
+    if options.samples is None:
+        unread.refuse_maxquant(file, layout.header.cells)
     return plain.read_plain(file, layout, options)
 
 
 def _refuse_options(file: TextFile, kind: str, options: ReadOptions) -> None:
     if options.layer is not None:
-        raise InputError(f"{file.name} is a {kind} file, which holds one matrix: leave out `layer`")
+        raise LayerError(f"{file.name} is a {kind} file, which holds one matrix: leave out `layer`")
     if options.orientation == "samples-in-rows":
         raise InputError(f"{file.name} is a {kind} file, which has genes in rows: leave out `orientation`")

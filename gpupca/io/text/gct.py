@@ -4,15 +4,18 @@ import re
 from dataclasses import replace
 from itertools import islice
 
+import numpy as np
+
 from gpupca.errors import InputError
 from gpupca.io.annotations import table_of
 from gpupca.io.dataset import ReadOptions
+from gpupca.io.table import Table
 from gpupca.io.text.cells import typed
 from gpupca.io.text.file import TextFile
 from gpupca.io.text.layout import Layout, Row, find_delimiter, fitted, split_rows
-from gpupca.io.text.table import Table, read_table
+from gpupca.io.text.table import read_table
 
-_NULL = "-666"  # how the Connectivity Map writes a missing annotation
+_NULL = "-666"  # how the Connectivity Map writes a missing value
 
 
 def is_gct(file: TextFile) -> bool:
@@ -37,8 +40,9 @@ def read_gct(file: TextFile, options: ReadOptions) -> Table:
             f"{file.name}: line 2 promises {n_genes:,} rows of {n_samples:,} samples, and the file holds "
             f"{len(table.rows):,} rows of {len(table.columns):,}"
         )
+    table.values[table.values == int(_NULL)] = np.nan
     fields = [
         (cells[0], typed("" if cell == _NULL else cell for cell in cells[n_labels : n_labels + n_samples]))
-        for cells in (fitted(row, header, file.name) for row in top[1:])
+        for cells in (fitted(row, len(header), file.name) for row in top[1:])
     ]
     return replace(table, columns=table_of(table.columns.index, fields))

@@ -4,18 +4,17 @@ import csv
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import islice, pairwise
+from itertools import chain, islice, pairwise, zip_longest
 from typing import NamedTuple
 
 from gpupca.errors import InputError
 from gpupca.io.headers import is_name
 from gpupca.io.text.cells import cleaned, is_number_like
+from gpupca.io.text.file import unclosed_quote
 
 _DELIMITERS = "\t;,|"  # on a tie the earlier wins, since commas may also be decimal marks
 _MOST_DETAILS = 10  # rows above a header
 _ROWS = 50  # enough to tell a layout
-
-csv.field_size_limit(max(csv.field_size_limit(), 2**30))  # split at the wrong delimiter, a line is one cell
 
 
 class Row(NamedTuple):
@@ -32,10 +31,22 @@ class Layout:
 
 def split_rows(lines: Iterable[str], delimiter: str, first_line: int = 1) -> Iterator[Row]:
     """The rows that hold anything, with their cells trimmed."""
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=delimiter != " ")
-    for cells in reader:
+    for line, cells in _split_lines(lines, delimiter):
         if any(trimmed := list(map(cleaned, cells))):
-            yield Row(first_line - 1 + reader.line_num, trimmed)
+            yield Row(first_line + line, trimmed)
+
+
+def _split_lines(lines: Iterable[str], delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    """`csv` limits a cell's length for the whole process, so it gets only the lines that have quotes."""
+    numbered = enumerate(lines)
+    for number, line in numbered:
+        if '"' not in line:
+            yield number, line.rstrip("\r\n").split(delimiter)
+            continue
+        rest = chain([line], (following for _, following in numbered))  # a quoted cell may span lines
+        reader = csv.reader(rest, delimiter=delimiter, skipinitialspace=delimiter != " ")
+        cells = next(reader)
+        yield number + reader.line_num - 1, cells
 
 
 def find_delimiter(lines: list[str]) -> str:
@@ -43,7 +54,10 @@ def find_delimiter(lines: list[str]) -> str:
     sample = list(islice((line for line in lines if line.strip()), _ROWS))
 
     def agreement(delimiter: str) -> int:
-        widths = Counter(map(len, csv.reader(sample, delimiter=delimiter)))
+        try:
+            widths = Counter(len(cells) for _, cells in _split_lines(sample, delimiter))
+        except csv.Error:  # split at the wrong delimiter, a long line is one cell
+            return 0
         return max((count for width, count in widths.items() if width > 1), default=0)
 
     scores = {delimiter: agreement(delimiter) for delimiter in _DELIMITERS}
@@ -53,7 +67,10 @@ def find_delimiter(lines: list[str]) -> str:
 
 def find_layout(lines: list[str], name: str) -> Layout:
     delimiter = find_delimiter(lines)
-    rows = list(split_rows(lines, delimiter))
+    try:
+        rows = list(split_rows(lines, delimiter))
+    except csv.Error as error:
+        raise unclosed_quote(name, error) from error
     if not rows:
         raise InputError(f"{name} is empty")
     width = Counter(len(row.cells) for row in reversed(rows)).most_common(1)[0][0]
@@ -67,7 +84,7 @@ def find_layout(lines: list[str], name: str) -> Layout:
 
 def _header_position(rows: list[Row], width: int) -> int:
     """Passes over titles, comments and export details."""
-    used = max(_extent(row.cells[:width]) for row in rows)
+    used = _used_width(rows, width)
     # A header may lack a cell as R writes it, and the names of a few trailing columns.
     wide = [
         position
@@ -94,16 +111,26 @@ def _header_position(rows: list[Row], width: int) -> int:
     return wide[-1] if wide else 0
 
 
+def _used_width(rows: list[Row], width: int) -> int:
+    """How far the table reaches. A few cells beyond an empty column are no part of it."""
+    used = 0
+    for column, cells in enumerate(zip_longest(*(row.cells[:width] for row in rows), fillvalue="")):
+        n_filled = len(cells) - cells.count("")
+        if n_filled and (used in (0, column) or 4 * n_filled > len(rows) + 2):
+            used = column + 1
+    return used
+
+
 def _extent(cells: list[str]) -> int:
     return next((len(cells) - back for back, cell in enumerate(reversed(cells)) if cell), 0)
 
 
-def fitted(row: Row, header: list[str], name: str) -> list[str]:
-    """The row's cells, one for each of the header's. Only empty ones may be lacking or in excess."""
+def fitted(row: Row, width: int, name: str, *, least: int = 0) -> list[str]:
+    """The row's cells, padded to `width`. It must have the first `least`, and any excess must be empty."""
     line, cells = row
-    if any(cells[len(header) :]) or any(header[len(cells) :]):
+    if any(cells[width:]) or len(cells) < least:
         raise InputError(
-            f"{name}, line {line:,}: {len(cells):,} cells where the table has {len(header):,} columns. "
+            f"{name}, line {line:,}: {len(cells):,} cells where the table has {width:,} columns. "
             f"The line begins with {cells[0][:40]!r}"
         )
-    return cells[: len(header)] + [""] * (len(header) - len(cells))
+    return cells[:width] + [""] * (width - len(cells))

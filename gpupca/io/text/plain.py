@@ -1,74 +1,122 @@
 """CSV, TSV and worksheets of no particular program, whose columns must explain themselves."""
 
+from collections.abc import Iterator
+from dataclasses import replace
 from itertools import zip_longest
 
 import numpy as np
 
 from gpupca.errors import InputError
 from gpupca.io import headers
-from gpupca.io.annotations import say_set_aside, text_index
+from gpupca.io.annotations import table_of, text_index
+from gpupca.io.columns.choose import as_dataset
 from gpupca.io.dataset import Dataset, ReadOptions
 from gpupca.io.filenames import sample_name
-from gpupca.io.orientation import annotation_columns, has_genes_in_rows, is_gene_id
-from gpupca.io.text.body import Body, Rows
-from gpupca.io.text.cells import MISSING_NUMBER, holds_numbers, is_number_like
+from gpupca.io.orientation import annotation_columns
+from gpupca.io.summaries import summary_rows
+from gpupca.io.table import MixedColumn, Table
+from gpupca.io.text.body import Body, Rows, WordsAmongNumbers
+from gpupca.io.text.cells import MISSING_NUMBER, holds_numbers, is_number_like, is_readable
 from gpupca.io.text.file import TextFile
-from gpupca.io.text.htseq import summary_rows
-from gpupca.io.text.layout import Layout, Row
-from gpupca.io.text.table import Table, as_table, describe_body
+from gpupca.io.text.header_rows import is_header, merged_header, with_numbered_columns
+from gpupca.io.text.layout import Layout
+from gpupca.io.text.table import as_table, describe_body
 from gpupca.messages import listing, say
+
+_MOST_MIXED = 8  # columns with words among their numbers; more are not annotations, and each costs a read
 
 
 def read_plain(file: TextFile, layout: Layout, options: ReadOptions) -> Dataset:
-    table, corner = read_columns(file, layout, options)
-    if len(table.columns) == 1 and options.orientation != "samples-in-rows":
-        if headers.is_measure(table.columns.index[0]):
-            table = table.one_sample(0, sample_name(file.path))
-        return table.with_genes_in_rows()
-    say_set_aside(table.rows, file.name)
-    if has_genes_in_rows(table.rows, table.columns.index, corner, file.name, options):
-        return table.with_genes_in_rows()
-    return table.with_samples_in_rows()
+    return as_dataset(read_columns(file, layout, options), options, sample_name(file.path))
 
 
-def read_columns(file: TextFile, layout: Layout, options: ReadOptions) -> tuple[Table, str]:
-    """The table, and the title of the column that names its rows."""
+def read_columns(file: TextFile, layout: Layout, options: ReadOptions) -> Table:
+    """All the columns that hold numbers, whatever they mean, with the others as annotations."""
     if not layout.rows:
         raise InputError(
             f"{file.name} has no data rows under the line that begins {layout.header.cells[0][:40]!r}"
         )
-    cells = zip_longest(layout.header.cells, *(row.cells for row in layout.rows), fillvalue="")
-    columns = [column[1:] for column in cells][: len(layout.header.cells)]
+    columns = _first_cells(layout)
     numeric = np.array([holds_numbers(column) for column in columns])
-    if headerless := _is_data(layout.header.cells, numeric):
-        layout = _with_numbered_columns(layout, columns)
+    if has_header := is_header(layout.header.cells, numeric, options):
+        return _read_titled(file, layout, numeric & np.array(list(map(any, columns))), options)
+    table = _read(file, with_numbered_columns(layout, columns), options)
+    if has_header is None and not summary_rows(table.rows.index).any():  # htseq-count writes no header
+        raise InputError(
+            f"{file.name}, line {layout.header.line:,}: {listing(layout.header.cells, 4)} could be a gene's "
+            "counts or the samples' numbers. If they are titles, call the first column `gene` or `sample`; "
+            "otherwise add a row of titles"
+        )
+    if len(table.columns) == 1:
+        return replace(table, columns=table_of([sample_name(file.path)]))
+    say(f"{file.name} has no header, so its columns are numbered.")
+    return table
+
+
+def _read_titled(file: TextFile, layout: Layout, filled: np.ndarray, options: ReadOptions) -> Table:
+    """`filled` is a mask of the columns whose first cells hold numbers."""
+    filled[0] = False
+    merged, annotations = merged_header(layout, filled)
+    table = _read(file, merged, options)
+    if merged is not layout:
+        n_rows = 1 + len(layout.rows) - len(merged.rows)
+        say(f"{file.name} has {n_rows} rows of titles. Its columns are {listing(table.columns.index, 3)}.")
+        titles = np.array(merged.header.cells, dtype=object)[filled]
+        table = (
+            replace(table, columns=table_of(titles, annotations).reindex(table.columns.index))
+            if annotations
+            else table
+        )
+    if not headers.is_name(table.corner):
+        say(f"{file.name}: took the row names from column {table.corner!r}.")
+    return table
+
+
+def _first_cells(layout: Layout) -> list[tuple[str, ...]]:
+    cells = zip_longest(layout.header.cells, *(row.cells for row in layout.rows), fillvalue="")
+    return [column[1:] for column in cells][: len(layout.header.cells)]
+
+
+def _read(file: TextFile, layout: Layout, options: ReadOptions) -> Table:
+    columns = _first_cells(layout)
+    numeric = np.array([holds_numbers(column) for column in columns])
     known = annotation_columns(text_index(layout.header.cells), options)
     numeric &= ~known & ~_unnamed_or_naming(layout.header.cells, columns, numeric)
-    body = describe_body(file, layout, numeric)
-    rows = body.read(options)
-    _check_text_columns(body, rows, known)
-    titles = [title for title, is_numeric in zip(body.header, numeric, strict=True) if not is_numeric]
-    key = headers.naming_column(titles, list(rows.labels.T), starts_table=not numeric[0])
-    corner = "" if key is None else titles[key]
-    if headerless and numeric.sum() > 1:
-        say(f"{file.name} has no header, so its columns are numbered.")
-    elif not headerless and not headers.is_name(corner):
-        say(f"{file.name}: took the row names from column {corner!r}.")
-    return _without_summaries(as_table(body, rows, key)), corner
+    body, rows, faults = _read_body(describe_body(file, layout, numeric), options)
+    titles = [title for title, is_numeric in zip(body.header, body.numeric, strict=True) if not is_numeric]
+    key = headers.naming_column(titles, list(rows.labels.T), starts_table=not body.numeric[0])
+    mixed = tuple(_mixed_columns(body, rows, known, faults))
+    table = replace(as_table(body, rows, key), corner="" if key is None else titles[key], mixed=mixed)
+    return _without_footnotes(table)
 
 
-def _is_data(first_row: list[str], numeric: np.ndarray) -> bool:
-    """Whether the first row holds values. Samples and genes are often named by numbers too."""
-    values = [cell for cell, is_numeric in zip(first_row, numeric, strict=True) if is_numeric and cell]
-    if headers.is_name(first_row[0]) or not values or not all(map(is_number_like, values)):
-        return False
-    could_be_names = len(set(values)) == len(values) > 1 and all(map(str.isdigit, values))
-    return not could_be_names or bool(numeric[0]) or is_gene_id(first_row[0])
+def _without_footnotes(table: Table) -> Table:
+    """Below a table, people write sentences in the first column and stray numbers in the others."""
+    end = len(table.rows)
+    while end > 1:
+        name, n_filled = table.rows.index[end - 1], np.count_nonzero(~np.isnan(table.values[end - 1]))
+        if not ((" " in name and n_filled == 0) or (not name and 2 * n_filled < len(table.columns))):
+            break
+        end -= 1
+    if end == len(table.rows):
+        return table
+    say(f"{table.name}: left out the notes below row {table.rows.index[end - 1]!r}.")
+    return table.without_rows(np.arange(len(table.rows)) >= end)
 
 
-def _with_numbered_columns(layout: Layout, columns: list[tuple[str, ...]]) -> Layout:
-    header = [f"column_{number}" if any(column) else "" for number, column in enumerate(columns, 1)]
-    return Layout(layout.delimiter, Row(layout.header.line - 1, header), [layout.header, *layout.rows])
+def _read_body(body: Body, options: ReadOptions) -> tuple[Body, Rows, dict[int, InputError]]:
+    """A column that turns out to hold words is read again as text. Its first fault is kept for later."""
+    faults: dict[int, InputError] = {}
+    while True:
+        try:
+            return body, body.read(options), faults
+        except WordsAmongNumbers as error:
+            faults |= error.faults
+            numeric = body.numeric.copy()
+            numeric[list(faults)] = False
+            if len(faults) > _MOST_MIXED or not numeric.any():
+                raise next(iter(faults.values())) from None
+            body = replace(body, numeric=numeric)
 
 
 def _unnamed_or_naming(header: list[str], columns: list[tuple[str, ...]], numeric: np.ndarray) -> np.ndarray:
@@ -82,26 +130,27 @@ def _unnamed_or_naming(header: list[str], columns: list[tuple[str, ...]], numeri
     return labels
 
 
-def _check_text_columns(body: Body, rows: Rows, known: np.ndarray) -> None:
-    """A sample must not pass as an annotation because its first cells or its name are amiss."""
-    for column, cells in zip(np.flatnonzero(~body.numeric), rows.labels.T, strict=True):
-        if column == 0 or known[column] or not holds_numbers(cells) or not any(map(is_number_like, cells)):
+def _mixed_columns(
+    body: Body, rows: Rows, known: np.ndarray, faults: dict[int, InputError]
+) -> Iterator[MixedColumn]:
+    """The columns that were read as text, though they hold numbers and could be samples."""
+    for column, cells in zip(np.flatnonzero(~body.numeric).tolist(), rows.labels.T, strict=True):
+        if known[column] or (column == 0 and column not in faults):
+            continue
+        if not (column in faults or holds_numbers(cells)) or not any(map(is_number_like, cells)):
             continue
         if not body.header[column]:
-            raise InputError(f"{body.file.name}: column {column + 1:,} holds numbers and has no name")
-        row = next(
-            at for at, cell in enumerate(cells) if not (is_number_like(cell) or cell in MISSING_NUMBER)
-        )
-        raise body.not_a_number(f"data row {row + 1:,}", column, cells[row])
+            _check_stray(body, column, cells)
+            continue
+        row = next(at for at, cell in enumerate(cells) if not is_readable(cell, body.decimal))
+        error = faults.get(column) or body.not_a_number(f"data row {row + 1:,}", column, cells[row])
+        yield MixedColumn(body.header[column], cells, error)
 
 
-def _without_summaries(table: Table) -> Table:
-    unwanted = summary_rows(table.rows.index)
-    unwanted[-1] |= headers.is_total(table.rows.index[-1])
-    if not unwanted.any():
-        return table
-    if (
-        len(table.columns) > 1
-    ):  # in a file of one sample they are expected, and such files come by the hundred
-        say(f"{table.name}: left out the summary rows {listing(table.rows.index[unwanted])}.")
-    return table.without_rows(unwanted)
+def _check_stray(body: Body, column: int, cells: np.ndarray) -> None:
+    """A few numbers without a title are someone's jottings, and a column of them may be a sample."""
+    filled = [cell for cell in cells if cell not in MISSING_NUMBER]
+    if 4 * len(filled) > len(cells):
+        raise InputError(f"{body.file.name}: column {column + 1:,} holds numbers and has no name")
+    held = listing(filled, 3)
+    say(f"{body.file.name}: column {column + 1:,} is no sample: it has no title, and holds only {held}.")

@@ -9,12 +9,12 @@ from gpupca.errors import InputError
 from gpupca.io.annotations import table_of
 from gpupca.io.dataset import Dataset, ReadOptions
 from gpupca.io.filenames import sample_name
+from gpupca.io.summaries import STAR_ROWS
 from gpupca.io.text.file import TextFile
 from gpupca.io.text.layout import Layout, Row
 from gpupca.io.text.table import read_table
 from gpupca.messages import listing, say
 
-SUMMARY_ROWS = ["N_unmapped", "N_multimapping", "N_noFeature", "N_ambiguous"]
 STRANDS = ["unstranded", "forward", "reverse"]
 _STRANDED_SHARE = 0.8  # of the reads on one strand; an unstranded library has about half
 
@@ -22,9 +22,7 @@ _STRANDED_SHARE = 0.8  # of the reads on one strand; an unstranded library has a
 def is_star(layout: Layout) -> bool:
     """As STAR writes it, or with the header and gene names that the GDC adds."""
     header = layout.header.cells
-    return (header[0] == SUMMARY_ROWS[0] and len(header) == 4) or {"unstranded", "stranded_first"} <= {
-        *header
-    }
+    return (header[0] == STAR_ROWS[0] and len(header) == 4) or {"unstranded", "stranded_first"} <= {*header}
 
 
 class _ByStrand(Dataset):
@@ -41,7 +39,7 @@ def read_star(file: TextFile, layout: Layout, options: ReadOptions) -> Dataset:
     if "unstranded" not in header:
         layout = replace(layout, header=Row(line - 1, ["gene_id", *STRANDS]))
     table = read_table(file, layout, layout.header.cells.index("unstranded"), options)
-    return _ByStrand(**vars(table.without_rows(table.rows.index.isin(SUMMARY_ROWS)).with_genes_in_rows()))
+    return _ByStrand(**vars(table.without_rows(table.rows.index.isin(STAR_ROWS)).with_genes_in_rows()))
 
 
 def on_one_strand(datasets: list[Dataset], layer: str | None) -> list[Dataset]:

@@ -1,45 +1,17 @@
-"""A table of numbers with named rows and columns, of which most text formats are a kind."""
-
-from dataclasses import dataclass, replace
+"""A text table's body, described from its first rows and read into a `Table`."""
 
 import numpy as np
-import pandas as pd
 
-from gpupca.blocks.memory import DenseSource
 from gpupca.errors import InputError
 from gpupca.io.annotations import table_of
-from gpupca.io.dataset import Dataset, ReadOptions
+from gpupca.io.dataset import ReadOptions
+from gpupca.io.table import Table
 from gpupca.io.text.body import Body, Rows
 from gpupca.io.text.cells import decimal_mark, has_grouping_points, is_number_like, typed
 from gpupca.io.text.file import TextFile
 from gpupca.io.text.layout import Layout
 
 _CELLS = 50_000  # enough to tell the decimal mark
-
-
-@dataclass(frozen=True)
-class Table:
-    name: str
-    values: np.ndarray
-    rows: pd.DataFrame
-    columns: pd.DataFrame
-
-    def without_rows(self, unwanted: np.ndarray) -> "Table":
-        kept = np.flatnonzero(~unwanted)
-        if len(kept) == 0:
-            raise InputError(f"{self.name} holds only summary rows")
-        # Summary rows stand at one end, where a slice saves a copy.
-        index = slice(kept[0], kept[-1] + 1) if kept[-1] - kept[0] == len(kept) - 1 else kept
-        return replace(self, values=self.values[index], rows=self.rows.iloc[index])
-
-    def one_sample(self, column: int, sample: str) -> "Table":
-        return replace(self, values=self.values[:, [column]], columns=table_of([sample]))
-
-    def with_genes_in_rows(self) -> Dataset:
-        return Dataset(DenseSource(self.values.T), self.columns, self.rows, self.name)
-
-    def with_samples_in_rows(self) -> Dataset:
-        return Dataset(DenseSource(self.values), self.rows, self.columns, self.name)
 
 
 def describe_body(file: TextFile, layout: Layout, numeric: np.ndarray, end_mark: str | None = None) -> Body:

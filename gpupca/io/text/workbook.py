@@ -11,13 +11,19 @@ from pathlib import Path
 from typing import IO, Any
 
 from gpupca.errors import InputError
+from gpupca.io.text.cells import is_number_like
 from gpupca.io.text.file import TextFile
 from gpupca.messages import listing, say
 
 _ZIP, _XLS = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
+_EMPTY_COLUMNS = 26
+SAMPLE_SHEET = re.compile("sample|meta|annot|design|pheno|coldata", re.I)  # in the title of a worksheet
 
 
 class Worksheet(TextFile):
+    title: str
+    titles: list[str]  # of all the workbook's worksheets that hold anything
+
     def __init__(self, path: Path, workbook: bytes, title: str | re.Pattern[str] | None) -> None:
         super().__init__(path)
         try:
@@ -46,32 +52,52 @@ class Worksheet(TextFile):
             warnings.catch_warnings(action="ignore"),  # about styles and extensions, which are not read
             closing(openpyxl.load_workbook(io.BytesIO(workbook), read_only=True, data_only=True)) as book,
         ):
-            rows = list(self._chosen(book.worksheets, title).values)
-        width = max(map(len, rows))
-        csv.writer(text, lineterminator="\n").writerows([*row, *[None] * (width - len(row))] for row in rows)
+            rows = [_filled(row) for row in self._chosen(book.worksheets, title).values]
+        # One far-off cell must not widen every row, so of the empty columns only the first few are kept.
+        used = {column for row in rows for column in row}
+        columns = sorted(used | set(range(min(max(used), len(used) + _EMPTY_COLUMNS))))
+        lines = ([row.get(column) for column in columns] if row else [] for row in rows)
+        csv.writer(text, lineterminator="\n").writerows(lines)
         return text.getvalue()
 
     def _chosen(self, sheets: list[Any], wanted: str | re.Pattern[str] | None) -> Any:
         """The worksheet that is wanted by title, else the first that is more than a cover or a legend."""
-        sizes = {sheet: size for sheet in sheets if (size := _first_cells(sheet))}
-        titles = [sheet.title for sheet in sizes]
-        if not sizes:
+        tops = {sheet: rows for sheet in sheets if (rows := _first_rows(sheet))}
+        if not tops:
             raise InputError(f"{self.name} is empty")
-        if isinstance(wanted, str):
-            if wanted not in titles:
-                raise InputError(f"{self.name} has no worksheet {wanted!r}; `layer` may be {listing(titles)}")
-            return list(sizes)[titles.index(wanted)]
-        fitting = [sheet for sheet in sizes if wanted and wanted.search(sheet.title)]
-        chosen = (fitting or [sheet for sheet, size in sizes.items() if 2 * size > max(sizes.values())])[0]
-        if others := [title for title in titles if title != chosen.title]:
+        self.titles = [sheet.title for sheet in tops]
+        if wanted in self.titles:
+            self.title = str(wanted)
+            return list(tops)[self.titles.index(self.title)]
+        most_rows = max(map(len, tops.values()))
+        long = [sheet for sheet, rows in tops.items() if 2 * len(rows) > most_rows]
+        if isinstance(wanted, re.Pattern):
+            fitting = [sheet for sheet in tops if wanted.search(sheet.title)]
+        else:
+            fitting = [sheet for sheet, rows in tops.items() if _is_matrix(sheet.title, rows, sheet in long)]
+        chosen = (fitting or long)[0]
+        self.title = chosen.title
+        if others := [title for title in self.titles if title != chosen.title]:
             say(f"Read worksheet {chosen.title!r} of {self.name}, and not {listing(others)}.")
         return chosen
 
 
-def _first_cells(sheet: Any) -> int:
-    """How many cells of the first rows are filled."""
+def _filled(row: tuple[Any, ...]) -> dict[int, Any]:
+    return {column: cell for column, cell in enumerate(row) if cell is not None}
+
+
+def _first_rows(sheet: Any) -> list[list[Any]]:
+    """The filled cells of the first rows that have any."""
     sheet.reset_dimensions()  # some programs state them wrongly
-    return sum(cell is not None for row in islice(sheet.values, 200) for cell in row)
+    return [list(cells.values()) for row in islice(sheet.values, 200) if (cells := _filled(row))]
+
+
+def _is_matrix(title: str, rows: list[list[Any]], is_long: bool) -> bool:
+    """A short worksheet must be mostly numbers, or it is more likely a legend or a sample sheet."""
+    numbers = [is_number_like(str(cell)) for row in rows[1:] for cell in row]
+    if is_long:
+        return sum(numbers) >= len(rows) / 2
+    return len(rows) > 3 and 2 * sum(numbers) > len(numbers) and not SAMPLE_SHEET.search(title)
 
 
 def open_text(path: Path, worksheet: str | re.Pattern[str] | None = None) -> TextFile:

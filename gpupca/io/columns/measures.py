@@ -1,0 +1,90 @@
+"""Tables with several columns for each sample, such as `WT_1_count` beside `WT_1_FPKM`."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+
+from gpupca.io import headers
+
+Measures = dict[str, dict[str, int]]  # for each measure, the column of each sample
+
+UNNAMED = "unnamed"  # the measure of columns whose title is only the sample's name
+_SEPARATOR = re.compile(r"[\W_]+")
+_MOST_TITLES = 10_000  # more are single cells
+_MOST_AFFIXES = 40
+
+
+def find_measures(titles: Sequence[str], values: np.ndarray) -> Measures:
+    """The measures that the titles repeat for each sample, or nothing.
+
+    `ctrl_1`, `ctrl_2`, `drug_1`, `drug_2` repeat in the same way. So the parts that differ must name units,
+    or the values must be the same numbers rescaled.
+    """
+    if len(titles) > _MOST_TITLES:
+        return {}
+    grids = [grid for grid in _grids(titles) if _name_units(grid) or _are_rescaled(grid, values)]
+    return max(grids, key=lambda grid: (min(map(len, grid.values())), len(grid)), default={})
+
+
+def preferred(measures: Iterable[str], values: Iterable[np.ndarray]) -> str:
+    """Counts first, then other abundances, then the first. `values` holds a column of each measure."""
+
+    def rank(measure: str, column: np.ndarray) -> tuple[bool, ...]:
+        present = column[np.isfinite(column)]
+        is_whole = bool((present == np.rint(present)).all())
+        names_unit = measure == UNNAMED or headers.has_word(headers.UNIT, measure)
+        is_statistic = headers.has_word(headers.STATISTIC, measure)
+        is_counts = headers.has_word(headers.COUNTS, measure)
+        return not is_statistic, is_counts and is_whole, names_unit and is_whole, is_counts, names_unit
+
+    return max(zip(measures, values, strict=True), key=lambda pair: rank(*pair))[0]
+
+
+def _grids(titles: Sequence[str]) -> Iterator[Measures]:
+    """Sets of prefixes, or of suffixes, that go with the same names."""
+    for is_suffix in (True, False):
+        by_affix: Measures = defaultdict(dict)
+        for column, title in enumerate(titles):
+            for gap in _SEPARATOR.finditer(title):
+                before, after = title[: gap.start()], title[gap.end() :]
+                if before and after:
+                    by_affix[after if is_suffix else before][before if is_suffix else after] = column
+        repeated = [affix for affix, columns in by_affix.items() if len(columns) > 1]
+        affixes = sorted(repeated, key=lambda affix: -len(by_affix[affix]))[:_MOST_AFFIXES]
+        for anchor in affixes:
+            names = by_affix[anchor]
+            grid = {affix: by_affix[affix] for affix in affixes if _mostly_same(by_affix[affix], names)}
+            plain = {title: column for column, title in enumerate(titles) if title in names}
+            grid |= {UNNAMED: plain} if _mostly_same(plain, names) else {}
+            if len(grid) > 1:
+                yield dict(sorted(grid.items(), key=lambda item: min(item[1].values())))
+
+
+def _mostly_same(one: dict[str, int], other: dict[str, int]) -> bool:
+    return len(one.keys() & other.keys()) > max(1, len(one) / 2, len(other) / 2)
+
+
+def _name_units(grid: Measures) -> bool:
+    words = [set(headers.words(measure)) for measure in grid]
+    differing = " ".join(set.union(*words) - set.intersection(*words))
+    return headers.has_word(headers.UNIT, differing) or headers.has_word(headers.P_VALUE, differing)
+
+
+def _are_rescaled(grid: Measures, values: np.ndarray) -> bool:
+    """Whether one measure is another times a factor for each gene and one for each sample, as FPKM is."""
+    first, second, *_ = grid.values()
+    if len(names := [name for name in first if name in second][:2]) < 2:
+        return False
+    four = values[:, [measure[name] for measure in (first, second) for name in names]]
+    four = four[((four > 0) & np.isfinite(four)).all(axis=1)]
+    if len(four) < 20 or (four[:, :2] == four[:, 2:]).all():
+        return False
+    logs = np.log(four[np.argsort(four[:, 0])[len(four) // 2 :]])  # faint genes are rounded coarsely
+    fold_change = logs[:, 0] - logs[:, 1]
+    return _spread(fold_change - (logs[:, 2] - logs[:, 3])) < min(0.003, 0.02 * _spread(fold_change))
+
+
+def _spread(values: np.ndarray) -> float:
+    return float(np.median(np.abs(values - np.median(values))))
