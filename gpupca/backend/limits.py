@@ -3,19 +3,34 @@
 import math
 import os
 import re
-from contextlib import suppress
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import cache
 from pathlib import Path
 
 import psutil
+from threadpoolctl import LibController, ThreadpoolController
 
 from gpupca.errors import InputError
 
 _CGROUP_ROOT, _OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
-_CPU_VARIABLES = ("SLURM_CPUS_PER_TASK", "SLURM_CPUS_ON_NODE", "NSLOTS", "LSB_DJOB_NUMPROC", "NCPUS")
+_CPU_VARIABLES = (
+    "SLURM_CPUS_PER_TASK",
+    "SLURM_CPUS_ON_NODE",
+    "NSLOTS",
+    "LSB_DJOB_NUMPROC",
+    "NCPUS",
+    "PBS_NUM_PPN",
+)
 DEFAULT_MEMORY_SHARE = 0.6  # the rest is for the interpreter, the caller's own data and the scores
+
+_blas_lock = threading.Lock()
+_blas_requests: list[int] = []  # of the calls in progress
+_blas_originals: list[int] = []  # each library's threads before the first of them
 
 
 @dataclass(frozen=True)
@@ -49,6 +64,10 @@ def allowed_cores() -> frozenset[int]:
 def job_threads() -> int:
     limits = [len(allowed_cores())]
     limits += filter(None, map(_variable, _CPU_VARIABLES))
+    # Dask sets OMP_NUM_THREADS to 1, along with this variable, in its workers and in whatever starts them.
+    openmp = _variable("OMP_NUM_THREADS")
+    if openmp > 1 or (openmp == 1 and "MALLOC_TRIM_THRESHOLD_" not in os.environ):
+        limits.append(openmp)
     quotas = [text.split() for text in _cgroup_values("cpu", "cpu.max")]
     quotas += map(
         list, zip(*(_cgroup_values("cpu", f"cpu.cfs_{n}_us") for n in ("quota", "period")), strict=False)
@@ -64,12 +83,61 @@ def job_memory() -> int:
     per_cpu = _variable("SLURM_MEM_PER_CPU") * (_variable("SLURM_CPUS_ON_NODE") or job_threads())
     per_gpu = _variable("SLURM_MEM_PER_GPU") * _variable("SLURM_GPUS_ON_NODE")
     limits += [size * 2**20 for size in (_variable("SLURM_MEM_PER_NODE"), per_cpu, per_gpu) if size]
+    limits += [max(_unmapped(_reserved()), 0)]
     return min(limits)
 
 
 def free_memory() -> int:
     """What this process could allocate now. It decides what is cached, never how blocks are cut."""
-    return min(psutil.virtual_memory().available, job_memory() - psutil.Process().memory_info().rss)
+    used = psutil.Process().memory_info()
+    return min(psutil.virtual_memory().available, job_memory() - used.rss, _unmapped(used.vms))
+
+
+@contextmanager
+def blas_threads(count: int) -> Iterator[None]:
+    """Limit BLAS to `count` threads, and never to more than it had.
+
+    The setting belongs to the process, so overlapping calls share it: the lowest count holds, and the last
+    call to end restores the original, in whatever order they end.
+    """
+    with _blas_lock:
+        if not _blas_requests:
+            _blas_originals[:] = [library.num_threads for library in _blas_libraries()]
+        _blas_requests.append(count)
+        _apply_blas_requests()
+    try:
+        yield
+    finally:
+        with _blas_lock:
+            _blas_requests.remove(count)
+            _apply_blas_requests()
+
+
+def _apply_blas_requests() -> None:
+    for library, original in zip(_blas_libraries(), _blas_originals, strict=True):
+        library.set_num_threads(max(1, min([original, *_blas_requests])))
+
+
+@cache  # finding them is slow
+def _blas_libraries() -> list[LibController]:
+    import scipy.linalg  # noqa: F401 (which loads a BLAS of its own)
+
+    return ThreadpoolController().select(user_api="blas").lib_controllers
+
+
+def _unmapped(mapped: int) -> int:
+    """What `ulimit -v` leaves when this many bytes are mapped. PBS and SGE limit jobs that way."""
+    if not hasattr(psutil, "RLIMIT_AS"):
+        return sys.maxsize
+    limit = psutil.Process().rlimit(psutil.RLIMIT_AS)[0]
+    return sys.maxsize if limit == psutil.RLIM_INFINITY else limit - mapped
+
+
+@cache  # so that the budget, and with it the blocks and the bits of a result, stay the same
+def _reserved() -> int:
+    """Address space that holds no data: libraries, and the stacks and heaps of threads."""
+    used = psutil.Process().memory_info()
+    return used.vms - used.rss
 
 
 def parse_size(size: str | float | None, option: str) -> int | None:
@@ -88,7 +156,7 @@ def format_size(n_bytes: float) -> str:
 
 
 def _variable(name: str) -> int:
-    text = os.environ.get(name, "")
+    text = os.environ.get(name, "").split(",")[0].strip()  # OpenMP lists a number for each level of nesting
     return int(text) if text.isdigit() else 0
 
 

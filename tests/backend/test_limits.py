@@ -1,10 +1,14 @@
 import os
 import re
+import subprocess
+import sys
+from contextlib import ExitStack
 from types import SimpleNamespace
 
 import h5py
 import numpy as np
 import pytest
+from threadpoolctl import threadpool_info
 
 import gpupca
 from gpupca.backend import limits
@@ -16,12 +20,17 @@ from tests.contract import Reference
 from tests.matrices import structured
 
 GIB = 2**30
+OPENMP = ("OMP_NUM_THREADS", "MALLOC_TRIM_THRESHOLD_")
 
 
 @pytest.fixture
 def node(monkeypatch, tmp_path):
     """Describes a job on a node of 64 cores and 512 GiB."""
-    for name in [*limits._CPU_VARIABLES, *(name for name in os.environ if name.startswith("SLURM_"))]:
+    for name in [
+        *limits._CPU_VARIABLES,
+        *OPENMP,
+        *(name for name in os.environ if name.startswith("SLURM_")),
+    ]:
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(64)), raising=False)
     monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(total=512 * GIB))
@@ -84,10 +93,51 @@ def test_a_container_sees_its_cgroup_as_the_root(node):
         ({"SLURM_MEM_PER_GPU": 10240, "SLURM_GPUS_ON_NODE": 2}, (64, 20)),
         ({"SLURM_MEM_PER_NODE": 0, "SLURM_CPUS_PER_TASK": ""}, (64, 512)),
         ({"NSLOTS": 6}, (6, 512)),
+        ({"PBS_NUM_PPN": 5}, (5, 512)),
+        ({"OMP_NUM_THREADS": 1}, (1, 512)),
+        ({"OMP_NUM_THREADS": "4,2", "NSLOTS": 6}, (4, 512)),
+        ({"OMP_NUM_THREADS": 1, "MALLOC_TRIM_THRESHOLD_": 65536}, (64, 512)),  # as in a Dask worker
     ],
 )
 def test_a_scheduler_s_variables(node, variables, expected):
     assert node(**variables) == expected
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's limit on address space")
+def test_ulimit_v_caps_the_memory():
+    script = (
+        "import resource, psutil; from gpupca.backend import limits\n"
+        "resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + 10**8, -1))\n"
+        "print(limits.job_memory() - psutil.Process().memory_info().rss, limits.free_memory())"
+    )
+    for room in subprocess.check_output([sys.executable, "-c", script]).split():
+        assert 0.8e8 < int(room) < 1.1e8
+
+
+def test_overlapping_blas_limits_are_undone_in_any_order(monkeypatch):
+    library = SimpleNamespace(num_threads=8)
+    library.set_num_threads = lambda count: setattr(library, "num_threads", count)
+    monkeypatch.setattr(limits, "_blas_libraries", lambda: [library])
+    first, second = ExitStack(), ExitStack()
+    seen = []
+    for step in (
+        lambda: first.enter_context(limits.blas_threads(1)),
+        lambda: second.enter_context(limits.blas_threads(4)),
+        first.close,
+        second.close,
+    ):
+        step()
+        seen.append(library.num_threads)
+    assert seen == [1, 1, 4, 8]
+    with limits.blas_threads(100):
+        assert library.num_threads == 8
+
+
+def test_blas_threads_reaches_every_blas():
+    with limits.blas_threads(1):
+        assert {library["num_threads"] for library in threadpool_info() if library["user_api"] == "blas"} <= {
+            1
+        }
 
 
 @pytest.mark.parametrize(
