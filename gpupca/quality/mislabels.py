@@ -77,7 +77,7 @@ class _Move:
 
 def check_mislabels(cohort: Cohort, group: Factor, rivals: list[Factor], seed: int) -> tuple[Outcome, Factor]:
     """The outcome, and the group as suggested. `rivals` explain as much variance as the group does."""
-    points = np.ascontiguousarray(cohort.expression[:, :GENES])
+    points = cohort.expression[:, :GENES]
     codes = np.where(cohort.present, group.codes, -1)
     sizes = np.bincount(codes[codes >= 0], minlength=len(group.levels))
     if (sizes >= 2).sum() < 2 or sizes.max() < 3:

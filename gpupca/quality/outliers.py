@@ -11,7 +11,7 @@ from gpupca.quality.cohort import Cohort
 from gpupca.quality.mixtures import find_mixtures
 from gpupca.quality.outcome import Outcome, conclude, not_testable
 from gpupca.quality.peers import Peers
-from gpupca.quality.statistics import extreme, level_means, members, squared_distances, subset
+from gpupca.quality.statistics import ROWS_AT_ONCE, extreme, level_means, members, squared_distances, subset
 
 LEAST_SAMPLES = 4
 MOST_REFERENCES = 200  # members of a set that every other member is measured against
@@ -34,8 +34,19 @@ _FAIL = _Bar(ratio=2.0, excess=0.6, alpha=0.001)
 
 
 @dataclass(frozen=True, eq=False)
+class _Weighted:
+    """Expression with each gene weighted by its steadiness. Rows are made on demand, to save memory."""
+
+    expression: np.ndarray
+    spread: np.ndarray
+
+    def __getitem__(self, rows: np.ndarray) -> np.ndarray:
+        return self.expression[rows] / self.spread
+
+
+@dataclass(frozen=True, eq=False)
 class _Spacing:
-    points: np.ndarray  # expression, with each gene weighted by its steadiness
+    points: _Weighted
     distance: np.ndarray  # of each sample from its peers; NaN without any
     typical: np.ndarray  # the same for an ordinary member of its set
 
@@ -89,10 +100,13 @@ def check_outliers(cohort: Cohort, peers: Peers, seed: int) -> tuple[Outcome, Ou
 
 
 def _measure(cohort: Cohort, peers: Peers, sets: dict[int, np.ndarray], seed: int) -> _Spacing | None:
-    points = cohort.expression / _gene_spread(cohort.expression, peers.codes, seed)
-    distance, typical = np.full((2, len(points)), np.nan)
+    points = _Weighted(cohort.expression, _gene_spread(cohort.expression, peers.codes, seed))
+    distance, typical = np.full((2, len(cohort.expression)), np.nan)
     for rows in sets.values():
-        distance[rows] = _distance_to_peers(points[rows], seed)
+        references = points[rows[subset(len(rows), MOST_REFERENCES, seed)]]
+        for start in range(0, len(rows), ROWS_AT_ONCE):
+            some = rows[start : start + ROWS_AT_ONCE]
+            distance[some] = _distance_to_peers(points[some], references)
     if not (distance > 0).any():
         return None
     pooled = np.median(distance[distance > 0])
@@ -115,9 +129,8 @@ def _gene_spread(expression: np.ndarray, codes: np.ndarray, seed: int) -> np.nda
     return np.sqrt((variance / np.median(variance[variance > 0]) + prior) / (1 + prior))
 
 
-def _distance_to_peers(points: np.ndarray, seed: int) -> np.ndarray:
+def _distance_to_peers(points: np.ndarray, references: np.ndarray) -> np.ndarray:
     """Root mean square difference from the peer that is a quarter of the way down the nearest."""
-    references = points[subset(len(points), MOST_REFERENCES, seed)]
     rank = (len(references) + 2) // 4
     peer = np.argpartition(squared_distances(points, references), rank, axis=1)[:, rank]
     squares = (points - references[peer]) ** 2
@@ -130,7 +143,7 @@ def _distance_to_peers(points: np.ndarray, seed: int) -> np.ndarray:
 def _like_no_other(rows: np.ndarray, others: np.ndarray, spacing: _Spacing, peers: Peers) -> np.ndarray:
     """A sample that another reproduces is probably a sound library, unless both are grossly off."""
     others = np.union1d(others, rows[:MOST_COMPARED])
-    squares = squared_distances(spacing.points[rows], spacing.points[others]) / spacing.points.shape[1]
+    squares = squared_distances(spacing.points[rows], spacing.points[others]) / len(spacing.points.spread)
     both_off = (peers.codes[rows, None] == peers.codes[others]) & (spacing.ratio[rows, None] >= GROSS_RATIO)
     squares[both_off | (rows[:, None] == others)] = np.inf
     return np.sqrt(squares.min(axis=1, initial=np.inf)) >= _WARN.ratio * spacing.typical[rows]

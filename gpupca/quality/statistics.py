@@ -5,6 +5,7 @@ from scipy import sparse, special
 
 MAD_TO_SD = 1.4826
 PRIOR_SAMPLES = 10
+ROWS_AT_ONCE = 256  # so that no step copies the expression of all samples
 
 
 def subset(n: int, most: int, seed: int) -> np.ndarray:
@@ -27,11 +28,17 @@ def level_means(values: np.ndarray, codes: np.ndarray) -> tuple[np.ndarray, np.n
     shape = (codes.max(initial=0) + 1, len(codes))
     indicator = sparse.csc_array((np.ones(starts[-1], values.dtype), codes[known], starts), shape=shape)
     sizes = np.bincount(codes[known], minlength=shape[0])
-    return (indicator @ values) / np.maximum(sizes, 1).astype(values.dtype)[:, None], sizes
+    # SciPy would copy all of `values` unless it is contiguous.
+    parts = (slice(start, start + ROWS_AT_ONCE) for start in range(0, max(len(codes), 1), ROWS_AT_ONCE))
+    sums = sum(indicator[:, part] @ values[part] for part in parts)
+    return sums / np.maximum(sizes, 1).astype(values.dtype)[:, None], sizes
 
 
 def squared_distances(rows: np.ndarray, others: np.ndarray) -> np.ndarray:
     """Between each of `rows` and each of `others`, by one matrix product."""
+    if len(rows) > ROWS_AT_ONCE:
+        parts = np.array_split(rows, len(rows) // ROWS_AT_ONCE + 1)
+        return np.concatenate([squared_distances(part, others) for part in parts])
     centre = others.mean(axis=0)  # far from the origin, the product would cancel
     rows, others = rows - centre, others - centre
     squares = np.einsum("ij,ij->i", rows, rows)[:, None] + np.einsum("ij,ij->i", others, others)

@@ -3,7 +3,6 @@ import pandas as pd
 import pytest
 from scipy import stats
 from scipy.spatial import distance
-from sklearn import metrics
 
 from gpupca.quality.associations import associate
 from gpupca.quality.batches import _beyond_group, cramers_v
@@ -39,6 +38,7 @@ def test_batch_test_equals_nested_least_squares(rng):
 
 
 def test_rand_index_and_silhouettes_equal_scikit_learns(rng):
+    metrics = pytest.importorskip("sklearn.metrics")
     points, first = rng.normal(size=(50, 3)), np.r_[4, rng.integers(4, size=49)]
     second = np.where(rng.random(50) < 0.7, first, 0)
     assert adjusted_rand(first, second) == pytest.approx(metrics.adjusted_rand_score(first, second))
