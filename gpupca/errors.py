@@ -8,6 +8,10 @@ class InputError(ValueError):
     """Something is wrong with what the caller gave. The command line exits with status 2."""
 
 
+class UnknownKeywordError(InputError, TypeError):
+    """A misspelt keyword, which Python itself reports as a `TypeError`."""
+
+
 class RunError(RuntimeError):
     """Good input could not be processed here. The command line exits with status 1."""
 

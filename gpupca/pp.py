@@ -1,9 +1,12 @@
 """`gpupca.pp.pca`, which stands in for `scanpy.pp.pca`."""
 
+import re
 import sys
+from collections.abc import Mapping
 from dataclasses import replace
+from importlib.metadata import distributions
 from numbers import Integral
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,8 +15,9 @@ from anndata.abc import CSCDataset, CSRDataset
 from numpy.typing import DTypeLike
 
 from gpupca.api.fit import DEFAULT_COMPONENTS, fit
-from gpupca.api.options import Options
+from gpupca.api.options import Options, check_switch
 from gpupca.api.result import PCAResult
+from gpupca.backend.block import to_host
 from gpupca.errors import InputError
 from gpupca.io.binary.annotated import from_anndata
 from gpupca.io.binary.h5ad import matrix_source
@@ -24,6 +28,21 @@ __all__ = ["pca"]
 
 _SOLVERS = ("auto", "arpack", "covariance_eigh", "full", "lobpcg", "randomized", "tsqr")
 _VARIABLE = "highly_variable"
+
+
+class PcaResult(NamedTuple):
+    """What `out=True` returns, with the fields of `scanpy.pp.PcaResult`."""
+
+    embedding: np.ndarray
+    loadings: np.ndarray
+
+
+class _Places(NamedTuple):
+    """The keys that are written."""
+
+    obsm: str
+    varm: str | None
+    uns: str
 
 
 def pca(
@@ -44,6 +63,7 @@ def pca(
     rng: Any = None,
     return_info: bool = False,
     dtype: DTypeLike = "float32",
+    out: Any = False,
     key_added: str | None = None,
     copy: bool = False,
     device: str = "auto",
@@ -60,9 +80,9 @@ def pca(
         layer: Use this layer instead of `X`.
         obsm: Use this embedding instead of `X`. Its loadings go to `uns["pca"]["components"]`.
         use: Either of those as scanpy 1.13 names them, such as "layers.counts" or `A.obsm["protein"]`.
-        mask_var: A true-or-false `var` column, a mask, or None for all genes. By default "highly_variable",
-            if there is such a column.
-        mask: The same; also as scanpy 1.13 names a column, such as "var.highly_variable".
+        mask_var: A true-or-false `var` column or a mask. By default "highly_variable", if there is such a
+            column. None means what it does in the installed scanpy: all genes, but the default since 1.13.
+        mask: The same; also as scanpy 1.13 names a column, such as "var.highly_variable". None is all genes.
         use_highly_variable: The older way to set `mask_var` to "highly_variable" or None.
         zero_center: If false, a truncated SVD, whose reported variances are those of the scores.
         svd_solver: Any of scanpy's names. They all give the exact result by the quickest solver.
@@ -72,24 +92,30 @@ def pca(
         rng: The same.
         return_info: For a matrix: return scores, components, variance ratios and variances.
         dtype: Of the scores.
+        out: As in scanpy 1.13. True returns the embedding and loadings and writes nothing. An `obsm` array,
+            such as "obsm.k", is like `key_added`. A mapping names the place of "embedding" and "loadings".
         key_added: Write under this key instead of "X_pca", "PCs" and "pca".
         copy: Return a copy in memory with the result, and leave `data` unchanged.
         device, threads, memory, gpu_memory, client: As for `gpupca.pca`.
 
     Returns:
-        For an AnnData, None or the copy. For a matrix, its scores as a NumPy array.
+        For an AnnData, None, the copy, or what `out` asks for. For a matrix, its scores as a NumPy array.
     """
     if svd_solver not in (None, *_SOLVERS):
         raise InputError(f"svd_solver should be one of {listing(_SOLVERS, 10)}, not {svd_solver!r}")
+    for name, value in {"zero_center": zero_center, "chunked": chunked, "copy": copy}.items():
+        if value is not None:
+            check_switch(name, value)
     if chunked and not zero_center:
         say("chunked centres the data whatever zero_center says, as in scanpy.")
         zero_center = True
     adata = data if isinstance(data, AnnData) else None
-    if adata is not None and adata.isbacked and adata.is_view and not copy:
+    if adata is not None and adata.isbacked and adata.is_view and not copy and out is not True:
         raise InputError(
             "A view of a backed AnnData cannot hold results. Choose genes with mask_var, load the view with "
             "copy=True, or stream it with gpupca.pca(view)"
         )
+    places = _places(out, key_added, copy=copy, is_anndata=adata is not None)
     score_type, slot = np.dtype(dtype), _slot(layer, obsm, use)
     seed = random_state if rng is None else rng
     options = Options(
@@ -107,7 +133,7 @@ def pca(
     asked = _asked_mask(var, mask_var, mask, use_highly_variable)
     genes = _gene_mask(asked, var, len(dataset.genes), embedding="obsm" in slot)
     n_comps = _n_comps(n_comps, len(dataset.samples), len(dataset.genes) if genes is None else genes.sum())
-    with fit(dataset, replace(options, n_comps=n_comps, genes=genes)) as fitted:
+    with fit(dataset, replace(options, n_comps=n_comps, genes=genes), will_project=False) as fitted:
         result = fitted.result
 
     scores, *rest = _as_scanpy_reports(result)
@@ -116,6 +142,10 @@ def pca(
     loadings, ratio, variance = (array.astype(working_type) for array in rest)
     if adata is None:
         return (scores, loadings.T, ratio, variance) if return_info else scores
+    if genes is not None:
+        loadings = result.model.for_all_genes(loadings.astype(np.float64))
+    if places is None:
+        return PcaResult(scores, loadings)
     if copy:
         adata = adata.to_memory(copy=True) if adata.isbacked else adata.copy()
     column = asked if isinstance(asked, str) else None
@@ -123,14 +153,47 @@ def pca(
     masks = {"use_highly_variable": column == _VARIABLE, "mask_var": column or genes}
     params = {"zero_center": zero_center, **masks, **slot}
     entry = {"params": params, "variance": variance, "variance_ratio": ratio}
-    adata.obsm[key_added or "X_pca"] = scores
+    adata.obsm[places.obsm] = scores
     if "obsm" in slot:
         entry["components"] = loadings
-    else:
-        padded = loadings if genes is None else result.model.for_all_genes(loadings.astype(np.float64))
-        adata.varm[key_added or "PCs"] = padded
-    adata.uns[key_added or "pca"] = entry
+    elif places.varm is not None:
+        adata.varm[places.varm] = loadings
+    adata.uns[places.uns] = entry
     return adata if copy else None
+
+
+def _places(out: Any, key_added: str | None, *, copy: bool, is_anndata: bool) -> _Places | None:
+    """None if the outputs are to be returned."""
+    if out is False:
+        return _Places(key_added or "X_pca", key_added or "PCs", key_added or "pca")
+    if not is_anndata:
+        raise InputError("out needs an AnnData. For a matrix, use return_info")
+    if out is True and copy:
+        raise InputError("out=True writes nothing, so it cannot go with copy")
+    if out is True:
+        return None
+    if key_added is not None:
+        raise InputError("out and key_added each name the outputs: give only one")
+    if not isinstance(out, Mapping):
+        key = _key(out, "obs")
+        return _Places(key, key, key)
+    if "embedding" not in out or not set(out) <= set(PcaResult._fields):
+        raise InputError(
+            f"out should have the key 'embedding', and perhaps 'loadings'. It has {listing(out)}"
+        )
+    key = _key(out["embedding"], "obs")
+    return _Places(
+        key, _key(out["loadings"], "var") if "loadings" in out else None, "pca" if key == "X_pca" else key
+    )
+
+
+def _key(place: Any, dim: str) -> str:
+    """Of an array of `obsm` or `varm`, named like "obsm.k" or `A.obsm["k"]`."""
+    if isinstance(place, str) and place.startswith(f"{dim}m."):
+        return place.partition(".")[2]
+    if type(place).__name__ == "MultiAcc" and place.dim == dim:
+        return place.k
+    raise InputError(f"out should name an array of {dim}m, such as '{dim}m.pca', not {place!r}")
 
 
 def _slot(layer: str | None, obsm: str | None, use: Any) -> dict[str, str]:
@@ -179,6 +242,8 @@ def _asked_mask(var: Any, mask_var: Any, mask: Any, use_highly_variable: bool | 
         mask = mask.removeprefix("var.")
     elif type(getattr(mask, "acc", None)).__name__ == "MetaAcc" and mask.acc.dim == "var":  # A.var[...]
         mask = mask.idx
+    if mask_var is None and _scanpy_ignores_none():
+        mask_var = ...
     given = [choice for choice in (mask_var, mask) if choice is not ...]
     if use_highly_variable is not None:
         given.append(_VARIABLE if use_highly_variable else None)
@@ -187,6 +252,12 @@ def _asked_mask(var: Any, mask_var: Any, mask: Any, use_highly_variable: bool | 
     if given:
         return given[0]
     return _VARIABLE if var is not None and _VARIABLE in var.columns else None
+
+
+def _scanpy_ignores_none() -> bool:
+    """Since 1.13, None is the default of scanpy's `mask_var`. Before, it asked for all genes."""
+    releases = (re.findall(r"\d+", found.version)[:2] for found in distributions(name="scanpy"))
+    return tuple(map(int, next(releases, []))) >= (1, 13)
 
 
 def _gene_mask(asked: Any, var: Any, n_genes: int, *, embedding: bool) -> np.ndarray | None:
@@ -198,7 +269,7 @@ def _gene_mask(asked: Any, var: Any, n_genes: int, *, embedding: bool) -> np.nda
         if var is None or asked not in var.columns:
             raise InputError(f"mask_var names the column var['{asked}'], which the data does not have")
         asked = var[asked]
-    genes = np.array(asked)
+    genes = np.array(to_host(asked))
     if genes.dtype != bool or genes.shape != (n_genes,):
         raise InputError(
             f"mask_var should hold true or false for each of {n_genes:,} genes, and holds "

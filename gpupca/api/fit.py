@@ -7,21 +7,25 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gpupca.api.engine import Engine, refuse_oversized_scores, start_engine
-from gpupca.api.gaps import naming_gaps, with_genes, without_gaps
+from gpupca.api.gaps import genes_without_gaps, naming_gaps, with_genes
+from gpupca.api.odd_values import genes_to_set_aside
 from gpupca.api.options import Options
-from gpupca.api.recipe import CELL_GENES, Recipe, decide
+from gpupca.api.recipe import CELL_GENES, Recipe, decide, is_taken_as_given
 from gpupca.api.result import PCAResult
 from gpupca.api.samples import refuse_droplets, select_samples
+from gpupca.api.values import Inspection, inspect_values
 from gpupca.blocks.matrix import Matrix, NotFiniteError
 from gpupca.blocks.moments import Moments
 from gpupca.errors import InputError
 from gpupca.io.dataset import Dataset
 from gpupca.messages import listing, say
-from gpupca.preprocess import genes
+from gpupca.preprocess import genes, negatives
+from gpupca.preprocess.detect import MOST_NEGATIVE, UNLOGGED
 from gpupca.preprocess.model import Model
 from gpupca.preprocess.preparation import Clip, Preparation
 from gpupca.preprocess.registry import NORMALIZATIONS
 from gpupca.preprocess.survey import Survey, survey
+from gpupca.quality.outcome import count
 from gpupca.result import Method
 from gpupca.solvers.frame import ConstantError, Standardization
 from gpupca.solvers.plan import Workload, choose_plan
@@ -37,12 +41,16 @@ class Fitted:
     result: PCAResult
     raw: Matrix
     recipe: Recipe
+    inspection: Inspection | None
     survey: Survey | None
     candidate_moments: Moments | None  # of the normalised genes, if they were ranked by variance
 
 
 @contextmanager
-def fit(dataset: Dataset, options: Options, *, for_qc: bool = False) -> Iterator[Fitted]:
+def fit(
+    dataset: Dataset, options: Options, *, for_qc: bool = False, will_project: bool = True
+) -> Iterator[Fitted]:
+    """Without `will_project`, the model need not know what kind of values it was fitted on."""
     n_genes = options.top_genes or (
         CELL_GENES if for_qc or options.normalize == "auto" else len(dataset.genes)
     )
@@ -53,23 +61,51 @@ def fit(dataset: Dataset, options: Options, *, for_qc: bool = False) -> Iterator
             raise InputError(
                 f"PCA needs at least 2 samples, and {dataset.name} has 1: {dataset.samples.index[0]}"
             )
+        inspection, recipe = _plan(dataset, options, engine, for_qc, will_project)
         try:
-            fitted = _Fitting(dataset, options, engine, for_qc).run()
+            fitted = _Fitting(dataset, options, engine, recipe, inspection, for_qc).run()
         except NotFiniteError:
             if not for_qc:
                 raise
-            dataset = without_gaps(dataset, engine)
+            assert inspection is not None
+            kept = genes_without_gaps(dataset, engine)
+            recipe, inspection = recipe.with_genes(kept, dataset), inspection.with_genes(kept)
+            dataset = with_genes(dataset, kept)
             with naming_gaps(dataset, engine):
-                fitted = _Fitting(dataset, options, engine, for_qc).run()
+                fitted = _Fitting(dataset, options, engine, recipe, inspection, for_qc).run()
         yield fitted
 
 
+def _plan(
+    dataset: Dataset, options: Options, engine: Engine, for_qc: bool, will_project: bool
+) -> tuple[Inspection | None, Recipe]:
+    if not for_qc and is_taken_as_given(dataset, options):
+        # Reading a few rows of a Dask array would compute whole chunks.
+        looks = will_project and (dataset.matrix.in_memory or bool(dataset.matrix.paths()))
+        inspection = inspect_values(dataset, options, quick=True) if looks else None
+        return inspection, decide(dataset, options, None, for_qc=False)
+    inspection = inspect_values(dataset, options)
+    recipe = decide(dataset, options, inspection, for_qc=for_qc)
+    if recipe.normalize == "none":
+        odd = genes_to_set_aside(dataset, inspection, engine, as_given=options.normalize == "none")
+        recipe = recipe.without_genes(odd, dataset)
+    return inspection, recipe
+
+
+@dataclass(eq=False)
 class _Fitting:
-    def __init__(self, dataset: Dataset, options: Options, engine: Engine, for_qc: bool) -> None:
-        self.dataset, self.options, self.engine, self.for_qc = dataset, options, engine, for_qc
-        self.recipe = decide(dataset, options, for_qc=for_qc)
+    dataset: Dataset
+    options: Options
+    engine: Engine
+    recipe: Recipe
+    inspection: Inspection | None
+    for_qc: bool
+    floor: bool = False
+
+    def __post_init__(self) -> None:
         self.kind = NORMALIZATIONS.get(self.recipe.normalize)
-        self.raw = engine.open(dataset.matrix, dense=self.kind is not None and not self.kind.keeps_zeros)
+        dense = self.kind is not None and not self.kind.keeps_zeros
+        self.raw = self.engine.open(self.dataset.matrix, dense=dense)
 
     def run(self) -> Fitted:
         try:
@@ -94,7 +130,11 @@ class _Fitting:
             normalization = self.kind.fit(self.raw, seen)
         if options.target_sum is not None and normalization is not None:
             normalization = replace(normalization, target_sum=options.target_sum)  # type: ignore[call-arg]
-        preparation, candidates, moments = Preparation(normalization, recipe.given_genes), None, None
+        preparation, candidates, moments = (
+            Preparation(normalization, recipe.given_genes, floor=self.floor),
+            None,
+            None,
+        )
         if recipe.top_genes is not None:
             chosen, candidates = self._variable_genes(preparation, recipe.top_genes, seen)
             moments = candidates and candidates.of(chosen)
@@ -112,7 +152,9 @@ class _Fitting:
         matrix = preparation.of(self.raw, score_dtype(self.dataset.matrix, n_used), keep=True)
         solving = SolverOptions(self._n_comps(n_used), options.solver, options.seed, options.precision)
         solution = solve(matrix, standardization, moments, solving)
-        return Fitted(self._result(solution, preparation), self.raw, recipe, seen, candidates)
+        return Fitted(
+            self._result(solution, preparation), self.raw, recipe, self.inspection, seen, candidates
+        )
 
     def _n_comps(self, n_used: int) -> int:
         n_samples, asked = self.raw.shape[0], self.options.n_comps
@@ -132,19 +174,16 @@ class _Fitting:
         refuse_oversized_scores(work.n_rows, work.n_comps, score_dtype(runner.source, n_used))
 
     def _survey(self) -> Survey | None:
-        values, dataset = self.recipe.values, self.dataset
-        has_depth = values is not None and values.kind in ("counts", "abundance")
-        if self.kind is None and not (self.for_qc and has_depth):
+        held, dataset = self.inspection.values.kind if self.inspection else None, self.dataset
+        if self.kind is None and not (self.for_qc and held in UNLOGGED):
             return None
         seen = survey(self.raw, count_detected=self.for_qc)
         if seen.has_negatives and self.kind is not None:
-            raise InputError(
-                f"{dataset.name} has negative values, so it cannot be normalised with {self.kind.name}. "
-                "If it is already logged or scaled, set normalize to 'none'"
-            )
+            self._floor_negatives(float(seen.totals.sum()))
+            seen = survey(self.raw, count_detected=self.for_qc)
         if not seen.totals.any():
             raise ConstantError
-        if values is not None and values.kind == "counts":
+        if held == "counts":
             refuse_droplets(dataset, seen.totals, self.options)
         if len(empty := dataset.samples.index[seen.totals == 0]):
             say(
@@ -153,8 +192,21 @@ class _Fitting:
             )
         return seen
 
+    def _floor_negatives(self, total: float) -> None:
+        assert self.inspection is not None
+        n_negative, magnitude = negatives.count_negatives(self.raw)
+        if self.inspection.values.kind in ("logged", "scaled") or magnitude > MOST_NEGATIVE * (
+            total + magnitude
+        ):
+            raise InputError(
+                f"{self.dataset.name} has negative values, so it cannot be normalised with "
+                f"{self.recipe.normalize}. If it is already logged or scaled, set normalize to 'none'"
+            )
+        say(f"Set {count(n_negative, 'negative value')} to 0 before normalising.")
+        self.floor, self.raw = True, self.raw.seen_as(self.raw.dtype, negatives.floor)
+
     def _variable_genes(
-        self, preparation: Preparation, count: int, seen: Survey | None
+        self, preparation: Preparation, n_genes: int, seen: Survey | None
     ) -> tuple[np.ndarray, Moments | None]:
         """Positions among the preparation's genes."""
         method, moments = self.recipe.gene_selection, None
@@ -169,7 +221,7 @@ class _Fitting:
             scores = variance_ranking(self.raw)[
                 slice(None) if preparation.columns is None else preparation.columns
             ]
-        if not (chosen := genes.top_positions(scores, count, with_ties=method == "seurat")).size:
+        if not (chosen := genes.top_positions(scores, n_genes, with_ties=method == "seurat")).size:
             raise ConstantError
         say(f"Using the {len(chosen):,} most variable of {len(scores):,} genes (by {method}).")
         return chosen, moments
@@ -180,16 +232,17 @@ class _Fitting:
 
     def _result(self, solution: Solution, preparation: Preparation) -> PCAResult:
         dataset, recipe, options, frame = self.dataset, self.recipe, self.options, solution.frame
-        values = recipe.values.kind if recipe.values else ""
         model = Model(
             dataset.genes,
             dataset.named_genes,
-            values,
+            "",
             preparation,
             frame.moments.mean,
             frame.centre,
             frame.weight,
         )
+        if self.inspection is not None:
+            model = self.inspection.recorded_in(model)
         runner = self.raw.runner
         method = Method(
             normalize=recipe.normalize,

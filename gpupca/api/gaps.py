@@ -27,8 +27,8 @@ def naming_gaps(dataset: Dataset, engine: Engine) -> Iterator[None]:
         raise _first_gap(dataset, _count_gaps(dataset, engine)[0]) from None
 
 
-def without_gaps(dataset: Dataset, engine: Engine) -> Dataset:
-    """Sets aside the genes that have any."""
+def genes_without_gaps(dataset: Dataset, engine: Engine) -> np.ndarray:
+    """Their positions. It says that the others are set aside."""
     by_sample, has_gaps = _count_gaps(dataset, engine)
     if not has_gaps.any():
         raise _first_gap(dataset, by_sample)
@@ -43,7 +43,7 @@ def without_gaps(dataset: Dataset, engine: Engine) -> Dataset:
         f"Set aside {count(int(has_gaps.sum()), 'gene')} with missing or infinite values: "
         f"{listing(dataset.genes.index[has_gaps])}."
     )
-    return with_genes(dataset, np.flatnonzero(~has_gaps))
+    return np.flatnonzero(~has_gaps)
 
 
 def with_genes(dataset: Dataset, positions: np.ndarray) -> Dataset:

@@ -1,14 +1,19 @@
 """The callers' keywords, checked once."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+from difflib import get_close_matches
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, Self
+
+import numpy as np
 
 from gpupca import choices
 from gpupca.backend.limits import Resources, parse_size
-from gpupca.errors import InputError
+from gpupca.errors import InputError, UnknownKeywordError
 from gpupca.io.dataset import ReadOptions
+from gpupca.io.selection import checked_patterns
 
 _CHOICES = {
     "normalize": (None, *choices.NORMALIZATIONS),
@@ -18,6 +23,7 @@ _CHOICES = {
     "precision": choices.PRECISIONS,
 }
 _LEAST_INTEGERS = {"n_comps": 1, "top_genes": 1, "threads": 1, "workers": 1, "seed": 0}
+_SWITCHES = ("cells", "center", "scale")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -27,6 +33,8 @@ class InputOptions:
     layer: str | None = None
     sample_sheet: Any = None
     orientation: Any = "auto"
+    samples: str | Sequence[str] | None = None
+    cells: bool | None = None
     exclude: Any = None
     min_counts: float | None = None
     pseudobulk: str | None = None
@@ -38,13 +46,28 @@ class InputOptions:
     workers: int | None = None
     gpus: str | int | None = None
 
+    @classmethod
+    def from_keywords(cls, keywords: dict[str, Any], call: str, others: Sequence[str] = ()) -> Self:
+        """For a `call` that takes `**options`. `others` are the keywords that it names itself."""
+        known = [field.name for field in fields(cls)]
+        for name in keywords:
+            if name not in known:
+                guesses = get_close_matches(name, [*known, *others], 1)
+                advice = (
+                    f"Did you mean {guesses[0]}?" if guesses else f"It takes {', '.join([*others, *known])}"
+                )
+                raise UnknownKeywordError(f"{call} has no keyword {name!r}. {advice}")
+        return cls(**keywords)
+
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
-            if name in _CHOICES and value not in _CHOICES[name]:
+            if name in _CHOICES and not (isinstance(value, str | None) and value in _CHOICES[name]):
                 allowed = ", ".join(f"'{choice}'" for choice in _CHOICES[name] if choice)
                 raise InputError(f"{name} should be one of {allowed}, not {value!r}")
             if value is None:
                 continue
+            if name in _SWITCHES:
+                check_switch(name, value)
             if name in _LEAST_INTEGERS and not (_is(value, Integral) and value >= _LEAST_INTEGERS[name]):
                 raise InputError(
                     f"{name} should be a whole number from {_LEAST_INTEGERS[name]}, not {value!r}"
@@ -61,7 +84,8 @@ class InputOptions:
 
     def reading(self, *, orient_frames: bool) -> ReadOptions:
         budget = self.resources.memory_budget(), self.resources.thread_count()
-        return ReadOptions(self.layer, self.sample_sheet, self.orientation, orient_frames, *budget)
+        reading = ReadOptions(self.layer, self.sample_sheet, self.orientation, orient_frames, *budget)
+        return replace(reading, samples=checked_patterns(self.samples))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -85,6 +109,12 @@ class Options(InputOptions):
             raise InputError("max_value clips scaled values, so it needs scale")
         if self.gene_selection != "auto" and self.top_genes is None and self.normalize != "auto":
             raise InputError(f"gene_selection '{self.gene_selection}' needs top_genes")
+
+
+def check_switch(name: str, value: object) -> None:
+    """Any text is true to Python, even "False"."""
+    if not (isinstance(value, Integral | np.bool_) and value in (0, 1)):
+        raise InputError(f"{name} should be True or False, not {value!r}")
 
 
 def _is(value: object, kind: type) -> bool:

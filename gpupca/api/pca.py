@@ -1,5 +1,6 @@
 """`gpupca.pca`."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -17,6 +18,8 @@ def pca(
     layer: str | None = None,
     sample_sheet: Any = None,
     orientation: str = "auto",
+    samples: str | Sequence[str] | None = None,
+    cells: bool | None = None,
     genes: Any = None,
     exclude: Any = None,
     min_counts: float | None = None,
@@ -47,12 +50,14 @@ def pca(
         layer: Which matrix to read: an AnnData layer, "raw", a genome, a sheet or an HDF5 dataset.
         sample_sheet: A table or path that describes the samples, matched by name.
         orientation: "samples-in-rows" or "genes-in-rows", for a table that does not show which it is.
+        samples: The samples to read, as names or patterns such as "*_count". By default they are worked out.
+        cells: Whether the samples are single cells. By default the values tell.
         genes: The genes to use: names, a mask, a true-or-false gene column, or a file of names.
         exclude: Samples to leave out: names or a mask.
         min_counts: Leave out samples with a smaller total.
         pseudobulk: Sum cells into samples by this column.
         normalize: "none", "lognorm", "vst", "logcpm", "log2", or "auto", which also chooses `top_genes`.
-            By default values are taken as they are, but a file of raw counts is refused.
+            By default values are taken as they are, but a file of counts or unlogged abundances is refused.
         target_sum: The total that "lognorm" scales to; by default the median.
         top_genes: Use only this many of the most variable genes.
         gene_selection: "variance", "seurat" or "seurat_v3"; "auto" is "seurat" after "lognorm".

@@ -1,7 +1,7 @@
 """Placing new samples on fitted components."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -15,15 +15,16 @@ from gpupca.errors import InputError
 from gpupca.io.dataset import Dataset
 from gpupca.io.names import match_genes
 from gpupca.messages import listing, say
-from gpupca.preprocess.detect import detect
+from gpupca.preprocess.detect import KIND_NAMES, UNLOGGED, Kind, Values, detect
 from gpupca.preprocess.model import Model
 from gpupca.preprocess.preparation import Clip, Preparation
+from gpupca.preprocess.row_sample import RowSample
+from gpupca.preprocess.scale import Scale, contradiction
 from gpupca.preprocess.survey import sample_totals
 from gpupca.solvers.products import Centred
 from gpupca.solvers.solve import score_dtype
 
-_MOST_MISSING = 0.1  # of the squared loadings of PC1 or PC2
-_TRAINED = {"counts": "raw counts", "abundance": "unlogged abundances, such as TPM or FPKM"}
+_MOST_MISSING = 0.1  # of a component's squared loadings
 
 
 def project(
@@ -38,7 +39,7 @@ def project(
         dataset = select_samples(dataset, options, engine)
         dtype = score_dtype(dataset.matrix, len(model.used))
         refuse_oversized_scores(len(dataset.samples), loadings.shape[1], dtype)
-        _check_values(model, dataset)
+        _check_values(model, dataset, positions)
         dataset, preparation, order = _aligned(model, dataset, positions)
         normalization = preparation.normalization
         raw = engine.open(dataset.matrix, dense=normalization is not None and not normalization.keeps_zeros)
@@ -82,30 +83,39 @@ def _positions(model: Model, dataset: Dataset) -> np.ndarray:
 def _check_coverage(model: Model, loadings: np.ndarray, present: np.ndarray, name: str) -> None:
     if present.all():
         return
-    lost = (loadings[~present, :2] ** 2).sum(axis=0)
+    lost = (loadings[~present] ** 2).sum(axis=0)
     missing = model.input_genes.index[model.used[~present]]
-    fact = (
-        f"{name} lacks {len(missing):,} of the {len(present):,} genes in use ({listing(missing, 3)}), "
-        f"which carry {lost.max():.1%} of PC{lost.argmax() + 1}"
-    )
-    if lost.max() > _MOST_MISSING:
+    fact = f"{name} lacks {len(missing):,} of the {len(present):,} genes in use ({listing(missing, 3)})"
+    harmed = np.flatnonzero(lost > _MOST_MISSING)
+    shares = ", ".join(f"{lost[pc]:.1%} of PC{pc + 1}" for pc in (harmed if harmed.size else [lost.argmax()]))
+    if lost[:2].max() > _MOST_MISSING:
         raise InputError(
-            f"{fact}; at most {_MOST_MISSING:.0%} may be missing. Are its genes named the same way?"
+            f"{fact}, which carry {shares}; at most {_MOST_MISSING:.0%} of PC1 or PC2 may be missing. "
+            "Are its genes named the same way?"
         )
-    say(f"{fact}. They take their training means.")
+    doubt = " Do not rely on the scores of these components." if harmed.size else ""
+    say(f"{fact}, which carry {shares}. They take their training means.{doubt}")
 
 
-def _check_values(model: Model, dataset: Dataset) -> None:
+def _check_values(model: Model, dataset: Dataset, positions: np.ndarray) -> None:
     if not model.values:
         return
-    values, normalization = detect(dataset.matrix), model.preparation.normalization
-    if values.kind == "abundance" and normalization is not None and normalization.name == "lognorm":
-        return  # which divides by the totals, whatever they are
-    if values.contradict(model.values):
-        trained = _TRAINED.get(model.values, f"{model.values} values")
-        raise InputError(
-            f"{dataset.name} holds {values.description}, and the components were fitted on {trained}"
-        )
+    sample, normalization = RowSample.of(dataset.matrix), model.preparation.normalization
+    values = detect(sample)
+    # lognorm divides by the totals, whatever they are.
+    takes_any_total = normalization is not None and normalization.name == "lognorm"
+    if not (takes_any_total and values.kind in UNLOGGED):
+        compared = "all" if np.mean(positions >= 0) > 0.9 or "used" not in model.scales else "used"
+        genes = positions if compared == "all" else positions[model.used]
+        scale = Scale.of(sample.with_genes(genes[genes >= 0]))
+        trained = Values(cast(Kind, model.values), KIND_NAMES[model.values])
+        if (remark := contradiction(trained, model.scales.get(compared), values, scale)) is not None:
+            raise InputError(
+                f"{dataset.name} holds {values.describe()}, and the components were fitted on "
+                f"{trained.describe()}.{remark} Give values of the kind that was fitted"
+            )
+    if normalization is not None and (sample.values < 0).any():
+        say(f"Set the negative values of {dataset.name} to 0 before normalising.")
 
 
 def _aligned(
@@ -126,5 +136,6 @@ def _aligned(
         normalization=fitted.normalization and fitted.normalization.for_genes(wanted),
         columns=columns if len(columns) < len(wanted) else None,
         clip=fitted.clip and Clip(fitted.clip.low[order], fitted.clip.high[order]),
+        floor=fitted.normalization is not None,
     )
     return dataset, preparation, order

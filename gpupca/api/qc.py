@@ -100,9 +100,8 @@ def qc(
         "categorical": categorical,
         "numeric": numeric,
     } | options
-    settings = Options(
-        sample_sheet=sample_sheet, normalize=options.pop("normalize", None) or "auto", **options
-    )
+    options |= {"sample_sheet": sample_sheet, "normalize": options.get("normalize") or "auto"}
+    settings = Options.from_keywords(options, "qc", ("group", "batch", "categorical", "numeric"))
     design = Design(group, batch, _as_tuple(categorical), _as_tuple(numeric), settings.seed)
     with recording() as notes:
         dataset = read(data, settings, orient_frames=True)

@@ -37,7 +37,7 @@ class PCAResult(Decomposition):
 
         `options` are `pca`'s keywords for what to read and where to run.
         """
-        settings = InputOptions(**options)
+        settings = InputOptions.from_keywords(options, "project")
         inputs = self.inputs + files_read(data, settings.sample_sheet)
         scores, samples = project(self.model, self.loadings, data, settings)
         return replace(self, scores=scores, samples=samples, inputs=inputs)

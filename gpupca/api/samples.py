@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
-from itertools import permutations
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -10,16 +10,21 @@ import pandas as pd
 
 from gpupca.api.engine import Engine
 from gpupca.api.gaps import naming_gaps
+from gpupca.api.masks import mask_or_names
 from gpupca.api.options import InputOptions, Options
+from gpupca.api.values import check_same_scale
 from gpupca.blocks.memory import DenseSource
 from gpupca.blocks.subset import Rows
 from gpupca.errors import InputError
+from gpupca.io import headers
 from gpupca.io.dataset import Dataset
 from gpupca.io.inputs import open_dataset
+from gpupca.io.orientation import are_genes
 from gpupca.io.sheet import attach_sheet, load_sheet
 from gpupca.messages import listing, say
-from gpupca.preprocess.detect import Values, detect
+from gpupca.preprocess.detect import detect
 from gpupca.preprocess.pseudobulk import pseudobulk
+from gpupca.preprocess.row_sample import RowSample
 from gpupca.preprocess.survey import looks_like_droplets, sample_totals
 
 
@@ -27,9 +32,12 @@ def read(
     data: Any, options: InputOptions, *, orient_frames: bool, known_genes: pd.Index | None = None
 ) -> Dataset:
     reading = replace(options.reading(orient_frames=orient_frames), known_genes=known_genes)
-    check = partial(_check_alike, as_given=isinstance(options, Options) and options.normalize == "none")
+    check = partial(check_same_scale, as_given=isinstance(options, Options) and options.normalize == "none")
     if options.pseudobulk is None or options.sample_sheet is None:
-        return open_dataset(data, reading, check)
+        dataset = open_dataset(data, reading, check)
+        if options.orientation == "auto" and not orient_frames and known_genes is None:
+            _refuse_genes_as_samples(data, dataset)
+        return dataset
     # A sheet that describes the summed samples waits for them. One that holds the column is needed now.
     dataset = open_dataset(data, replace(reading, sample_sheet=None), check)
     sheet = load_sheet(options.sample_sheet)
@@ -38,25 +46,18 @@ def read(
     return replace(dataset, samples=attach_sheet(dataset.samples, sheet, dataset.name))
 
 
-def _check_alike(parts: list[Dataset], *, as_given: bool) -> None:
-    """Inputs on different scales would differ by that alone, along the first component."""
-    examples: dict[Values, str] = {}
-    for number, part in enumerate(parts, 1):
-        if (values := detect(part.matrix)) not in examples:
-            examples[values] = part.name if part.from_file else f"input {number}"
-    for one, other in permutations(examples, 2):
-        if one.contradict(other.kind) and (other.evident or other.kind != "scaled"):
-            fact = (
-                f"The inputs are on different scales: {examples[one]} holds {one.description}, "
-                f"and {examples[other]} holds {other.description}"
-            )
-            if not as_given:
-                raise InputError(
-                    f"{fact}. Give the same kind of values for all. "
-                    "If they are the same, set normalize to 'none'"
-                )
-            say(f"{fact}. They are joined as they are.")
-            return
+def _refuse_genes_as_samples(data: Any, dataset: Dataset) -> None:
+    """`pca` takes the rows of a data frame for samples, and an expression table usually has genes there."""
+    frame = data[0] if isinstance(data, list | tuple) else data
+    if not isinstance(frame, pd.DataFrame):
+        return
+    # A title can survive the transposing of a file, so the shape must agree with it.
+    titled = headers.means(headers.GENE, str(frame.index.name)) and len(frame) > frame.shape[1]
+    if (titled or are_genes(dataset.samples.index)) and not are_genes(dataset.genes.index):
+        raise InputError(
+            f"The data frame's rows are named like genes ({listing(dataset.samples.index, 3)}), and would be "
+            "taken for the samples. Set orientation to 'genes-in-rows', or else to 'samples-in-rows'"
+        )
 
 
 def select_samples(dataset: Dataset, options: InputOptions, engine: Engine) -> Dataset:
@@ -82,16 +83,13 @@ def refuse_droplets(dataset: Dataset, totals: np.ndarray, options: InputOptions)
 def _excluded(dataset: Dataset, exclude: Any, summed_by: str | None) -> np.ndarray:
     """The name of a pseudobulk sample stands for all its cells."""
     samples = dataset.samples
-    given = np.asarray([exclude] if isinstance(exclude, str) else list(exclude))
+    given = [exclude] if isinstance(exclude, str | Integral) else exclude
+    given = mask_or_names(given, samples.index, "exclude", f"{dataset.name} has {len(samples):,} samples")
     if given.dtype == bool:
-        if given.shape != (len(samples),):
-            raise InputError(
-                f"exclude is a mask of {given.size:,}, and {dataset.name} has {len(samples):,} samples"
-            )
         return given
     columns = [samples[title] for title in ("input_name", summed_by) if title in samples]
     known = [pd.Index(names).astype(str) for names in (samples.index, *columns)]
-    wanted = pd.Index(given.astype(str))
+    wanted = pd.Index(given)
     if len(unknown := wanted[~wanted.isin(known[0].append(known[1:]))]):
         raise InputError(
             f"exclude: {dataset.name} has no sample {listing(unknown)}. It has {listing(samples.index)}"
@@ -112,9 +110,9 @@ def _summed(dataset: Dataset, column: str, engine: Engine) -> Dataset:
     if column not in dataset.samples:
         columns = listing(dataset.samples.columns, 20) or "none"
         raise InputError(f"pseudobulk: {dataset.name} has no column '{column}'. Its columns: {columns}")
-    if (values := detect(dataset.matrix)).kind != "counts":
+    if "counts" not in (values := detect(RowSample.of(dataset.matrix))).kinds:
         raise InputError(
-            f"pseudobulk sums counts, and {dataset.name} holds {values.description}. Choose the "
+            f"pseudobulk sums counts, and {dataset.name} holds {values.describe()}. Choose the "
             "counts with layer"
         )
     dataset = _without(dataset, dataset.samples[column].isna().to_numpy(), f"that have no '{column}'")

@@ -14,6 +14,7 @@ from gpupca.io.shielded import write_shielded
 from gpupca.preprocess.model import Model
 from gpupca.preprocess.preparation import Clip, Preparation
 from gpupca.preprocess.registry import NORMALIZATIONS
+from gpupca.preprocess.scale import Scale
 from gpupca.result import Decomposition, Method
 from gpupca.version import __version__
 
@@ -50,6 +51,8 @@ def to_anndata(pca: Decomposition, model: Model) -> "AnnData":
         "normalization": _without_none(parameters),
         "values": model.values,
         "named_genes": model.named_genes,
+        "scales": {genes: vars(scale) for genes, scale in model.scales.items()},
+        **_without_none({"cells": model.cells}),
     }
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".* names are not unique")
@@ -142,8 +145,10 @@ def _restored(
     clip = None if method.max_value is None else Clip(per_gene("low"), per_gene("high"))
     preparation = Preparation(normalization, used if len(used) < len(var) else None, clip)
     genes = _without_model(var)
-    frame = map(per_gene, ("mean", "centre", "weight"))
-    model = Model(genes, bool(own["named_genes"]), own["values"], preparation, *frame)
+    mean, centre, weight = map(per_gene, ("mean", "centre", "weight"))
+    scales = {name: Scale(**entry) for name, entry in own.get("scales", {}).items()}
+    named, cells = bool(own["named_genes"]), _plain(own.get("cells"))
+    model = Model(genes, named, own["values"], preparation, mean, centre, weight, cells, scales)
     return Decomposition(
         scores, loadings[used], variance, per_gene("variance"), obs, genes.iloc[used], method
     ), model

@@ -23,8 +23,8 @@ def commands() -> None:
 @commands.command()
 @flags.inputs
 @flags.output("FOLDER", required=True, help="Where report.html and the tables go.")
-@click.option("--group", metavar="COL", help="The column that samples should cluster by.  [default: guessed]")
-@click.option("--batch", metavar="COL", help="The column that they should not cluster by.")
+@flags.option("--group", metavar="COL", help="The column that samples should cluster by.  [default: guessed]")
+@flags.option("--batch", metavar="COL", help="The column that they should not cluster by.")
 @click.option("--categorical", metavar="COL", multiple=True, help="Read this column as categories.")
 @click.option("--numeric", metavar="COL", multiple=True, help="Read this column as numbers.")
 @click.option("--strict", is_flag=True, help="Exit with status 3 if a check fails.")
@@ -56,7 +56,7 @@ def qc(inputs: tuple[Path, ...], output: str, strict: bool, figures: tuple[str, 
 @flags.fitting
 @flags.running
 def pca(inputs: tuple[Path, ...], output: str, **options: Any) -> None:
-    """Compute principal components. Raw counts need --normalize."""
+    """Compute principal components. Counts and unlogged values need --normalize."""
     from gpupca.api.outputs import check_file, files_read
     from gpupca.report.terminal import variance
 

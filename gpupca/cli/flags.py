@@ -5,11 +5,29 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import click
-from click import Choice, option
+from click import Choice
 
 from gpupca import choices
 
 Command = TypeVar("Command", bound=Callable[..., Any])
+
+
+def option(*names: str, **settings: Any) -> Callable[[Command], Command]:
+    """Like `click.option`, which would silently keep the last of several values."""
+    if settings.get("multiple"):
+        return click.option(*names, **settings)
+    if "default" in settings:
+        settings["default"] = [settings["default"]]
+    return click.option(*names, multiple=True, callback=_only_value, **settings)
+
+
+def _only_value(context: click.Context, flag: click.Parameter, values: tuple[Any, ...]) -> Any:
+    if len(set(values)) > 1:
+        names = " and ".join(flag.opts[-1:] + flag.secondary_opts)
+        raise click.UsageError(
+            f"{names} can take one value, and got {' and '.join(map(str, values))}", context
+        )
+    return values[0] if values else None
 
 
 def _together(*flags: Callable[[Command], Command]) -> Callable[[Command], Command]:
@@ -42,6 +60,13 @@ reading: Callable[[Any], Any] = _together(
         "--layer", metavar="NAME", help="Which matrix: a layer, raw, a genome, a sheet or an HDF5 dataset."
     ),
     option("--orientation", type=Choice(choices.ORIENTATIONS), help="For a table that does not show it."),
+    option(
+        "--samples",
+        metavar="NAME",
+        multiple=True,
+        help="Read these samples: a name or a pattern. May be repeated.",
+    ),
+    option("--cells/--no-cells", help="Whether the samples are single cells.  [default: from the values]"),
     option("--exclude", metavar="SAMPLE", multiple=True, help="Leave this sample out. May be repeated."),
     option(
         "--min-counts", type=float, metavar="N", help="Leave out samples or barcodes with a smaller total."
@@ -69,8 +94,8 @@ fitting: Callable[[Any], Any] = _together(
     ),
     option("--top-genes", type=int, metavar="N", help="Use only the N most variable genes."),
     option("--gene-selection", type=Choice(choices.GENE_SELECTIONS), help="How --top-genes ranks them."),
-    option("--center/--no-center", default=None, help="Subtract each gene's mean.  [default: center]"),
-    option("--scale", is_flag=True, default=None, help="Divide each gene by its standard deviation."),
+    option("--center/--no-center", help="Subtract each gene's mean.  [default: center]"),
+    option("--scale", is_flag=True, help="Divide each gene by its standard deviation."),
     option("--max-value", type=float, metavar="X", help="Clip scaled values to this magnitude."),
     option("--solver", type=Choice(choices.SOLVERS), help="auto takes the quickest; all are as exact."),
     option("--precision", type=Choice(choices.PRECISIONS), help="Of the products; float32 is checked."),

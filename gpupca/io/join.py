@@ -22,7 +22,8 @@ def join(datasets: Sequence[Dataset]) -> Dataset:
     if len(datasets) == 1:
         return first
     labels = _labels(datasets)
-    positions = _shared_genes(datasets, labels)
+    positions = shared_genes(datasets)
+    _say_losses(datasets, labels, positions.shape[1])
     matrix = stack([_columns(dataset.matrix, at) for dataset, at in zip(datasets, positions, strict=True)])
     return Dataset(
         matrix,
@@ -40,13 +41,15 @@ def _labels(datasets: Sequence[Dataset]) -> list[str]:
     return [f"input_{number}" for number in range(1, len(datasets) + 1)]
 
 
-def _shared_genes(datasets: Sequence[Dataset], labels: list[str]) -> np.ndarray:
+def shared_genes(datasets: Sequence[Dataset]) -> np.ndarray:
     """Where each input has each shared gene, in the order of the first."""
     first, sizes = datasets[0], [len(dataset.genes) for dataset in datasets]
     if not all(dataset.named_genes for dataset in datasets) and len(set(sizes)) > 1:
         raise InputError(
             f"Arrays have no gene names to be joined by, and their widths differ: {listing(sizes)}"
         )
+    if all(dataset.genes.equals(first.genes) for dataset in datasets[1:]):
+        return np.broadcast_to(np.arange(sizes[0]), (len(datasets), sizes[0]))
     positions = np.array([match_genes(first.genes, dataset.genes) for dataset in datasets])
     still_shared = np.logical_and.accumulate(positions >= 0)
     if not (shared := still_shared[-1]).any():
@@ -55,7 +58,11 @@ def _shared_genes(datasets: Sequence[Dataset], labels: list[str]) -> np.ndarray:
             f"The inputs share no genes: {first.name} has {listing(first.genes.index, 3)}, "
             f"and {other.name} has {listing(other.genes.index, 3)}"
         )
-    n_shared = int(shared.sum())
+    return positions[:, shared]
+
+
+def _say_losses(datasets: Sequence[Dataset], labels: list[str], n_shared: int) -> None:
+    sizes = [len(dataset.genes) for dataset in datasets]
     losses = [
         f"{size - n_shared:,} of {label}"
         for size, label in zip(sizes, labels, strict=True)
@@ -69,7 +76,6 @@ def _shared_genes(datasets: Sequence[Dataset], labels: list[str]) -> np.ndarray:
             else ""
         )
     )
-    return positions[:, shared]
 
 
 def _columns(matrix: Source, positions: np.ndarray) -> Source:

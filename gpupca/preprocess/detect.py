@@ -1,139 +1,185 @@
-"""Telling counts from normalised, logged and scaled values, by a glimpse of a few rows."""
+"""Telling counts from abundances, logs and scaled values, by robust summaries of a row sample."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 
-from gpupca.blocks.source import Source
-from gpupca.preprocess.glimpse import Glimpse
+from gpupca.preprocess import traits
+from gpupca.preprocess.row_sample import RowSample
 
-Kind = Literal["counts", "abundance", "logged", "scaled"]
+# An abundance is unlogged and not a count. `other` does not look like expression.
+Kind = Literal["counts", "abundance", "logged", "scaled", "other"]
+UNLOGGED = ("counts", "abundance")
+KIND_NAMES = {
+    "counts": "raw counts",
+    "abundance": "unlogged abundances, such as TPM or FPKM",
+    "logged": "logged values",
+    "scaled": "centred or scaled values",
+    "other": "other measurements",
+}
 
-_UNLOGGED = ("counts", "abundance")
+MOST_NEGATIVE = 0.05  # of the positive values' sum, for negative ones to be mere overshoot of a correction
+FEW_GENES = 50  # a narrower table may hold measurements of any kind
+_VERY_FEW_GENES = 20  # too few to show any pattern
+_USUAL_LOG = 20  # log2 of a million
 _LARGEST_LOG = 32  # log2 of more reads than any one gene gets
 _LARGEST_LOG_INTENSITY = 50  # mass spectrometers reach further, but never come near zero
-_FEWEST_GENES = 50  # a narrower table with fractions holds measurements of some other kind
-_FPKM_TOTALS = (1e5, 3e6)  # 1e9 over the mean length of a transcript; CPM and TPM add up to 1e6
-_MOST_UMIS, _MOST_GENES_IN_A_CELL = 50_000, 12_000
-_FEW_CELLS, _MANY_CELLS = 48, 200
-_LARGE_STUDY = 2000  # so many samples are more likely deeply read cells than shallow tissues
+_FPKM_TOTALS = (1e5, 3e6)  # 1e9 over the mean length of a transcript
+_LONG_TAIL = 5  # logs stay under this `tail_length`, and mostly under half of it
 
 
 @dataclass(frozen=True)
 class Values:
-    """`abundance` is unlogged and not counts. `scaled` also covers whatever does not look like expression."""
+    """What a matrix holds."""
 
-    kind: Kind
-    single_cell: bool
-    description: str
-    evident: bool = True  # False for unlogged fractions without equal totals, whose kind is a guess
+    kind: Kind  # the likeliest
+    phrase: str  # with {} where "bulk" or "single-cell" goes
+    alternatives: tuple[Kind, ...] = ()  # what else the values could be
+    in_doubt: bool = False  # an alternative is about as likely, and would give another picture
+    limit: float | None = None  # of logs: a value of larger magnitude is not a log
 
-    def contradict(self, kind: str) -> bool:
-        """Whether they cannot be of that kind. Logged values may also have been centred, or not."""
-        if self.kind == "scaled" and not self.evident:
-            return False
-        if (self.kind in _UNLOGGED) != (kind in _UNLOGGED):
-            return kind != "scaled" or self.kind == "counts"
-        return self.evident and self.kind in _UNLOGGED and self.kind != kind
+    @property
+    def kinds(self) -> tuple[Kind, ...]:
+        return self.kind, *self.alternatives
 
-
-def detect(source: Source) -> Values:
-    seen = Glimpse.of(source)
-    kind, description = found = _kind(seen)
-    single_cell = _is_single_cell(seen, kind, source.shape[0])
-    evident = found not in (_ESTIMATED, _FPKM, _OTHER)
-    return Values(kind, single_cell, description.format("single-cell" if single_cell else "bulk"), evident)
+    def describe(self, cells: bool | None = None) -> str:
+        return self.phrase.format({None: "", True: "single-cell ", False: "bulk "}[cells])
 
 
-_LOGGED: tuple[Kind, str] = ("logged", "{} values on a log scale")
-_ESTIMATED: tuple[Kind, str] = ("counts", "{} counts (fractional)")
-_FPKM: tuple[Kind, str] = ("abundance", "unlogged {} abundances, such as FPKM")
-_OTHER: tuple[Kind, str] = ("scaled", "measurements other than counts or abundances")
+COUNTS = Values("counts", "{}counts")
+_FRACTIONAL = Values("counts", "{}counts (fractional)")
+_EQUAL_TOTALS = Values("abundance", "{}values scaled to equal totals, such as CPM or TPM")
+_ABUNDANCE = Values("abundance", "unlogged {}abundances, such as CPM, FPKM or intensities")
+_ABUNDANCE_OR_COUNTS = replace(_ABUNDANCE, alternatives=("counts",))  # where both give the same picture
+_LOGGED = Values("logged", "{}values on a log scale")
+_SCALED = Values("scaled", "centred or scaled {}values")
+_OTHER = Values("other", "measurements other than counts or abundances")
+_LOGGED_OR_NOT = Values("abundance", "values that may or may not be logged", ("logged", "other"), True)
+_GENES_OR_NOT = Values("abundance", "a few variables that may or may not be genes", ("counts", "other"), True)
+_NORMALISED_OR_NOT = Values(
+    "abundance", "either fractional counts or normalised abundances", ("counts",), True
+)
 
 
-def _kind(seen: Glimpse) -> tuple[Kind, str]:
-    values = seen.values
-    if (values < 0).any():
-        if np.sum(seen.means**2) < np.sum(seen.variances) / 4:
-            return "scaled", "centred or scaled {} values"
-        return _LOGGED if np.abs(values).max() <= _LARGEST_LOG_INTENSITY else _OTHER
-    if seen.whole_share == 1:
-        rounded_logs = values.size and values.max() <= _LARGEST_LOG and not _has_shot_noise(seen, 1.0)
-        return _LOGGED if rounded_logs else ("counts", "{} counts")
-    if _on_log_scale(seen):
-        return _LOGGED
-    if _have_equal_totals(seen):
-        return "abundance", "{} values scaled to equal totals, such as CPM or TPM"
-    if len(seen.means) < _FEWEST_GENES:
+def detect(sample: RowSample) -> Values:
+    if not sample.n_samples:
         return _OTHER
-    if _are_estimated_counts(seen):
-        return _ESTIMATED
-    return _FPKM if _has_long_tail(seen, 3) else _OTHER
+    limit = max(_LARGEST_LOG, 2 * sample.level)
+    positive = sample.replacing(sample.values < 0, np.nan)
+    # A stand-in for log(0), such as -1000, says nothing of the other values.
+    signed = sample.replacing(sample.values < -limit, np.nan)
+    if not positive.n_samples:
+        return _OTHER
+    if _is_centred(signed):
+        return _SCALED
+    if _has_few_negatives(signed):
+        found = _of_positive_values(positive, limit)
+        if found is _NORMALISED_OR_NOT and positive is not sample:  # no way of counting gives negative values
+            found = _ABUNDANCE
+    elif sample.level <= _LARGEST_LOG:
+        found = replace(_LOGGED, alternatives=("scaled",))  # a few samples of centred values are not centred
+    elif traits.tail_length(positive) > _LONG_TAIL and np.mean(signed.values < 0) < 0.25:
+        found = _LOGGED_OR_NOT
+    else:
+        found = _OTHER
+    # Where very low values are the rule, they are the data.
+    has_limit = found.kind == "logged" and np.mean(sample.values < -limit) < 0.9
+    return replace(found, limit=limit) if has_limit else found
 
 
-def _have_equal_totals(seen: Glimpse) -> bool:
-    """A lone sample can only be compared with a million."""
-    return bool((seen.total_spread if len(seen.totals) > 1 else abs(seen.totals[0] / 1e6 - 1)) < 1e-3)
-
-
-def _on_log_scale(seen: Glimpse) -> bool:
-    largest = seen.values.max()
-    if largest > _LARGEST_LOG:
-        return largest <= _LARGEST_LOG_INTENSITY and not _has_long_tail(seen, 3)
-    return not _has_long_tail(seen, 100) and not _are_rescaled_counts(seen)
-
-
-def _has_long_tail(seen: Glimpse, times_the_mean: float) -> bool:
-    return seen.values.max() > times_the_mean * seen.values.mean()
-
-
-def _are_rescaled_counts(seen: Glimpse) -> bool:
-    """Whether each row holds several whole multiples of its smallest value, and nothing else."""
-    if np.median(seen.multiples) > 3:  # any value is a multiple of one that is small enough
-        return False
-    multiples = seen.multiples[seen.multiples > 1.001]
-    # Logs rounded to one decimal are multiples of 0.1, but of the same 0.1 in every row.
-    steps_differ = len(np.unique(seen.smallest)) > 0.1 * min(len(seen.smallest), 100) + 1
-    return steps_differ and multiples.size > 0 and np.mean(np.abs(multiples - multiples.round()) < 1e-3) > 0.9
-
-
-def _are_estimated_counts(seen: Glimpse) -> bool:
-    total = np.median(seen.totals)
-    # Genes without ambiguous reads keep whole counts. Rounding to one decimal makes only a tenth whole.
-    if seen.whole_share > 0.25 and _has_shot_noise(seen, 0.25):
+def _has_few_negatives(sample: RowSample) -> bool:
+    """By weight, or else by number beside many zeros, which logs that reach below 0 do not have."""
+    negative, magnitudes = sample.values < 0, np.minimum(np.abs(sample.values), sample.level)
+    if magnitudes[negative].sum() <= MOST_NEGATIVE * magnitudes[sample.values > 0].sum():
         return True
-    if _FPKM_TOTALS[0] < total < _FPKM_TOTALS[1] and seen.total_spread < 0.1:
+    return bool(np.mean(negative) < 0.25 and sample.zero_fraction(sample.n_known > 0) > 0.25)
+
+
+def _is_centred(sample: RowSample) -> bool:
+    varying = sample.variances > 0
+    if np.mean(sample.values < 0) < 0.25 or not varying.any():
         return False
-    return total >= _FPKM_TOTALS[1] or (_has_shot_noise(seen, 0.25) and not _has_many_traces(seen))
+    return bool(np.median(sample.means[varying] ** 2 / sample.variances[varying]) < 0.25)
 
 
-def _has_many_traces(seen: Glimpse) -> bool:
-    """Whether values fade into zero, as FPKM do. A gene that falls short of one read mostly has none."""
-    n_entries = len(seen.totals) * np.count_nonzero(seen.means)
-    n_zeros = n_entries - seen.values.size
-    return bool(np.count_nonzero(seen.values < 0.5) > max(0.25 * n_zeros, 0.01 * n_entries))
+def _of_positive_values(sample: RowSample, limit: float) -> Values:
+    if np.mean(traits.is_whole(sample.positive)) > 0.99:
+        return _of_whole_numbers(sample)
+    if sample.n_genes < FEW_GENES and traits.has_whole_variables(sample):
+        if traits.varies_less_than_counts(sample) and sample.positive.max() > _LARGEST_LOG:
+            return _OTHER
+        if sample.n_genes < _VERY_FEW_GENES:
+            return replace(_GENES_OR_NOT, kind="other", alternatives=("counts", "logged"))
+    if traits.favours_whole_numbers(sample) and not traits.varies_less_than_counts(sample):
+        return _FRACTIONAL
+    if (step := traits.value_of_one_read(sample)) is not None:
+        if traits.has_equal_totals(sample):
+            return _EQUAL_TOTALS
+        # Size factors, unlike millions, keep a read at about 1 and so keep the noise of counts.
+        if not 0.9 < step < 1.1:
+            return _ABUNDANCE
+        return _FRACTIONAL if sample.totals.max() > 1e6 else _ABUNDANCE_OR_COUNTS
+    return _as_logs(sample, limit) or _of_unlogged_fractions(sample)
 
 
-def _has_shot_noise(seen: Glimpse, share: float) -> bool:
-    """Whether that share of genes, the faintest, vary as counts must: by about their mean or more."""
-    expressed = seen.means > 0
-    faint = expressed & (seen.means <= np.quantile(seen.means[expressed], share))
-    return len(seen.totals) < 2 or seen.variances[faint].sum() > 0.4 * seen.means[faint].sum()
+def _of_whole_numbers(sample: RowSample) -> Values:
+    if sample.positive.max() == 1:
+        return replace(COUNTS, alternatives=("abundance", "logged", "scaled"))
+    # A pseudocount raises every mean and no variance.
+    added = sample.positive.min() * (sample.zero_fraction(sample.n_known > 0) == 0)
+    steady = traits.varies_less_than_counts(sample.replacing(sample.values > 0, sample.values - (added == 1)))
+    if steady and sample.level <= _LARGEST_LOG and traits.tail_length(sample) < _LONG_TAIL:
+        return _LOGGED
+    per_million = len(sample.totals) > 1 and np.abs(sample.totals / 1e6 - 1).max() < 0.01
+    if traits.jumps_from_zero(sample, 100, or_missing=False):
+        return _ABUNDANCE
+    if steady and traits.depth_variation(sample)[0]:
+        return _ABUNDANCE
+    return replace(_EQUAL_TOTALS, alternatives=("counts",)) if per_million else COUNTS
 
 
-def _is_single_cell(seen: Glimpse, kind: Kind, n_samples: int) -> bool:
-    if not seen.values.size:
-        return n_samples >= _MANY_CELLS
-    if kind == "scaled":  # centring turns a cell's many zeros into small negative values
-        return n_samples >= _MANY_CELLS and bool(np.mean(seen.values < 0) > 0.7)
-    if np.median(seen.detected) > _MOST_GENES_IN_A_CELL:
-        return False
-    mostly_zero = seen.zero_share(seen.means != 0) > 0.6
-    if kind != "counts":  # however they were normalised, a cell's single molecules share its smallest value
-        return mostly_zero or (n_samples >= _FEW_CELLS and bool(np.mean(seen.multiples == 1) > 0.3))
-    if np.median(seen.totals) < _MOST_UMIS * (3 if n_samples > _LARGE_STUDY else 1):
-        # A targeted panel has fewer zeros, but still many cells with a few molecules of each gene.
-        return mostly_zero or (n_samples >= _MANY_CELLS and bool(np.median(seen.values) <= 3))
-    # Full-length protocols read cells as deeply as tissues, yet miss well expressed genes in many of them.
-    return seen.zero_share(seen.means > 20) > 0.3 and n_samples >= _FEW_CELLS
+def _as_logs(sample: RowSample, limit: float) -> Values | None:
+    """None unless they may be logs, which are small, have a short tail, and are no noisier when higher."""
+    if sample.level > _LARGEST_LOG_INTENSITY:
+        return None
+    body = sample.replacing(sample.values > limit, np.nan)
+    tail, body_tail = traits.tail_length(sample), traits.tail_length(body)
+    if sample.level > _LARGEST_LOG:
+        return _LOGGED if body_tail < 1.5 else None
+    if traits.genes_are_alike(body):
+        return replace(_LOGGED, alternatives=("scaled", "other")) if tail < _LONG_TAIL else _OTHER
+    least, most = traits.noise_exponent(body)
+    grows, is_flat = least > 0.3 and most > 0.8, most < 0.7
+    n_expressed = np.count_nonzero(sample.n_present)
+    looks_unlogged = (body_tail > _LONG_TAIL and not is_flat) or (tail > _LONG_TAIL and grows)
+    if n_expressed >= 200:
+        if looks_unlogged:
+            return None
+        return _LOGGED if sample.level <= _USUAL_LOG or body_tail < _LONG_TAIL / 2 else _LOGGED_OR_NOT
+    if looks_unlogged and sample.positive.max() > _USUAL_LOG:
+        return None
+    # A few genes can have a short tail unlogged, the more easily the higher they reach.
+    short_tail = _LONG_TAIL / 2 if body is sample and sample.level < _USUAL_LOG / 2 else 1.7
+    fits = body_tail < short_tail or (is_flat and body_tail < _LONG_TAIL and sample.level <= _USUAL_LOG)
+    # And log(x + 1) is close to x where most genes are faint or silent.
+    is_faint = sample.zero_fraction(sample.n_known > 0) > 0.25 and (n_expressed < 25 or least > 0.3)
+    return _LOGGED if fits and not (is_faint and traits.relative_noise(body) > 0.08) else _LOGGED_OR_NOT
+
+
+def _of_unlogged_fractions(sample: RowSample) -> Values:
+    if traits.has_equal_totals(sample):
+        return _EQUAL_TOTALS
+    if sample.n_genes < _VERY_FEW_GENES:
+        return _GENES_OR_NOT
+    (even, unnormalised), total = traits.depth_variation(sample), np.median(sample.totals)
+    steady = traits.varies_less_than_counts(sample)
+    if sample.n_genes >= FEW_GENES and traits.peaks_at_one_read(sample) and not steady:
+        return _FRACTIONAL
+    if unnormalised and total > _FPKM_TOTALS[1] and np.quantile(sample.positive, 0.01) < 30:
+        return replace(_FRACTIONAL, alternatives=("abundance",))
+    if steady or traits.fades_into_zero(sample) or traits.jumps_from_zero(sample, 5, or_missing=True):
+        return _ABUNDANCE
+    if not even:
+        return _NORMALISED_OR_NOT
+    return _ABUNDANCE if _FPKM_TOTALS[0] < total < _FPKM_TOTALS[1] else _ABUNDANCE_OR_COUNTS

@@ -5,6 +5,7 @@ With L a sample's corrected library size and p = 2 / (the mean L), it is log2(1e
 
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -16,7 +17,7 @@ from gpupca.blocks.passes import Sums
 from gpupca.errors import InputError
 from gpupca.preprocess.normalization import Normalization
 from gpupca.preprocess.rowwise import by_tiles, count_true, pick, replace_unless
-from gpupca.preprocess.survey import Survey, reciprocal
+from gpupca.preprocess.survey import SMALLEST_DIVISOR, Survey, reciprocal
 
 _PRIOR_COUNT = 2
 _RATIO_TRIM, _ABUNDANCE_TRIM = 0.3, 0.05  # from each end
@@ -78,6 +79,7 @@ class _Tmm:
     def __call__(self, tile: Array) -> Array:
         backend, xp = self.backend, self.backend.xp
         totals, counts = xp.sum(tile, axis=1, keepdims=True), xp.take(tile, self.genes, axis=1)
+        counts = replace_unless(backend, counts > SMALLEST_DIVISOR, counts, 0)
         if not counts.shape[1]:
             return xp.ones_like(totals[:, 0])
         # Which genes tie depends on rounding, so the order of these operations is part of the method.
@@ -115,14 +117,15 @@ def _reference_sample(raw: Matrix, survey: Survey) -> np.ndarray:
     """The sample whose upper quartile is most typical; if most quartiles are 0, the best covered one."""
     filled = np.flatnonzero(survey.totals > 0)
     expressed = np.flatnonzero(survey.shares.mean > 0)
-    outcome = raw.run("Choosing a reference sample", _quartiles_and_coverage, expressed=expressed)
+    outcome = raw.run("Choosing a reference sample", partial(_quartiles_and_coverage, expressed=expressed))
     quartiles, coverage = outcome.rows[filled].T
     quartiles = quartiles / survey.totals[filled]
     best = np.abs(quartiles - quartiles.mean()).argmin() if np.median(quartiles) > 0 else coverage.argmax()
-    return raw.runner.source.dense_row(int(filled[best]))
+    counts = raw.runner.source.dense_row(int(filled[best]))
+    return np.where(counts > SMALLEST_DIVISOR, counts, 0)  # this row has not been floored
 
 
-def _quartiles_and_coverage(backend: Backend, block: Block, sums: Sums, expressed: Array) -> Array:
+def _quartiles_and_coverage(backend: Backend, block: Block, sums: Sums, expressed: np.ndarray) -> Array:
     xp, position = backend.xp, 0.75 * (expressed.shape[0] - 1)
 
     def measure(tile: Array) -> Array:
@@ -130,7 +133,7 @@ def _quartiles_and_coverage(backend: Backend, block: Block, sums: Sums, expresse
         low, high = ordered[:, math.floor(position)], ordered[:, math.ceil(position)]
         return xp.stack([low + (high - low) * (position % 1), xp.sum(xp.sqrt(tile), axis=1)], axis=1)
 
-    return by_tiles(backend, take_columns(block, backend.to_host(expressed)), measure)
+    return by_tiles(backend, take_columns(block, expressed), measure)
 
 
 def _libraries(backend: Backend, block: Block, sums: Sums, rule: LogCpm) -> Array:

@@ -8,6 +8,7 @@ from numpy.typing import DTypeLike
 from gpupca.backend.base import Backend
 from gpupca.backend.block import Block, take_columns
 from gpupca.blocks.matrix import Matrix
+from gpupca.preprocess import negatives
 from gpupca.preprocess.normalization import Normalization
 
 
@@ -31,8 +32,11 @@ class Preparation:
     normalization: Normalization | None = None
     columns: np.ndarray | None = None  # rising positions of the used genes; None for all
     clip: Clip | None = None
+    floor: bool = False  # negative values become 0 before they are normalised
 
     def __call__(self, backend: Backend, block: Block, rows: slice) -> Block:
+        if self.floor:
+            block = negatives.floor(backend, block, rows)
         factors = self.normalization.sample_factors(backend, block) if self.normalization else None
         if self.columns is not None:
             block = take_columns(block, self.columns)

@@ -10,6 +10,8 @@ from gpupca.blocks.matrix import Matrix, NotFiniteError
 from gpupca.blocks.moments import Moments, add_moments
 from gpupca.blocks.passes import Sums
 
+SMALLEST_DIVISOR = 1e-290  # Cufflinks writes values such as 4e-320, whose reciprocals overflow
+
 
 @dataclass(frozen=True, eq=False)
 class Survey:
@@ -23,9 +25,8 @@ def survey(raw: Matrix, *, count_detected: bool) -> Survey:
     outcome = raw.run("Reading counts", _add_survey, count_detected=count_detected)
     totals = _finite(outcome.rows[:, 0])
     detected = outcome.rows[:, 1].astype(np.int64) if count_detected else None
-    return Survey(
-        totals, detected, outcome.sums["moments"].on_host(raw.backend), outcome.sums["negative"] > 0
-    )
+    has_negatives = "negative" in outcome.sums and bool(raw.backend.to_host(outcome.sums["negative"]).any())
+    return Survey(totals, detected, outcome.sums["moments"].on_host(raw.backend), has_negatives)
 
 
 def sample_totals(raw: Matrix) -> np.ndarray:
@@ -41,8 +42,10 @@ def looks_like_droplets(totals: np.ndarray) -> bool:
 
 
 def reciprocal(backend: Backend, totals: Array) -> Array:
-    """An empty sample stays zero under any factor."""
-    return 1 / backend.xp.where(totals == 0, backend.xp.ones_like(totals), totals)
+    """An empty sample stays zero under any factor. So does one whose total is too small to divide by."""
+    return 1 / backend.xp.where(
+        backend.xp.abs(totals) < SMALLEST_DIVISOR, backend.xp.ones_like(totals), totals
+    )
 
 
 def _finite(totals: np.ndarray) -> np.ndarray:
@@ -54,7 +57,8 @@ def _finite(totals: np.ndarray) -> np.ndarray:
 def _add_survey(backend: Backend, block: Block, sums: Sums, count_detected: bool) -> Array:
     totals, values = backend.row_sums(block), values_of(block)
     add_moments(backend, block, sums, reciprocal(backend, totals))
-    sums.add("negative", int(values.size > 0 and backend.xp.min(values) < 0))
+    if values.size:
+        sums.add("negative", backend.cast(backend.xp.reshape(backend.xp.min(values), (1,)) < 0, np.float64))
     columns = [totals, backend.row_sums(backend.nonzero(block))] if count_detected else [totals]
     return backend.xp.stack(columns, axis=1)
 

@@ -79,6 +79,16 @@ def test_pca_then_project(study, tmp_path):
     np.testing.assert_allclose(gpupca.load(projected).scores, gpupca.load(model).scores[1:], atol=1e-8)
 
 
+def test_samples_and_cells_reach_the_library(study, tmp_path):
+    chosen = ["--samples", "liver_*", "--samples", "brain_01"]
+    model, scores = tmp_path / "pca.h5ad", tmp_path / "scores.csv"
+    done = run("pca", study / "counts.csv", *chosen, "--cells", "--normalize", "auto", "-o", model)
+    assert done.returncode == 0, done.stderr
+    assert (len(gpupca.load(model).samples), gpupca.load(model).method.normalize) == (13, "lognorm")
+    assert run("project", model, study / "counts.csv", "--samples", "kidney_02", "-o", scores).returncode == 0
+    assert list(pd.read_csv(scores)["sample"]) == ["kidney_02"]
+
+
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
@@ -86,6 +96,11 @@ def test_pca_then_project(study, tmp_path):
         (["pca", "{}/absent.csv"], "absent.csv does not exist"),
         (["pca", "{}/counts.csv", "--solver", "magic"], "--solver"),
         (["qc", "{}/counts.csv", "--sample-sheet", "{}/sheet.csv", "--group", "organ"], "tissue"),
+        (
+            ["qc", "{}/counts.csv", "--group", "a", "--group", "b"],
+            "--group can take one value, and got a and b",
+        ),
+        (["pca", "{}/counts.csv", "--center", "--no-center"], "--no-center can take one value"),
         (["project", "{}/counts.csv", "{}/counts.csv"], "not a gpupca result"),
     ],
 )

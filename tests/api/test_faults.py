@@ -164,6 +164,11 @@ def test_bad_data(data, cause):
         ({"solver": "arpack"}, "solver should be"),
         ({"normalize": "lognorm"}, "negative values"),
         ({"max_value": 3}, "needs scale"),
+        ({"scale": "False"}, "scale should be True or False"),
+        ({"center": "no"}, "center should be True or False"),
+        ({"cells": "auto"}, "cells should be True or False"),
+        ({"solver": np.array(["gram", "auto"])}, "solver should be"),
+        ({"genes": 5}, "names or a mask"),
         ({"target_sum": 10}, "belongs to"),
         ({"gene_selection": "seurat"}, "needs top_genes"),
         ({"gene_selection": "seurat_v3", "top_genes": 3}, "needs counts"),
@@ -182,6 +187,13 @@ def test_bad_data(data, cause):
 def test_bad_options(options, cause):
     with pytest.raises(InputError, match=cause):
         gpupca.pca(named(structured(12, 8)), **options)
+
+
+def test_a_misspelt_keyword_is_named():
+    with pytest.raises(InputError, match=r"qc has no keyword 'gruop'. Did you mean group\?"):
+        gpupca.qc(structured(12, 8), gruop="tissue")
+    with pytest.raises(TypeError, match=r"no keyword 'n_comps'. It takes layer"):
+        gpupca.pca(structured(12, 8)).transform(structured(12, 8), n_comps=2)
 
 
 def test_a_file_of_raw_counts_needs_a_decision(tmp_path):

@@ -4,16 +4,16 @@ import inspect
 import tracemalloc
 
 import anndata as ad
-import dask.array as da
 import matplotlib
 import numpy as np
 import pandas as pd
 import pytest
-import scanpy as sc
 from scipy import sparse
 
 import gpupca
 from tests.matrices import log_cells, structured
+
+sc = pytest.importorskip("scanpy")
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning")
 SCANPY_KEYWORDS = set(inspect.signature(sc.pp.pca).parameters)
@@ -80,6 +80,11 @@ def test_containers_and_types(container, dtype, variable):
         {"use": "X"},
         {"mask_var": "chosen"},
         {"mask_var": MASK},
+        {"mask_var": None},
+        {"out": "obsm.other"},
+        {"out": "obsm.other", "use": "obsm.protein"},
+        {"out": {"embedding": "obsm.X_pca"}},
+        {"out": {"embedding": "obsm.scores", "loadings": "varm.axes"}},
         {"mask": "var.chosen"},
         {"mask": MASK},
         {"mask": None},
@@ -104,8 +109,19 @@ def test_accessors():
     assert_as_scanpy(cells(), use=accessors.layers["squared"], mask=accessors.var["chosen"])
 
 
-def test_every_keyword_of_scanpy_but_out_is_taken():
-    assert SCANPY_KEYWORDS - set(inspect.signature(gpupca.pp.pca).parameters) <= {"out"}
+def test_out_returns_or_names_the_outputs():
+    adata, expected = cells(), cells()
+    gpupca.pp.pca(expected, 4)
+    found = gpupca.pp.pca(adata, 4, out=True)
+    assert (set(adata.obsm), set(adata.varm), set(adata.uns)) == ({"protein"}, set(), set())
+    assert_close(found.embedding, expected.obsm["X_pca"])
+    assert_close(found.loadings, expected.varm["PCs"])
+    gpupca.pp.pca(adata, 4, out={"embedding": "obsm.scores", "loadings": "varm.axes"})
+    assert (set(adata.obsm), set(adata.varm), set(adata.uns)) == ({"protein", "scores"}, {"axes"}, {"scores"})
+
+
+def test_every_keyword_of_scanpy_is_taken():
+    assert set(inspect.signature(gpupca.pp.pca).parameters) >= SCANPY_KEYWORDS
 
 
 @pytest.mark.parametrize("shape", [(200, 90), (200, 50), (30, 90)])
@@ -140,7 +156,7 @@ def test_a_near_tie_takes_scanpys_sign():
 
 def test_no_mask_uses_every_gene():
     ours, theirs = cells(), cells(variable=False)
-    gpupca.pp.pca(ours, 4, mask_var=None)
+    gpupca.pp.pca(ours, 4, mask=None)
     sc.pp.pca(theirs, 4)
     assert_same_slots(ours, theirs)
 
@@ -180,6 +196,7 @@ def test_backed_files(container, tmp_path):
 
 @pytest.mark.parametrize("container", [np.asarray, sparse.csr_matrix])
 def test_dask_arrays(container):
+    da = pytest.importorskip("dask.array")
     adata = cells(container)
     adata.X = da.from_array(adata.X, chunks=(64, -1), asarray=False)
     gpupca.pp.pca(adata, 4)
@@ -245,6 +262,10 @@ def test_scanpy_finds_neighbours_and_ingests_from_a_written_file(tmp_path, monke
         ({"mask_var": MASK.astype(int)}, "true or false"),
         ({"mask_var": MASK & False}, "0 genes"),
         ({"mask_var": MASK, "use_highly_variable": True}, "only one"),
+        ({"out": "varm.scores"}, "array of obsm"),
+        ({"out": {"loadings": "varm.axes"}}, "embedding"),
+        ({"out": True, "copy": True}, "writes nothing"),
+        ({"zero_center": "False"}, "True or False"),
         ({"n_comps": 71}, "at most 70"),
         ({"n_comps": 0}, "n_comps should be"),
     ],

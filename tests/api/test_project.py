@@ -1,5 +1,7 @@
 """Saving, loading and projecting."""
 
+import re
+
 import anndata
 import h5py
 import numpy as np
@@ -9,6 +11,7 @@ from scipy import sparse
 
 import gpupca
 from gpupca import InputError, simulate
+from gpupca.messages import recording
 from tests.matrices import cell_counts, structured
 
 RECIPES = [
@@ -50,6 +53,15 @@ def test_missing_genes_take_the_training_mean(center):
     np.testing.assert_allclose(result.transform(table.drop(columns=["g7", "g90"])), result.transform(filled))
     with pytest.raises(InputError, match="lacks 100 of the 200 genes"):
         result.transform(table.iloc[:, :100])
+
+
+def test_every_component_that_loses_much_is_named():
+    table = pd.DataFrame(
+        np.random.default_rng(0).normal(size=(500, 5)) * [9, 7, 5, 3, 1], columns=list("abcde")
+    )
+    with recording() as notes:
+        gpupca.pca(table).transform(table[["a", "b", "d"]])
+    assert re.findall(r"PC\d", notes[0]) == ["PC3", "PC5"]
 
 
 def test_cells_measured_on_fewer_genes_are_not_inflated():

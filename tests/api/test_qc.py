@@ -1,5 +1,7 @@
 """What `qc` decides for its user."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 
@@ -31,6 +33,26 @@ def test_genes_with_gaps_are_set_aside(study, device):
     assert any("Set aside 3 genes" in note for note in report.content.notes)
     expected = gpupca.qc(counts.drop(counts.index[[10, 20, 30]]), sample_sheet=study[1])
     np.testing.assert_allclose(report.result.scores, expected.result.scores, atol=1e-6)
+
+
+def test_a_mask_of_genes_survives_setting_some_aside(study):
+    counts, mask = study[0].copy(), np.arange(len(study[0])) % 10 == 0
+    counts.iloc[[5, 20], 3] = np.nan
+    assert list(gpupca.qc(counts, genes=mask).result.genes.index) == list(
+        counts.index[mask].drop(counts.index[20])
+    )
+
+
+def test_the_checks_hold_one_copy_of_the_expression_within_memory():
+    values = np.random.default_rng(0).normal(np.linspace(4, 12, 2000), 1, (12_000, 2000)).astype(np.float32)
+    tracemalloc.start()
+    try:
+        report = gpupca.qc(values, n_comps=5, top_genes=100, memory="96MB", device="cpu")
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert any("on 1,000 genes" in note for note in report.content.notes)
+    assert peak < 96e6
 
 
 def test_a_sample_without_values_is_named(study):

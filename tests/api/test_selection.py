@@ -7,6 +7,7 @@ import pytest
 from scipy import sparse
 
 import gpupca
+from gpupca.backend.choose import gpu_problem
 from tests.contract import Reference
 from tests.matrices import cell_counts
 
@@ -43,6 +44,45 @@ def test_genes_by_every_means(cells, tmp_path, device):
         result = gpupca.pca(cells, 4, genes=genes, device=device)
         assert list(result.genes.index) == list(chosen.index)
         reference.check(result, exact=True)
+
+
+def test_a_boolean_series_goes_by_its_index(cells):
+    genes, excluded = cells.var["chosen"], cells.obs["donor"] == "d1"
+    result = gpupca.pca(cells, 2, genes=genes[::-1], exclude=excluded.sort_index().astype("boolean"))
+    assert list(result.genes.index) == list(genes.index[genes])
+    assert list(result.samples.index) == list(excluded.index[~excluded])
+
+
+@pytest.mark.parametrize(
+    ("spoil", "cause"),
+    [
+        (lambda mask: mask.reset_index(drop=True), "matched by its index, and that lacks c0"),
+        (lambda mask: mask[1:], "lacks c0;"),
+        (lambda mask: pd.concat([mask, ~mask[:1]]), "both true and false"),
+        (lambda mask: mask.astype("boolean").mask(mask), "missing values"),
+        (lambda mask: mask.to_numpy(int)[1:], "mask of 89"),
+    ],
+)
+def test_a_mask_that_does_not_fit_is_refused(cells, spoil, cause):
+    with pytest.raises(gpupca.InputError, match=cause):
+        gpupca.pca(cells, exclude=spoil(cells.obs["donor"] == "d1"))
+
+
+def test_zeros_and_ones_are_a_mask(cells):
+    result = gpupca.pca(cells.X, 2, genes=np.arange(60) % 2, exclude=[1.0] * 10 + [0.0] * 80)
+    Reference(cells.uns["dense"][10:, 1::2]).check(result, exact=True)
+    assert list(gpupca.pca(cells.X, 2, genes=[0, 1]).genes.index) == [0, 1]
+
+
+@pytest.mark.skipif(gpu_problem() is not None, reason="no GPU")
+def test_masks_and_positions_on_a_gpu(cells):
+    import cupy
+
+    mask, rows = cupy.asarray(cells.var["chosen"].to_numpy()), cupy.asarray([0, 17])
+    result = gpupca.pca(cells.X, 4, genes=mask, exclude=rows)
+    Reference(np.delete(cells.uns["dense"], [0, 17], axis=0)[:, 1::4]).check(result, exact=True)
+    gpupca.pp.pca(cells, 4, mask_var=mask)
+    np.testing.assert_array_equal(cells.varm["PCs"].any(axis=1), cells.var["chosen"])
 
 
 def test_top_genes_by_variance_among_the_given(cells, device):

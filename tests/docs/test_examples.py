@@ -46,6 +46,8 @@ def run_shell(code):
     for program in ("sh", *re.findall(r"^jq\b", code, re.MULTILINE)):
         if not shutil.which(program):
             pytest.skip(f"{program} is not on PATH")
+    if re.search(r"--workers|--gpus|--scheduler", code):
+        pytest.importorskip("distributed")
     done = subprocess.run(["sh", "-ec", code], capture_output=True, encoding="utf-8")
     assert done.returncode == 0, f"{code}\n{done.stderr}"
     return done.stdout + done.stderr
@@ -56,6 +58,8 @@ def test_examples_run_and_print_what_the_page_shows(page, names, capsys):
     printed = ""
     for kind, code in blocks(page):
         if kind == "python":
+            for module in re.findall(r"^(?:import|from) (\w+)", code, re.MULTILINE):
+                pytest.importorskip(module)
             exec(compile(code, page, "exec"), names)
             printed = capsys.readouterr().out
         elif kind == "sh":

@@ -47,6 +47,14 @@ def bulk_counts(n_samples, n_genes, *, level=4.0, seed=0):
     return rng.poisson(means * rng.gamma(20, 1 / 20, means.shape)).astype(float), depths
 
 
+def per_million(counts):
+    return counts / counts.sum(axis=1, keepdims=True) * 1e6
+
+
+def z_scores(values):
+    return (values - values.mean(axis=0)) / values.std(axis=0).clip(min=1e-12)
+
+
 def source_of(values):
     return CsrSource(values) if sparse.issparse(values) else DenseSource(values)
 
@@ -87,3 +95,10 @@ def factors(rule, data):
 
 def normalized(rule, data):
     return Preparation(rule).of(_raw(data), np.float64).run("Values", lambda backend, block, sums: block).rows
+
+
+def mirna_counts(n_samples, seed=0):
+    """Most of the genes are silent, and a few take most of the reads."""
+    rng = np.random.default_rng(seed)
+    means = rng.lognormal(-1, 4, 2000).clip(max=5e5) * rng.lognormal(0, 0.4, (n_samples, 1))
+    return rng.poisson(means * rng.gamma(4, 1 / 4, means.shape)).astype(float)

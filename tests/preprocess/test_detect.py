@@ -6,17 +6,24 @@ import pytest
 from scipy import sparse
 
 from gpupca.blocks.memory import DenseSource
+from gpupca.blocks.source import Source
 from gpupca.io.dataset import ReadOptions
 from gpupca.io.inputs import open_dataset
+from gpupca.preprocess.cells import are_cells
 from gpupca.preprocess.detect import detect
+from gpupca.preprocess.row_sample import RowSample
 from tests.matrices import cell_counts
-from tests.preprocess.bulk import STUDIES, bulk_counts, source_of, table
+from tests.preprocess.bulk import STUDIES, bulk_counts, source_of, table, z_scores
 from tests.shared_data import shared
+
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
 
 def verdict(values):
-    found = detect(source_of(values))
-    return found.kind, found.single_cell
+    source = values if isinstance(values, Source) else source_of(values)
+    sample = RowSample.of(source)
+    found = detect(sample)
+    return "in doubt" if found.in_doubt else found.kind, are_cells(sample, found.kind, source.shape[0])
 
 
 def per_total(counts, total=1e6):
@@ -29,10 +36,6 @@ def noise(counts, low, high):
 
 def fpkm(counts):
     return per_total(counts) / np.random.default_rng(0).lognormal(0.7, 0.6, counts.shape[1])
-
-
-def z_scores(values):
-    return (values - values.mean(axis=0)) / values.std(axis=0).clip(min=1e-12)
 
 
 BULK_COPIES = {
@@ -128,8 +131,7 @@ def test_published_bulk_tables(name, kind):
     ],
 )
 def test_published_cells(name, kind):
-    found = detect(open_dataset(shared(f"formats/{name}"), ReadOptions()).matrix)
-    assert (found.kind, found.single_cell) == (kind, True)
+    assert verdict(open_dataset(shared(f"formats/{name}"), ReadOptions()).matrix) == (kind, True)
 
 
 def test_shallow_bulk_with_many_silent_genes_is_bulk():
@@ -161,7 +163,7 @@ def test_cells_are_found_among_empty_droplets():
 
 def test_mtcars_is_not_expression():
     cars = pd.read_csv(Path(__file__).parents[1] / "data" / "mtcars.csv", index_col=0).to_numpy()
-    assert verdict(cars) == verdict(cars.T) == ("scaled", False)
+    assert verdict(cars) == ("other", False)
 
 
 @pytest.mark.parametrize("copy", ["counts", "tpm", "log2", "z-scores"])
@@ -174,8 +176,8 @@ def test_missing_values_are_ignored(copy):
 
 @pytest.mark.parametrize("value", [0, np.nan, 1, 0.5, -1])
 @pytest.mark.parametrize("shape", [(1, 1), (1, 80), (3, 80)])
-def test_constant_matrices_get_a_description(value, shape):
-    assert detect(DenseSource(np.full(shape, value))).description
+def test_constant_matrices_are_bulk_and_raise_no_warning(value, shape):
+    assert verdict(np.full(shape, value))[1] is False
 
 
 @pytest.mark.parametrize(("alignment", "most_reads"), [(1, 8), (4000, 1)])
@@ -189,7 +191,7 @@ def test_little_of_a_large_source_is_read(alignment, most_reads):
 
     source = Watched(np.broadcast_to(row, (1_000_000, 20_000)))
     source.alignment = alignment
-    assert detect(source).description == "bulk counts"
+    assert verdict(source) == ("counts", False)
     assert len(reads) <= most_reads
     assert sum(stop - start for start, stop in reads) < 50
     assert all(start % alignment == 0 for start, _ in reads)

@@ -1,0 +1,195 @@
+"""What a job does with each kind of values, and when it asks."""
+
+import anndata
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import sparse
+
+import gpupca
+from gpupca import InputError
+from gpupca.messages import recording
+from gpupca.preprocess.row_sample import RowSample
+from tests.preprocess.bulk import bulk_counts, mirna_counts, per_million
+
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
+
+
+def named(values):
+    return pd.DataFrame(values).rename(index="s{}".format, columns="g{}".format)
+
+
+def fit(values, normalize="auto", **options):
+    """The result, and all that was said."""
+    with recording() as notes:
+        return gpupca.pca(named(values), 3, normalize=normalize, **options), " ".join(notes)
+
+
+@pytest.fixture
+def counts():
+    return bulk_counts(8, 3000)[0]
+
+
+@pytest.fixture
+def cpm(counts):
+    return per_million(counts)
+
+
+@pytest.fixture
+def logs(cpm):
+    return np.log2(cpm[:, :300] + 1)
+
+
+@pytest.mark.parametrize("normalize", ["auto", "log2", "lognorm", "vst", "logcpm"])
+@pytest.mark.parametrize("layout", [np.array, sparse.csr_array])
+def test_a_few_negative_values_are_floored(cpm, normalize, layout, device):
+    cpm[:, 7], cpm[2, 11] = -0.01, -3
+    with recording() as notes:
+        result = gpupca.pca(layout(cpm), 3, normalize=normalize, device=device)
+    expected = gpupca.pca(layout(cpm.clip(min=0)), 3, normalize=normalize, device=device)
+    assert "Set 9 negative values to 0 before normalising." in notes
+    assert result.method.normalize == normalize.replace("auto", "log2")
+    np.testing.assert_allclose(result.scores, expected.scores, atol=1e-8)
+    np.testing.assert_allclose(result.transform(layout(cpm), device=device), result.scores, atol=1e-8)
+
+
+def test_a_negative_value_outside_the_row_sample_is_floored():
+    cpm = per_million(bulk_counts(400, 4000)[0])
+    cpm[0, 5] = -2
+    assert "Set 1 negative value to 0" in fit(cpm)[1]
+
+
+def test_minus_infinity_is_not_floored(cpm):
+    model = fit(cpm)[0]
+    cpm[1, model.model.used[0]] = -np.inf
+    with pytest.raises(InputError, match="infinite value"):
+        model.transform(cpm)
+
+
+def test_logs_that_reach_below_zero_are_not_floored(counts):
+    with pytest.raises(InputError, match="negative values"):
+        fit(np.log2(per_million(counts + 0.5)), "log2")
+
+
+@pytest.mark.parametrize(
+    ("place", "value"), [((3, 20), 500), ((slice(None), 20), np.arange(8) * 7 + 25), (([1, 4], 20), -1000)]
+)
+def test_a_gene_with_values_that_cannot_be_logs_is_set_aside(logs, place, value, device):
+    logs[place] = value
+    result, said = fit(logs, device=device)
+    assert "Set aside 1 gene with values too far from the others to be logs" in said
+    assert "g20" in said
+    np.testing.assert_allclose(result.scores, gpupca.pca(np.delete(logs, 20, axis=1), 3).scores, atol=1e-9)
+
+
+def test_a_floor_in_most_genes_is_not_taken_for_centring(logs):
+    logs[np.random.default_rng(0).random(logs.shape) < 0.15] = -1000
+    assert len(fit(logs)[0].genes) == (logs > -1000).all(axis=0).sum()
+    logs[0] = -1000
+    logs[0, 0] = 5
+    with pytest.raises(InputError, match="such as -1000"):
+        fit(logs)
+
+
+def test_odd_values_in_a_file_are_kept_on_request(logs, tmp_path):
+    logs[1, 20] = -1000
+    anndata.AnnData(logs).write_h5ad(tmp_path / "logs.h5ad")
+    assert len(gpupca.pca(tmp_path / "logs.h5ad").genes) == 299
+    assert len(gpupca.pca(tmp_path / "logs.h5ad", normalize="none").genes) == 300
+
+
+def test_an_unlogged_sample_among_logs_reaches_the_checks(logs):
+    logs[2] = 2 ** logs[2]
+    report = gpupca.qc(named(logs), orientation="samples-in-rows")
+    assert any("s2. Were they left unlogged?" in note for note in report.content.notes)
+    assert [finding.samples for finding in report.findings if finding.kind == "outlier"] == [("s2",)]
+
+
+def test_unlogged_values_that_are_not_counts_are_logged(cpm):
+    rng = np.random.default_rng(0)
+    fpkm = cpm / rng.lognormal(0.7, 0.6, cpm.shape[1])
+    intensities = (cpm + 10) * 1e4 * rng.lognormal(0, 0.3, (8, 1))
+    intensities[rng.random(cpm.shape) < 0.05] = 0
+    tables = [cpm[:, :40], cpm[:, np.argsort(-cpm.mean(axis=0))[:500]], cpm.round(), fpkm * 30, fpkm * 1000]
+    assert {fit(values)[0].method.normalize for values in (*tables, intensities, intensities.round())} == {
+        "log2"
+    }
+
+
+def test_small_fractional_counts_are_not_taken_for_logs():
+    counts = bulk_counts(8, 3000, level=0)[0].clip(max=25)
+    assert fit(counts * np.where(np.arange(3000) % 2, 1, 0.9137))[0].method.normalize == "vst"
+
+
+def test_fpkm_of_cells_read_in_full_length_is_logged():
+    rng = np.random.default_rng(0)
+    reads = bulk_counts(150, 4000, level=5)[0] * (rng.random((150, 4000)) < 0.4)
+    result, said = fit(per_million(reads) / rng.lognormal(0.7, 0.6, 4000))
+    assert (result.method.normalize, "single-cell" in said) == ("log2", True)
+
+
+def test_it_asks_where_two_readings_give_different_pictures(counts):
+    bright = counts[:, counts.min(axis=0) > 100] * np.random.default_rng(0).uniform(0.9, 1.1, (8, 1))
+    with pytest.raises(InputError, match=r"Set normalize .* 'log2' for unlogged .* 'vst' for raw counts"):
+        fit(bright)
+    assert [fit(bright, answer)[0].model.values for answer in ("log2", "vst")] == ["abundance", "counts"]
+
+
+@pytest.mark.parametrize("n_genes", [12, 40, 3000])
+def test_a_file_of_unlogged_values_needs_a_decision(cpm, n_genes, tmp_path):
+    anndata.AnnData(cpm[:, :n_genes]).write_h5ad(tmp_path / "cpm.h5ad")
+    with pytest.raises(InputError, match=r"cpm.h5ad holds .* Set normalize .*'none'"):
+        gpupca.pca(tmp_path / "cpm.h5ad")
+    assert gpupca.pca(tmp_path / "cpm.h5ad", normalize="none").method.normalize == "none"
+
+
+def test_a_file_of_other_measurements_needs_none(tmp_path):
+    measured = np.random.default_rng(0).normal([3, 40, 180, 4000], [1, 5, 14, 600], (50, 4))
+    anndata.AnnData(measured).write_h5ad(tmp_path / "measured.h5ad")
+    assert gpupca.pca(tmp_path / "measured.h5ad", scale=True).scores.shape == (50, 4)
+
+
+@pytest.mark.parametrize("prior", [lambda x: per_million(x) + 1, lambda x: per_million(x + 0.5)])
+def test_logged_bulk_samples_that_are_mostly_zeros_are_checked(prior):
+    logs = np.log2(prior(mirna_counts(60)))
+    logs[7] = np.random.default_rng(0).permutation(logs[7])
+    assert gpupca.qc(logs).failed
+    assert gpupca.qc(logs, cells=True).assessment.cells
+
+
+def test_cells_of_a_few_bright_genes(tmp_path):
+    counts = np.random.default_rng(0).poisson(np.linspace(3, 11, 50), (450, 50))
+    fit(counts)[0].save(tmp_path / "pca.h5ad")
+    result = gpupca.load(tmp_path / "pca.h5ad")
+    assert (result.method.normalize, result.model.cells) == ("lognorm", True)
+    assert fit(counts, cells=False)[0].method.normalize == "vst"
+    with pytest.raises(InputError, match="Set cells to True"):
+        fit(counts[:80])
+
+
+@pytest.mark.parametrize("normalize", ["auto", "none", "log2", "lognorm", "vst", "logcpm"])
+def test_denormal_values_are_as_good_as_zeros(cpm, normalize):
+    cpm[:, :50:2], cpm[3, 1::2] = 0, 0
+    traces = np.where(cpm == 0, 4e-320, cpm)
+    np.testing.assert_allclose(fit(traces, normalize)[0].scores, fit(cpm, normalize)[0].scores, atol=1e-6)
+    traces[5] = 4e-320
+    assert np.isfinite(gpupca.qc(traces, normalize=normalize).result.scores).all()
+
+
+def test_a_job_looks_at_its_values_once(cpm, monkeypatch):
+    looks, original = [], RowSample.of
+    monkeypatch.setattr(
+        RowSample, "of", lambda source, **how: looks.append(source) or original(source, **how)
+    )
+    cpm[2, 9] = np.nan
+    gpupca.qc(cpm)
+    assert len(looks) == 1
+
+
+@pytest.mark.parametrize(("pattern", "title"), [("ENSG{:011}", None), ("g{}", "gene")])
+def test_a_data_frame_with_genes_in_rows_needs_its_orientation(counts, pattern, title):
+    table = pd.DataFrame(counts[:6, :300].T).rename(index=pattern.format).rename_axis(title)
+    with pytest.raises(InputError, match="Set orientation to 'genes-in-rows'"):
+        gpupca.pca(table, normalize="vst")
+    assert len(gpupca.pca(table, normalize="vst", orientation="genes-in-rows").samples) == 6
+    assert len(gpupca.pca(table, orientation="samples-in-rows").samples) == 300
