@@ -33,10 +33,8 @@ def genes_to_set_aside(dataset: Dataset, seen: Inspection, engine: Engine, *, as
     fact = f"values too far from the others to be logs{example}"
     names = f"{count(len(genes), 'gene')} with {fact}: {listing(dataset.genes.index[genes])}"
     # A sample on another scale is a fault of that sample, which the checks should see.
-    if (
-        len(samples := dataset.samples.index[outcome.rows > len(dataset.genes) / 10])
-        and shown.min(initial=0) >= 0
-    ):
+    samples = dataset.samples.index[outcome.rows > len(dataset.genes) / 10]
+    if len(samples) and (shown > 0).all():
         say(f"These samples hold many {fact}: {listing(samples)}. Were they left unlogged?")
     elif as_given:
         say(f"Kept {names}.")

@@ -69,8 +69,8 @@ def detect(sample: RowSample) -> Values:
     positive = sample.replacing(sample.values < 0, np.nan)
     # A stand-in for log(0), such as -1000, says nothing of the other values.
     signed = sample.replacing(sample.values < -limit, np.nan)
-    if not positive.n_samples:
-        return _OTHER
+    if not positive.n_samples:  # as logs of fractions are
+        return _LOGGED if signed.n_samples else _OTHER
     if _is_centred(signed):
         return _SCALED
     if _has_few_negatives(signed):
@@ -83,22 +83,29 @@ def detect(sample: RowSample) -> Values:
         found = _LOGGED_OR_NOT
     else:
         found = _OTHER
-    # Where very low values are the rule, they are the data.
-    has_limit = found.kind == "logged" and np.mean(sample.values < -limit) < 0.9
-    return replace(found, limit=limit) if has_limit else found
+    return replace(found, limit=limit) if found.kind == "logged" and _ends_before(sample, limit) else found
+
+
+def _ends_before(sample: RowSample, limit: float) -> bool:
+    """Whether a gap lies below the limit in all samples but one. Otherwise larger values are just a tail."""
+    magnitudes = np.abs(sample.values)
+    within = sample.per_gene(magnitudes > limit) == 0
+    near = (magnitudes > 0.8 * limit) & within[sample.matrix.indices]
+    return len(np.unique(sample.rows[near])) <= 1
 
 
 def _has_few_negatives(sample: RowSample) -> bool:
     """By weight, or else by number beside many zeros, which logs that reach below 0 do not have."""
-    negative, magnitudes = sample.values < 0, np.minimum(np.abs(sample.values), sample.level)
+    if not (negative := sample.values < 0).any():
+        return True
+    magnitudes = np.minimum(np.abs(sample.values), sample.level)
     if magnitudes[negative].sum() <= MOST_NEGATIVE * magnitudes[sample.values > 0].sum():
         return True
     return bool(np.mean(negative) < 0.25 and sample.zero_fraction(sample.n_known > 0) > 0.25)
 
 
 def _is_centred(sample: RowSample) -> bool:
-    varying = sample.variances > 0
-    if np.mean(sample.values < 0) < 0.25 or not varying.any():
+    if np.mean(sample.values < 0) < 0.25 or not (varying := sample.variances > 0).any():
         return False
     return bool(np.median(sample.means[varying] ** 2 / sample.variances[varying]) < 0.25)
 
@@ -127,8 +134,9 @@ def _of_whole_numbers(sample: RowSample) -> Values:
     if sample.positive.max() == 1:
         return replace(COUNTS, alternatives=("abundance", "logged", "scaled"))
     # A pseudocount raises every mean and no variance.
-    added = sample.positive.min() * (sample.zero_fraction(sample.n_known > 0) == 0)
-    steady = traits.varies_less_than_counts(sample.replacing(sample.values > 0, sample.values - (added == 1)))
+    has_pseudocount = sample.positive.min() == 1 and sample.zero_fraction(sample.n_known > 0) == 0
+    counts = sample.replacing(sample.values > 0, sample.values - 1) if has_pseudocount else sample
+    steady = traits.varies_less_than_counts(counts)
     if steady and sample.level <= _LARGEST_LOG and traits.tail_length(sample) < _LONG_TAIL:
         return _LOGGED
     per_million = len(sample.totals) > 1 and np.abs(sample.totals / 1e6 - 1).max() < 0.01
@@ -168,6 +176,11 @@ def _as_logs(sample: RowSample, limit: float) -> Values | None:
 
 
 def _of_unlogged_fractions(sample: RowSample) -> Values:
+    # Abundances have a long tail. Without one, they could only be a choice of equally bright genes.
+    if (tail := traits.tail_length(sample)) < _LONG_TAIL and traits.genes_are_alike(sample):
+        return _OTHER
+    if tail < 1.5 and (traits.noise_exponent(sample)[1] < 0.7 or traits.relative_noise(sample) < 0.02):
+        return _OTHER
     if traits.has_equal_totals(sample):
         return _EQUAL_TOTALS
     if sample.n_genes < _VERY_FEW_GENES:

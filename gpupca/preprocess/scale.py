@@ -26,7 +26,7 @@ class Scale:
     def of(cls, sample: RowSample) -> Self | None:
         if not (rows := sample.by_sample):
             return None
-        whole = [np.mean(is_whole(row)) for row in rows]
+        whole = [np.count_nonzero(is_whole(row)) / len(row) for row in rows]
         spread = np.median(sample.levels - [row[len(row) * 4 // 5] for row in rows])
         level, whole_range = (np.quantile(values, [0, 0.5, 1]) for values in (sample.levels, whole))
         return cls(level, whole_range, float(spread), float(np.median(sample.totals)), sample.n_genes)
@@ -49,19 +49,16 @@ def contradiction(
     """
     if "other" in (ours.kind, theirs.kind):
         return None
-    kinds_differ, unlogged = (
-        not set(ours.kinds) & set(theirs.kinds),
-        {ours.kind, theirs.kind} <= set(UNLOGGED),
-    )
+    kinds_differ = not set(ours.kinds) & set(theirs.kinds)
+    unlogged = ours.kind in UNLOGGED and theirs.kind in UNLOGGED
     if our_scale is None or their_scale is None:
         return "" if kinds_differ else None
     low, high = sorted((our_scale, their_scale), key=lambda scale: scale.level[1])
     ratio, many_genes = high.level[1] / low.level[1], low.n_genes >= _MANY_GENES
     # Samples that look alike belong together, whatever was guessed from a few of them.
     margin = 1.5 if kinds_differ else 1.2
-    if (low.includes(high, margin) or high.includes(low, margin)) and not (
-        joining and unlogged and many_genes
-    ):
+    alike = low.includes(high, margin) or high.includes(low, margin)
+    if alike and not (joining and unlogged and many_genes):
         return None
     if kinds_differ:
         return ""

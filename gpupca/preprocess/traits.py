@@ -19,7 +19,7 @@ def favours_whole_numbers(sample: RowSample) -> bool:
     Rounding favours no last digit, and log2(x + 1) of counts gives log2(3) more often than 2.
     """
     values = sample.positive[(sample.positive > 1.5) & (sample.positive < 100)]
-    fractions = np.bincount((values % 1 * 1000).round().astype(np.intp), minlength=2)
+    fractions = np.bincount(((values - np.floor(values)) * 1000).round().astype(np.intp), minlength=2)
     n_whole, n_rival = np.count_nonzero(is_whole(values)), fractions[1:].max()
     return bool(n_whole > max(0.15 * values.size, 2 * n_rival + 4))
 
@@ -60,7 +60,7 @@ def value_of_one_read(sample: RowSample) -> float | None:
         [row[: np.searchsorted(row, 20 * row[0])] / row[0] for row in sample.by_sample]
     )
     multiples = multiples[multiples > 1.001]
-    if multiples.size < _ENOUGH or np.mean(np.abs(multiples - multiples.round()) < 0.005) < 0.9:
+    if multiples.size < _ENOUGH or np.mean(np.abs(multiples - multiples.round().clip(min=2)) < 0.005) < 0.9:
         return None
     return float(np.exp(np.log(steps).mean()))
 

@@ -58,7 +58,7 @@ def test_prcomp(name, file, options, device):
 @pytest.mark.parametrize("scale", [False, True])
 @pytest.mark.parametrize("data", ["simulated", "pbmc3k"])
 def test_scanpy_pipeline(data, scale, device):
-    import scanpy as sc
+    sc = pytest.importorskip("scanpy")
 
     if data == "pbmc3k":
         adata, n_genes = anndata.read_h5ad(shared("singlecell/pbmc3k_counts.h5ad")), 2000

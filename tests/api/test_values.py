@@ -10,6 +10,7 @@ import gpupca
 from gpupca import InputError
 from gpupca.messages import recording
 from gpupca.preprocess.row_sample import RowSample
+from tests.matrices import structured
 from tests.preprocess.bulk import bulk_counts, mirna_counts, per_million
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -143,10 +144,23 @@ def test_a_file_of_unlogged_values_needs_a_decision(cpm, n_genes, tmp_path):
     assert gpupca.pca(tmp_path / "cpm.h5ad", normalize="none").method.normalize == "none"
 
 
-def test_a_file_of_other_measurements_needs_none(tmp_path):
-    measured = np.random.default_rng(0).normal([3, 40, 180, 4000], [1, 5, 14, 600], (50, 4))
+OTHER_MEASUREMENTS = {
+    "mixed units": lambda rng: rng.normal([3, 40, 180, 4000], [1, 5, 14, 600], (50, 4)),
+    "offset": lambda rng: structured(60, 300) + 10_000,
+    "offset and wide": lambda rng: structured(3, 300) + 10_000,
+    "levels": lambda rng: rng.normal(rng.uniform(50, 150, 300), 5, (20, 300)),
+    "uniform": lambda rng: rng.uniform(0, 1000, (20, 300)),
+    "skewed": lambda rng: rng.exponential(1, (20, 3000)),
+    "heavy tails": lambda rng: 8 + 3 * rng.standard_t(3, (200, 300)),
+}
+
+
+@pytest.mark.parametrize("name", OTHER_MEASUREMENTS)
+def test_a_file_of_other_measurements_is_taken_whole_and_as_it_is(name, tmp_path):
+    measured = OTHER_MEASUREMENTS[name](np.random.default_rng(0))
     anndata.AnnData(measured).write_h5ad(tmp_path / "measured.h5ad")
-    assert gpupca.pca(tmp_path / "measured.h5ad", scale=True).scores.shape == (50, 4)
+    result = gpupca.pca(tmp_path / "measured.h5ad", 2, scale=name == "mixed units")
+    assert len(result.genes) == measured.shape[1]
 
 
 @pytest.mark.parametrize("prior", [lambda x: per_million(x) + 1, lambda x: per_million(x + 0.5)])
