@@ -21,7 +21,6 @@ requirements:
     - python >=3.11
     - anndata >=0.12.14
     - array-api-compat >=1.12
-    - charset-normalizer >=3.3
     - click >=8.2
     - h5py >=3.11
     - python-isal >=1.6

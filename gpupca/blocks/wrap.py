@@ -1,5 +1,7 @@
 """Any array as a source."""
 
+from numbers import Number
+from types import NoneType
 from typing import Any
 
 import numpy as np
@@ -13,12 +15,16 @@ from gpupca.blocks.regroup import regroup, transpose
 from gpupca.blocks.source import Source
 from gpupca.errors import InputError
 
+_SIMPLE = (Number, str, range, memoryview, NoneType)
+_ARRAY_PROTOCOLS = ("__array__", "__array_interface__")
+
 
 def as_source(array: Any, *, memory: int, threads: int, where: str) -> Source:
     """NumPy, SciPy, CuPy and Dask matrices, and nested lists."""
     if isinstance(array, np.ma.MaskedArray):
         array = np.ma.filled(array.astype(np.float64), np.nan) if array.mask.any() else array.data
     if not (is_on_card(array) or sparse.issparse(array) or is_dask_array(array)):
+        _refuse_unknown(array, where)
         try:
             array = np.asarray(array)
         except (ValueError, TypeError) as error:
@@ -27,6 +33,8 @@ def as_source(array: Any, *, memory: int, threads: int, where: str) -> Source:
         raise InputError(f"{where} should have 2 dimensions, samples x genes, and has {array.ndim}")
     if array.dtype.kind not in "biuf":
         raise InputError(f"{where} should hold real numbers, and holds {array.dtype}")
+    if array.dtype.kind == "f" and array.dtype.itemsize > 8:  # longdouble
+        array = array.astype(np.float64)
     if is_dask_array(array):
         from gpupca.blocks.dask_array import DaskSource
 
@@ -45,3 +53,15 @@ def as_source(array: Any, *, memory: int, threads: int, where: str) -> Source:
         columns = CsrSource(array, where)
         return transpose(columns, memory=memory, threads=threads)
     return CsrSource(array.tocsr(), where)
+
+
+def _refuse_unknown(array: Any, where: str) -> None:
+    """NumPy would walk through any object that can be indexed, which may never end."""
+    if isinstance(array, list | tuple):
+        for row in array:
+            _refuse_unknown(row[0] if isinstance(row, list | tuple) and row else row, where)
+    elif not isinstance(array, _SIMPLE) and not any(hasattr(type(array), name) for name in _ARRAY_PROTOCOLS):
+        raise InputError(
+            f"{where} is a {type(array).__name__}, which gpupca cannot read. Give a path, an array, a sparse "
+            "matrix, a data frame or an AnnData"
+        )

@@ -35,6 +35,25 @@ def table_of(names: Iterable[object], columns: Iterable[tuple[object, Any]] = ()
     return pd.DataFrame(data, index=index)
 
 
+def with_plain_values(table: pd.DataFrame) -> pd.DataFrame:
+    """A caller's own table, with lists and other objects as text, and without NULs."""
+    if not _is_plain(table.index):
+        table = table.set_axis(text_index(table.index))
+    for position, (_, column) in enumerate(table.items()):
+        if not _is_plain(column.cat.categories if isinstance(column.dtype, pd.CategoricalDtype) else column):
+            table.isetitem(position, _storable(column))
+    return table
+
+
+def _is_plain(values: pd.Index | pd.Series) -> bool:
+    if values.dtype != object:
+        return True
+    try:
+        return "\0" not in "".join(values.dropna().tolist())
+    except TypeError:
+        return False
+
+
 def say_set_aside(rows: pd.DataFrame, name: str) -> None:
     if len(rows.columns):
         say(f"{name}: kept as annotations, outside the matrix: {listing(rows.columns, 8)}.")
@@ -44,9 +63,12 @@ def _storable(column: pd.Series) -> pd.Series:
     if isinstance(column.dtype, pd.SparseDtype):
         column = column.sparse.to_dense()
     if isinstance(column.dtype, pd.CategoricalDtype):
-        if column.cat.categories.inferred_type in ("string", "integer", "floating", "boolean"):
+        categories = column.cat.categories
+        if categories.dtype.kind in "iufb" or (
+            categories.inferred_type == "string" and _is_plain(categories)
+        ):
             return column
-        return column.cat.rename_categories(made_unique(map(str, column.cat.categories)))
+        return column.cat.rename_categories(made_unique(text_index(categories)))
     if isinstance(column.array, pd.arrays.IntegerArray | pd.arrays.BooleanArray) and column.hasnans:
         return column
     column = column.infer_objects()

@@ -13,26 +13,24 @@ from gpupca.io import headers
 from gpupca.io.annotations import say_set_aside, table_of, text_index
 from gpupca.io.columns.choose import as_dataset
 from gpupca.io.dataset import Dataset, ReadOptions
-from gpupca.io.orientation import annotation_columns, are_genes, has_genes_in_rows
+from gpupca.io.orientation import annotation_columns, has_genes_in_rows
 from gpupca.io.table import MixedColumn, Table
 from gpupca.io.text.cells import MISSING_NUMBER, holds_numbers, is_number_like
-from gpupca.messages import listing, say
-
-_FRAME = "the data frame"
+from gpupca.messages import listing
 
 
 def is_anndata(data: object) -> bool:
-    """Told without importing anndata, which is slow."""
-    return any(kind.__name__ == "AnnData" for kind in type(data).__mro__)
+    """Or MuData. Told without importing anndata, which is slow."""
+    return any(kind.__name__ in ("AnnData", "MuData") for kind in type(data).__mro__)
 
 
 def from_container(data: Any, options: ReadOptions) -> Dataset:
     if is_anndata(data):
-        from gpupca.io.binary.annotated import from_anndata
+        from gpupca.io.binary.annotated import from_anndata, from_mudata
 
-        return from_anndata(data, options)
+        return (from_mudata if hasattr(data, "mod") else from_anndata)(data, options)
     if isinstance(data, pd.DataFrame):
-        return _from_frame(data, options)
+        return replace(from_frame(data, "The data frame", options), name="the data frame")
     _refuse_layer(data, options)
     matrix = as_source(data, memory=options.memory, threads=options.threads, where="the array")
     # Numbers, not names: spelling out a million takes as long as a PCA on a GPU.
@@ -46,11 +44,9 @@ def _turned(dataset: Dataset, options: ReadOptions) -> Dataset:
     return Dataset(matrix, dataset.genes, dataset.samples, dataset.name, False, dataset.named_genes)
 
 
-def _from_frame(frame: pd.DataFrame, options: ReadOptions) -> Dataset:
+def from_frame(frame: pd.DataFrame, name: str, options: ReadOptions) -> Dataset:
     if frame.empty:
-        raise InputError(
-            f"The data frame is empty: it has {len(frame):,} rows and {frame.shape[1]:,} columns"
-        )
+        raise InputError(f"{name} is empty: it has {len(frame):,} rows and {frame.shape[1]:,} columns")
     titles = _flat(frame.columns)
     numeric, mixed = _numeric_columns(frame)
     as_table = options.orient_frames or options.orientation == "genes-in-rows"
@@ -60,24 +56,19 @@ def _from_frame(frame: pd.DataFrame, options: ReadOptions) -> Dataset:
     if mixed and not (as_table and numeric.any()):
         raise mixed[0].error
     if not numeric.any():
-        raise InputError(f"The data frame has no column of numbers: it has {listing(titles)}")
+        raise InputError(f"{name} has no column of numbers: it has {listing(titles)}")
     corner, names = _row_names(frame, labels)
     rows, columns = table_of(names, labels), table_of(titles[numeric])
     values = _values(frame if numeric.all() else frame.iloc[:, numeric])
-    matrix = as_source(values, memory=options.memory, threads=options.threads, where=_FRAME)
+    matrix = as_source(values, memory=options.memory, threads=options.threads, where=name)
     if as_table and isinstance(values, np.ndarray):
-        table = Table("The data frame", values, rows, columns, corner, tuple(mixed))
-        return replace(as_dataset(table, options, "sample"), name=_FRAME, from_file=False)
+        table = Table(name, values, rows, columns, corner, tuple(mixed))
+        return replace(as_dataset(table, options, "sample"), from_file=False)
     _refuse_layer(frame, options)
-    say_set_aside(rows, "The data frame")
-    dataset = Dataset(matrix, rows, columns, _FRAME, from_file=False)
-    if as_table and has_genes_in_rows(rows, columns.index, corner, "The data frame", options):
+    say_set_aside(rows, name)
+    dataset = Dataset(matrix, rows, columns, name, from_file=False)
+    if as_table and has_genes_in_rows(rows, columns.index, corner, name, options):
         return _turned(dataset, options)
-    if not as_table and options.orientation == "auto" and are_genes(rows.index):
-        say(
-            "The data frame's rows are taken as the samples, though they are named like genes. "
-            "If they are genes, set `orientation` to 'genes-in-rows'."
-        )
     return dataset
 
 

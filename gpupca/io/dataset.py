@@ -34,4 +34,5 @@ class Dataset:
     name: str  # what messages call the input
     from_file: bool = True
     named_genes: bool = True  # False for bare arrays, whose genes are known only by position
+    log_base: float | None = None  # as scanpy's `log1p` recorded it
     pending_sheet: pd.DataFrame | None = None  # describes the samples that these rows will be summed into

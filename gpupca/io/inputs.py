@@ -15,12 +15,13 @@ from gpupca.io.annotations import INPUT_NAME, made_unique, renamed
 from gpupca.io.binary.formats import is_binary, read_binary
 from gpupca.io.containers import from_container, is_anndata
 from gpupca.io.dataset import Dataset, Orientation, ReadOptions
+from gpupca.io.folders import files_in
 from gpupca.io.join import join
+from gpupca.io.r.file import is_r_file, read_r_file
 from gpupca.io.selection import checked_patterns, with_chosen_samples
 from gpupca.io.sheet import attach_sheet, load_sheet
 from gpupca.io.summaries import without_summaries
 from gpupca.io.text.formats import read_text
-from gpupca.io.text.mtx import matrices_in
 from gpupca.messages import listing, say
 
 
@@ -67,21 +68,26 @@ def _read_each(items: list[Any], options: ReadOptions) -> list[Dataset]:
     for path, count in Counter(item.resolve() for item in items if _is_path(item)).items():
         if count > 1:
             raise InputError(f"{path} is given {count} times")
-    datasets = []
-    for is_text, group in groupby(items, lambda item: _is_path(item) and not is_binary(item)):
-        if is_text:
-            datasets += read_text(list(group), options)
+    datasets: list[Dataset] = []
+    for reader, group in groupby(items, _reader):
+        if reader is None:  # text files are read together
+            datasets += map(without_summaries, read_text(list(group), options))
         else:
-            found = ((read_binary if _is_path(item) else from_container)(item, options) for item in group)
-            datasets += map(without_summaries, found)
+            datasets += [without_summaries(reader(item, options)) for item in group]
     return datasets
+
+
+def _reader(item: Any) -> Callable[[Any, ReadOptions], Dataset] | None:
+    if not _is_path(item):
+        return from_container
+    return read_binary if is_binary(item) else read_r_file if is_r_file(item) else None
 
 
 def _files(path: Path) -> list[Path]:
     try:
         path = path.expanduser()
         if path.is_dir():
-            return [path] if is_binary(path) else matrices_in(path)
+            return [path] if is_binary(path) else files_in(path)
         if not path.is_file():
             cause = "is a pipe or a device: save it as a file first" if path.exists() else "does not exist"
             raise InputError(f"{path} {cause}")

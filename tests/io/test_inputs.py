@@ -135,10 +135,3 @@ ONE, TWO, THREE = TABLE.index[1:4]
 def test_genes_match_by_id_and_else_by_unambiguous_symbol(wanted, available, positions):
     frames = [pd.DataFrame(columns, index) for index, columns in (wanted, available)]
     assert match_genes(*frames).tolist() == positions
-
-
-def test_a_frame_whose_samples_are_named_like_genes_is_pointed_out():
-    frame = pd.DataFrame(np.eye(3), index=[f"ENSG{row:011}" for row in range(3)])
-    with recording() as notes:
-        assert list(read(frame).samples.index) == list(frame.index)
-    assert any("named like genes" in note for note in notes)

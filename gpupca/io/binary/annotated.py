@@ -1,5 +1,6 @@
 """AnnData objects: in memory, views, or backed by a file."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -9,6 +10,8 @@ import pandas as pd
 from gpupca.blocks.regroup import transpose
 from gpupca.blocks.source import Source
 from gpupca.blocks.subset import Columns, Rows
+from gpupca.io.annotations import with_plain_values
+from gpupca.io.binary.elements import as_log_base, with_stored_index
 from gpupca.io.binary.faults import reading
 from gpupca.io.binary.h5ad import (
     annotated_dataset,
@@ -18,6 +21,7 @@ from gpupca.io.binary.h5ad import (
     sample_axis,
     stored_name,
 )
+from gpupca.io.binary.mudata import choose_modality, with_shared_columns
 from gpupca.io.dataset import Dataset, ReadOptions
 
 
@@ -36,7 +40,18 @@ def from_anndata(adata: Any, options: ReadOptions) -> Dataset:
     else:
         matrix = _source(_slot_value(adata, slot), f"{name}: {slot}", options)
     var = None if slot.startswith("obsm/") else _copy(whole.raw.var if slot == "raw/X" else adata.var)
-    return replace(annotated_dataset(matrix, _copy(adata.obs), var, name, options), from_file=False)
+    dataset = annotated_dataset(matrix, _copy(adata.obs), var, name, options)
+    recorded = whole.uns.get("log1p")
+    base = as_log_base(recorded.get("base")) if isinstance(recorded, Mapping) else None
+    return replace(dataset, from_file=False, log_base=base)
+
+
+def from_mudata(mdata: Any, options: ReadOptions) -> Dataset:
+    modality, layer = choose_modality(mdata.mod, options.layer, "the MuData")
+    dataset = from_anndata(mdata.mod[modality], replace(options, layer=layer))
+    return replace(
+        with_shared_columns(dataset, with_plain_values(_copy(mdata.obs)), mdata.mod), name="the MuData"
+    )
 
 
 def _slot_value(adata: Any, slot: str) -> Any:
@@ -55,20 +70,23 @@ def _source(value: Any, where: str, options: ReadOptions) -> Source:
 
 def _copy(table: Any) -> pd.DataFrame:
     """`read_lazy` gives tables that are still on disk."""
-    return pd.DataFrame(table if isinstance(table, pd.DataFrame) else table.to_memory(), copy=True)
+    return with_stored_index(
+        pd.DataFrame(table if isinstance(table, pd.DataFrame) else table.to_memory(), copy=True)
+    )
 
 
 def _open_file(adata: Any) -> Any:
+    """The group that holds it, which for a modality of a MuData is not the file's root."""
     if not adata.file.is_open:
         adata.file.open()
-    return adata.file["/"].file
+    return adata.file["obs"].parent
 
 
 def _backed_source(adata: Any, file: Any, slot: str, options: ReadOptions) -> Source:
     where = f"{adata.filename}: {slot}"
     with reading(where):
-        if file.mode != "r":
-            file.flush()  # the chunks are read from disk, past HDF5's cache
+        if file.file.mode != "r":
+            file.file.flush()  # the chunks are read from disk, past HDF5's cache
         source = _source(file[stored_name(file, slot)], where, options)
     if not adata.is_view:
         return source

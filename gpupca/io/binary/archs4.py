@@ -24,12 +24,11 @@ def is_archs4(file: h5py.File) -> bool:
 
 
 def read_archs4(file: h5py.File, name: str, options: ReadOptions) -> Dataset:
-    meta, array = file["meta"], Hdf5Array(file[MATRIX], f"{name}: {MATRIX}")
+    meta, array, where = file["meta"], file[MATRIX], f"{name}: {MATRIX}"
     n_samples, n_genes = (len(names) for names in _name_lists(meta))
     if array.shape not in {(n_samples, n_genes), (n_genes, n_samples)}:
         raise InputError(
-            f"{array.where} has shape {array.shape}, "
-            f"but meta names {n_samples:,} samples and {n_genes:,} genes"
+            f"{where} has shape {array.shape}, but meta names {n_samples:,} samples and {n_genes:,} genes"
         )
     # A square matrix follows its layout: genes moved to the rows when `meta` gained groups.
     sample_axis = int("samples" in meta) if n_samples == n_genes else array.shape.index(n_samples)
@@ -37,7 +36,7 @@ def read_archs4(file: h5py.File, name: str, options: ReadOptions) -> Dataset:
     genes = named_table(_gene_members(meta), _GENE_NAMES, n_genes, name)
     if symbols := first_of(("gene_name", *_GENE_SYMBOLS), genes):
         genes = genes.rename(columns={symbols: "gene_name"})
-    return Dataset(dense_source(array, sample_axis, options), samples, genes, name)
+    return Dataset(dense_source(Hdf5Array(array, where), sample_axis, options), samples, genes, name)
 
 
 def _name_lists(meta: h5py.Group) -> list[Any]:

@@ -48,8 +48,11 @@ class StoredArray(ABC):
     def read(self, *box: slice) -> np.ndarray:
         """The values between an explicit start and stop on each axis."""
 
-    def check_complete(self) -> None:  # noqa: B027
-        """Refuse a sparse matrix's `data` or `indices` if parts are lost and reading would not notice."""
+    def check_dense(self) -> None:  # noqa: B027
+        """Refuse a dense matrix if parts are lost and reading would not notice."""
+
+    def check_sparse(self, indices: Any, indptr: Any, offsets: np.ndarray, where: str) -> None:  # noqa: B027
+        """The same for the sparse matrix whose `data` this is."""
 
 
 class _SharedTiles(StoredArray):

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from gpupca.errors import InputError
 from gpupca.io.binary.faults import reading
+from gpupca.io.binary.interrupts import ending_at_once
 from gpupca.io.binary.signatures import is_hdf5, is_zarr
 from gpupca.io.dataset import Dataset, ReadOptions
 from gpupca.messages import say
@@ -33,7 +34,7 @@ def _read_hdf5(path: Path, options: ReadOptions) -> Dataset:
     from gpupca.io.binary import archs4, gctx, h5ad, hdf5, loom, named, tenx
 
     name, layer = str(path), options.layer and options.layer.lstrip("/")
-    with hdf5.open_hdf5(path) as file:
+    with ending_at_once(), hdf5.open_hdf5(path) as file:
         if h5ad.is_anndata(file):
             return h5ad.read_anndata(file, name, options)
         if loom.is_loom(file):

@@ -1,6 +1,7 @@
 """GCTX, the Connectivity Map's format. HDF5 sees its matrix as samples x genes."""
 
 import h5py
+import numpy as np
 import pandas as pd
 
 from gpupca.io.binary.hdf5 import Hdf5Array
@@ -9,7 +10,7 @@ from gpupca.io.binary.tables import named_table
 from gpupca.io.dataset import Dataset, ReadOptions
 
 MATRIX = "0/DATA/0/matrix"
-_MISSING = [-666, "-666", "-666.0"]  # in annotations
+_MISSING = [-666, "-666", "-666.0"]
 
 
 def is_gctx(file: h5py.File) -> bool:
@@ -17,9 +18,18 @@ def is_gctx(file: h5py.File) -> bool:
 
 
 def read_gctx(file: h5py.File, name: str, options: ReadOptions) -> Dataset:
-    matrix = dense_source(Hdf5Array(file[MATRIX], f"{name}: {MATRIX}"), 0, options)
-    samples = _annotations(file["0/META/COL"], matrix.shape[0], name)
-    return Dataset(matrix, samples, _annotations(file["0/META/ROW"], matrix.shape[1], name), name)
+    dataset = file[MATRIX]
+    samples = _annotations(file["0/META/COL"], dataset.shape[0], name)
+    genes = _annotations(file["0/META/ROW"], dataset.shape[-1], name)
+    return Dataset(dense_source(_Matrix(dataset, f"{name}: {MATRIX}"), 0, options), samples, genes, name)
+
+
+class _Matrix(Hdf5Array):
+    def read(self, *box: slice) -> np.ndarray:
+        values = super().read(*box)
+        if values.dtype.kind == "f":
+            values[values == _MISSING[0]] = np.nan
+        return values
 
 
 def _annotations(group: h5py.Group, length: int, name: str) -> pd.DataFrame:

@@ -1,25 +1,26 @@
 """AnnData's layout, in HDF5 or Zarr, from before version 0.7 onwards."""
 
-import warnings
 from collections.abc import Iterable
-from typing import Any, TypeAlias
+from dataclasses import replace
+from typing import Any
 
 import h5py
-import numpy as np
 import pandas as pd
 
 from gpupca.blocks.source import Source
 from gpupca.blocks.wrap import as_source
 from gpupca.errors import InputError
+from gpupca.io.annotations import with_plain_values
 from gpupca.io.binary.arrays import StoredArray
+from gpupca.io.binary.elements import Element, is_array, log_base, members, read_frame
 from gpupca.io.binary.faults import reading
-from gpupca.io.binary.hdf5 import Hdf5Array
+from gpupca.io.binary.hdf5 import stored_array
+from gpupca.io.binary.mudata import choose_modality, with_shared_columns
 from gpupca.io.binary.stored import StoredCsr, dense_source, sparse_source
+from gpupca.io.binary.tables import check_length
 from gpupca.io.dataset import Dataset, ReadOptions
 from gpupca.io.layers import choose_layer
 from gpupca.messages import say
-
-Element: TypeAlias = Any  # a group or an array, of h5py or of zarr
 
 
 def is_anndata(root: Element) -> bool:
@@ -27,23 +28,25 @@ def is_anndata(root: Element) -> bool:
 
 
 def read_anndata(root: Element, name: str, options: ReadOptions) -> Dataset:
+    if "mod" in root:
+        modalities = sorted(root["mod"].keys())
+        modality, layer = choose_modality(modalities, options.layer, name)
+        dataset = read_anndata(root["mod"][modality], name, replace(options, layer=layer))
+        return with_shared_columns(dataset, read_frame(root, "obs", name), modalities)
+    stored = {mapping: members(root, mapping) for mapping in ("layers", "obsm")}
     has_raw = stored_name(root, "raw/X") in root
-    slot = choose_slot(
-        options.layer, name, holds_x(root), has_raw, _members(root, "layers"), _members(root, "obsm")
-    )
-    obs = _table(root, "obs", name)
-    if slot.startswith("obsm/") and _is_array(root["obsm"]):  # a field of one record array, before 0.7
-        element = root["obsm"][slot.removeprefix("obsm/")]
-    else:
-        element = root[stored_name(root, slot)]
-    var = None
-    if not slot.startswith("obsm/"):
-        var = _table(root, stored_name(root, "raw/var" if slot == "raw/X" else "var"), name)
+    slot = choose_slot(options.layer, name, holds_x(root), has_raw, stored["layers"], stored["obsm"])
+    mapping, _, key = slot.partition("/")
+    element = root[mapping][stored[mapping][key]] if mapping in stored else root[stored_name(root, slot)]
+    obs, var = read_frame(root, "obs", name), None
+    if mapping != "obsm":
+        var = read_frame(root, stored_name(root, "raw/var" if slot == "raw/X" else "var"), name)
     elif getattr(element, "attrs", {}).get("encoding-type") == "dataframe":
-        element = _table(root, slot, name)
+        element = read_frame(root, f"obsm/{stored['obsm'][key]}", name)
     with reading(where := f"{name}: {slot}"):
+        check_shape(_declared_shape(element, where), obs, var, name)
         matrix = matrix_source(element, where, sample_axis(options), options)
-    return annotated_dataset(matrix, obs, var, name, options)
+    return replace(annotated_dataset(matrix, obs, var, name, options), log_base=log_base(root))
 
 
 def holds_x(root: Element) -> bool:
@@ -84,16 +87,39 @@ def matrix_source(element: Any, where: str, axis: int, options: ReadOptions) -> 
         array = element.T if axis else element
         array = array.to_numpy() if isinstance(array, pd.DataFrame) else array
         return as_source(array, memory=options.memory, threads=options.threads, where=where)
-    if _is_array(element):
+    if is_array(element):
         return dense_source(_stored(element, where), axis, options)
-    attributes = element.attrs
-    kind = attributes.get("encoding-type", attributes.get("h5sparse_format"))
+    kind, (n_rows, n_columns) = _sparse_format(element, where), _declared_shape(element, where)
+    shape = (n_rows, n_columns) if kind == "csr" else (n_columns, n_rows)
+    return sparse_source(stored_csr(element, shape, where, options.memory), axis ^ (kind == "csc"), options)
+
+
+def _sparse_format(group: Element, where: str) -> str:
+    kind = group.attrs.get("encoding-type", group.attrs.get("h5sparse_format"))
     kind = (kind.decode() if isinstance(kind, bytes) else str(kind)).removesuffix("_matrix")
     if kind not in {"csr", "csc"}:
         raise InputError(f"{where} is not a dense, CSR or CSC matrix")
-    n_rows, n_columns = map(int, attributes.get("shape", attributes.get("h5sparse_shape")))
-    shape = (n_rows, n_columns) if kind == "csr" else (n_columns, n_rows)
-    return sparse_source(stored_csr(element, shape, where, options.memory), axis ^ (kind == "csc"), options)
+    return str(kind)
+
+
+def _declared_shape(element: Element, where: str) -> tuple[int, ...]:
+    if hasattr(element, "shape"):
+        return tuple(element.shape)
+    _sparse_format(element, where)
+    return tuple(map(int, element.attrs.get("shape", element.attrs.get("h5sparse_shape"))))
+
+
+def check_shape(shape: tuple[int, ...], obs: pd.DataFrame, var: pd.DataFrame | None, name: str) -> None:
+    """Before anything is allocated or regrouped on the strength of it."""
+    if len(shape) != 2:
+        return  # which the matrix's reader names
+    if var is None:
+        check_length(shape[1], name)
+    if shape != (described := (len(obs), shape[1] if var is None else len(var))):
+        raise InputError(
+            f"{name}: the matrix has {shape[0]:,} samples and {shape[1]:,} genes, "
+            f"but obs and var describe {described[0]:,} and {described[1]:,}"
+        )
 
 
 def stored_csr(group: Element, shape: tuple[int, int], where: str, memory: int) -> StoredCsr:
@@ -109,44 +135,14 @@ def annotated_dataset(
     axis, named = sample_axis(options), var is not None
     if var is None:
         var = pd.DataFrame(index=pd.RangeIndex(matrix.shape[1 - axis]).astype(str))
-    samples, genes = (var, obs) if axis else (obs, var)
-    if matrix.shape != (len(samples), len(genes)):
-        raise InputError(
-            f"{name}: the matrix has {matrix.shape[0]:,} samples and {matrix.shape[1]:,} genes, "
-            f"but obs and var describe {len(samples):,} and {len(genes):,}"
-        )
+    check_shape(matrix.shape[:: -1 if axis else 1], obs, var, name)
+    samples, genes = map(with_plain_values, (var, obs) if axis else (obs, var))
     return Dataset(matrix, samples, genes, name, named_genes=named or bool(axis))
-
-
-def _is_array(element: Element) -> bool:
-    return hasattr(element, "dtype")
 
 
 def _stored(array: Element, where: str) -> StoredArray:
     if isinstance(array, h5py.Dataset):
-        return Hdf5Array(array, where)
+        return stored_array(array, where)
     from gpupca.io.binary.zarr_store import ZarrArray
 
     return ZarrArray(array, where)
-
-
-def _members(root: Element, key: str) -> list[str]:
-    if key not in root:
-        return []
-    return list(root[key].dtype.names or ()) if _is_array(root[key]) else sorted(root[key].keys())
-
-
-def _table(root: Element, key: str, name: str) -> pd.DataFrame:
-    import anndata
-
-    with reading(f"{name}: {key}"), warnings.catch_warnings():
-        warnings.simplefilter("ignore", anndata.OldFormatWarning)
-        table = anndata.io.read_elem(root[key])
-        if isinstance(table, np.ndarray):  # before 0.7: records, with the categories of codes in `uns`
-            table = pd.DataFrame(table).set_index(table.dtype.names[0])
-            for column in table.columns:
-                if (path := f"uns/{column}_categories") in root:
-                    categories = np.atleast_1d(anndata.io.read_elem(root[path]))
-                    if table[column].dtype.kind in "iu" and table[column].max() < len(categories):
-                        table[column] = pd.Categorical.from_codes(table[column], categories)
-        return table.set_axis(table.index.astype(str))

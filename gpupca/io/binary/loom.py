@@ -5,6 +5,7 @@ import html
 import h5py
 import pandas as pd
 
+from gpupca.errors import InputError
 from gpupca.io.binary.hdf5 import Hdf5Array
 from gpupca.io.binary.stored import dense_source
 from gpupca.io.binary.tables import first_of, indexed, read_table, unique_texts
@@ -26,9 +27,9 @@ def read_loom(file: h5py.File, name: str, options: ReadOptions) -> Dataset:
     path = paths.get(layer := (options.layer or "matrix").lstrip("/"), layer)
     if path not in paths.values():
         raise choose_layer(f"{name} has no layer '{layer}'", paths)
+    cells, _ = _attributes(file, "col_attrs", _CELL_NAMES, file[path].shape[-1], name)
+    genes, named = _attributes(file, "row_attrs", _GENE_NAMES, file[path].shape[0], name)
     matrix = dense_source(Hdf5Array(file[path], f"{name}: {path}"), 1, options)
-    cells, _ = _attributes(file, "col_attrs", _CELL_NAMES, matrix.shape[0], name)
-    genes, named = _attributes(file, "row_attrs", _GENE_NAMES, matrix.shape[1], name)
     return Dataset(matrix, cells, genes, name, named_genes=named)
 
 
@@ -36,6 +37,11 @@ def _attributes(
     file: h5py.File, group: str, keys: tuple[str, ...], length: int, name: str
 ) -> tuple[pd.DataFrame, bool]:
     """An axis's table, and whether it has names."""
+    lengths = {len(member) for member in file[group].values() if getattr(member, "ndim", 0)}
+    if lengths and length not in lengths:
+        raise InputError(
+            f"{name}: {group} describes {max(lengths):,}, and the matrix has {length:,} on that axis"
+        )
     table = read_table(file[group], length, name)
     texts = [column for column in table if pd.api.types.is_string_dtype(table[column])]
     for column in texts:  # loom writes what is not ASCII as XML character references

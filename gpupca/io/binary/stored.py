@@ -8,6 +8,7 @@ from gpupca.blocks.source import Source
 from gpupca.blocks.validate import checked_csr, checked_indptr
 from gpupca.errors import InputError
 from gpupca.io.binary.arrays import Once, StoredArray, band_bytes, bands_fit, for_reading_along
+from gpupca.io.binary.interrupts import ending_at_once
 from gpupca.io.dataset import ReadOptions
 
 
@@ -38,13 +39,16 @@ class StoredCsr(Source):
     def __init__(self, parts: list[StoredArray], shape: tuple[int, int], where: str, memory: int) -> None:
         for part in parts:
             _check_numbers(part, n_axes=1)
-        for part in parts[:2]:
-            part.check_complete()
+        if parts[2].shape != (shape[0] + 1,):
+            raise InputError(
+                f"{where}: indptr should hold {shape[0] + 1:,} integers, and holds {parts[2].shape[0]:,}"
+            )
         self.data, self.indices = (for_reading_along(part, 0, memory // 2) for part in parts[:2])
         self.indptr, self.shape, self.where = parts[2], shape, where
         self.dtype = np.dtype(np.float32) if self.data.dtype == np.float16 else self.data.dtype
         self._offsets = Once[np.ndarray]()
         self.nnz = int(self.row_offsets()[-1])
+        parts[0].check_sparse(parts[1], parts[2], self.row_offsets(), where)
 
     def read(self, start: int, stop: int) -> Csr:
         indptr = self.row_offsets()[start : stop + 1]
@@ -67,18 +71,21 @@ class StoredCsr(Source):
 def dense_source(array: StoredArray, sample_axis: int, options: ReadOptions) -> Source:
     """A stored matrix with samples in rows."""
     _check_numbers(array, n_axes=2)
+    array.check_dense()
     gene_axis, memory = 1 - sample_axis, options.memory
     if bands_fit(array, sample_axis, memory) or band_bytes(array, sample_axis) <= band_bytes(
         array, gene_axis
     ):
         return StoredDense(array, sample_axis, memory)
     # As when each gene is one chunk, and so every block of samples would inflate the whole matrix.
-    return regroup(StoredDense(array, gene_axis, memory), memory=memory * 3 // 4, threads=options.threads)
+    with ending_at_once(False):
+        return regroup(StoredDense(array, gene_axis, memory), memory=memory * 3 // 4, threads=options.threads)
 
 
 def sparse_source(matrix: StoredCsr, sample_axis: int, options: ReadOptions) -> Source:
     """A stored sparse matrix with samples in rows."""
-    return transpose(matrix, memory=options.memory, threads=options.threads) if sample_axis else matrix
+    with ending_at_once(False):
+        return transpose(matrix, memory=options.memory, threads=options.threads) if sample_axis else matrix
 
 
 def _check_numbers(array: StoredArray, n_axes: int) -> None:

@@ -9,13 +9,22 @@ import pandas as pd
 
 from gpupca.errors import InputError
 from gpupca.io.binary.faults import reading
-from gpupca.io.binary.hdf5 import load_filters
+from gpupca.io.binary.hdf5 import check_sources, load_filters
+
+_MOST_NAMES = 2**28  # more would take tens of gigabytes
+
+
+def check_length(length: int, name: str) -> None:
+    """HDF5 lets a small file declare any shape."""
+    if length > _MOST_NAMES:
+        raise InputError(f"{name} declares {length:,} samples or genes, which is too many. Is it damaged?")
 
 
 def read_vector(dataset: h5py.Dataset, name: str) -> np.ndarray:
     """Numbers in native byte order, or text without padding."""
     with reading(where := f"{name}: {dataset.name.lstrip('/')}"):
         load_filters(dataset, where)
+        check_sources(dataset, where)
         if h5py.check_string_dtype(dataset.dtype):
             return np.array([text.strip() for text in dataset.asstr("utf-8", "replace")[()]], object)
         return dataset[()].astype(dataset.dtype.newbyteorder("="))
@@ -23,6 +32,7 @@ def read_vector(dataset: h5py.Dataset, name: str) -> np.ndarray:
 
 def read_table(members: Mapping[str, Any], length: int, name: str) -> pd.DataFrame:
     """The members that hold one number or text for each of `length` rows."""
+    check_length(length, name)
     columns = {
         key: read_vector(member, name)
         for key, member in members.items()

@@ -6,12 +6,10 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 import zarr
 
-from gpupca.errors import InputError
+from gpupca.io.binary import lost_chunks
 from gpupca.io.binary.arrays import StoredArray
 from gpupca.io.binary.faults import reading
 from gpupca.io.binary.signatures import ZARR_MARKERS
-
-_LONG_RUN = 1000
 
 
 def open_zarr(path: Path) -> zarr.Group:
@@ -30,16 +28,16 @@ class ZarrArray(StoredArray):
     def __init__(self, array: zarr.Array, where: str) -> None:
         self.array, self.where = array, where
         self.shape, self.dtype, self.tile = array.shape, array.dtype.newbyteorder("="), array.chunks
-        path = getattr(array.store, "root", None) or getattr(array.store, "path", None)
-        self.paths = (str(path),) if isinstance(path, Path) else ()
+        path = lost_chunks.store_path(array)
+        self.paths = () if path is None else (str(path),)
 
-    def check_complete(self) -> None:
-        """Zarr reads a lost chunk as zeros, of which a sparse matrix's vectors have no long run."""
-        if not self.paths or len(self.shape) != 1 or self.array.chunks[0] < _LONG_RUN:
-            return
-        n_needed = -(-(self.shape[0] - _LONG_RUN) // self.array.chunks[0])
-        if self.array.nchunks_initialized < n_needed:
-            raise InputError(f"{self.where} lacks some of its chunks, as after an interrupted copy")
+    def check_dense(self) -> None:
+        lost_chunks.check_values(self.array, self.where)
+
+    def check_sparse(
+        self, indices: "ZarrArray", indptr: "ZarrArray", offsets: np.ndarray, where: str
+    ) -> None:
+        lost_chunks.check_sparse(self.array, indices.array, indptr.array, offsets, where)
 
     def read(self, *box: slice) -> np.ndarray:
         with reading(self.where):

@@ -9,13 +9,14 @@ from gpupca.io.layers import LayerError, choose_layer
 from gpupca.io.text import featurecounts, gct, geo, mtx, plain, salmon, star, unread
 from gpupca.io.text.file import TextFile
 from gpupca.io.text.layout import find_layout
+from gpupca.io.text.mtx_files import one_layer_each
 from gpupca.io.text.workbook import Worksheet, open_text
 
 
 def read_text(paths: list[Path], options: ReadOptions) -> list[Dataset]:
     """A dataset for each file. They are read together because STAR's files must agree on a strand."""
     datasets: list[Dataset] = []
-    for path in paths:
+    for path in one_layer_each(paths, options.layer):
         file = open_text(path, options.layer)
         dataset = _read_worksheet(file, options) if isinstance(file, Worksheet) else _read(file, options)
         if datasets and dataset.genes.equals(datasets[-1].genes):
@@ -46,7 +47,7 @@ def _read_worksheet(file: Worksheet, options: ReadOptions) -> Dataset:
 def _read(file: TextFile, options: ReadOptions) -> Dataset:
     unread.refuse_unread_format(file)
     if mtx.is_matrix_market(file):
-        _refuse_options(file, "Matrix Market", options)
+        _refuse_options(file, "Matrix Market", replace(options, layer=None))
         return mtx.read_matrix_market(file, options)
     if gct.is_gct(file):
         _refuse_options(file, "GCT", options)

@@ -1,4 +1,4 @@
-"""A 10x folder: a Matrix Market file, with its barcodes and features in two files beside it."""
+"""A Matrix Market file of cells, with its barcodes and features in two files beside it."""
 
 import re
 from pathlib import Path
@@ -10,94 +10,91 @@ from scipy import sparse
 from threadpoolctl import threadpool_limits
 
 from gpupca.blocks.memory import CsrSource
-from gpupca.blocks.subset import Columns
 from gpupca.errors import InputError
+from gpupca.io import headers
 from gpupca.io.annotations import table_of
 from gpupca.io.dataset import Dataset, ReadOptions
+from gpupca.io.features import with_genes_only
+from gpupca.io.text import mtx_files
+from gpupca.io.text.cells import typed
 from gpupca.io.text.file import TextFile
 from gpupca.io.text.layout import find_delimiter, split_rows
-from gpupca.messages import listing
 
-_MATRIX = re.compile(r"(.*?)(matrix)?\.mtx(\.gz)?", re.I)
-_FEATURES, _BARCODES = ("features", "genes"), ("barcodes",)
 _BYTES_A_VALUE = 28  # as triplets and as sparse rows, at once
+# With several genomes, Cell Ranger puts the genome's name before each id.
+_GENOME = r"^(.+?)_+ENS[A-Z]*G\d"
 
 
 def is_matrix_market(file: TextFile) -> bool:
     return file.head[0].startswith("%%MatrixMarket")
 
 
-def matrices_in(folder: Path) -> list[Path]:
-    """The matrix of a folder, or those of several samples that GEO tells apart by a prefix."""
-    for pattern in ("*", "*/*"):  # Cell Ranger 2 adds a folder for the genome
-        found = sorted(path for path in folder.glob(pattern) if _MATRIX.fullmatch(path.name))
-        found = [path for path in found if path.with_suffix("") not in found and path.name[0] != "."]
-        if len(folders := sorted({path.parent.name for path in found})) > 1:
-            raise InputError(f"{folder} holds a matrix in each of {listing(folders)}: give those you want")
-        if found:
-            return found
-    raise InputError(f"{folder} is a folder with no matrix.mtx and no Zarr store. To join files, give each")
-
-
 def read_matrix_market(file: TextFile, options: ReadOptions) -> Dataset:
-    feature_file, barcode_file = _beside(file.path, _FEATURES), _beside(file.path, _BARCODES)
-    features, barcodes = _rows(feature_file), _rows(barcode_file)
-    matrix = _read_values(file, options)
-    if matrix.shape == (len(features), len(barcodes)):
-        matrix = matrix.T
-    elif matrix.shape != (len(barcodes), len(features)):
+    gene_file, cell_file = (
+        mtx_files.companion(file.path, kinds) for kinds in (mtx_files.GENES, mtx_files.CELLS)
+    )
+    genes, cells = _read_list(gene_file, ("gene_name", "feature_type")), _read_list(cell_file, ())
+    if "gene_name" not in genes and (symbols := mtx_files.beside(file.path, ("genes.names",))):
+        names = _read_list(symbols, ()).index
+        genes = genes.assign(gene_name=names) if len(names) == len(genes) else genes
+    if "genome" not in genes and (genomes := genes.index.str.extract(_GENOME, expand=False)).nunique() > 1:
+        genes = genes.assign(genome=genomes.fillna(""))
+    sizes = _declared_sizes(file)
+    shape = len(cells), len(genes)
+    if sizes[:2] not in (shape, shape[::-1]):
         raise InputError(
-            f"{file.name} is {matrix.shape[0]:,} x {matrix.shape[1]:,}, but {feature_file.name} lists "
-            f"{len(features):,} features and {barcode_file.name} {len(barcodes):,} barcodes"
+            f"{file.name} is {sizes[0]:,} x {sizes[1]:,}, but {gene_file.name} lists "
+            f"{len(genes):,} features and {cell_file.name} {len(cells):,} barcodes"
         )
-    source = CsrSource(sparse.csr_array(matrix), file.name)
-    named = zip(("gene_name", "feature_type"), features.T[1:], strict=False)
-    samples, genes = table_of(barcodes[:, 0]), table_of(features[:, 0], named)
-    if "feature_type" in genes:
-        from gpupca.io.binary.tenx import expression_features
-
-        if not (wanted := expression_features(genes["feature_type"], file.name)).all():
-            return Dataset(Columns(source, np.flatnonzero(wanted)), samples, genes[wanted], file.name)
-    return Dataset(source, samples, genes, file.name)
+    matrix = _read_values(file, sizes[2] if len(sizes) > 2 else sizes[0] * sizes[1], options)
+    if matrix.shape != shape or (len(cells) == len(genes) and not mtx_files.has_cells_in_rows(gene_file)):
+        matrix = matrix.T
+    dataset = Dataset(CsrSource(sparse.csr_array(matrix), file.name), cells, genes, file.name)
+    return with_genes_only(dataset, None if options.layer == mtx_files.layer_of(file.path) else options.layer)
 
 
-def _beside(matrix: Path, kinds: tuple[str, ...]) -> Path:
-    """The companion file with the matrix's prefix, or else with none, as when samples share one."""
-    prefix = named[1] if (named := _MATRIX.fullmatch(matrix.name)) else ""
-    siblings = sorted(matrix.parent.iterdir())
-    for start in (re.escape(prefix.rstrip("._-")) + "[._-]?", ""):
-        pattern = re.compile(rf"{start}({'|'.join(kinds)})\.(tsv|txt|csv)(\.gz)?", re.I)
-        if found := [path for path in siblings if pattern.fullmatch(path.name)]:
-            return found[0]
-    raise InputError(f"{matrix} needs {' or '.join(f'{prefix}{kind}.tsv' for kind in kinds)} beside it")
-
-
-def _rows(path: Path) -> np.ndarray:
+def _read_list(path: Path, titles: tuple[str, ...]) -> pd.DataFrame:
+    """Names come first. `titles` are for the next columns, unless the file has its own, as from Parse."""
     file = TextFile(path)
     delimiter = find_delimiter(file.head) if ".csv" in path.suffixes else "\t"
     with file.open() as text:
-        return pd.DataFrame([row.cells for row in split_rows(text, delimiter)], dtype=object).to_numpy(
-            na_value=""
+        rows = pd.DataFrame([row.cells for row in split_rows(text, delimiter)], dtype=object)
+    names, *columns = rows.to_numpy(na_value="").T
+    if headers.is_name(names[0]) or names[0] == "bc_wells":
+        return table_of(names[1:], ((column[0], typed(column[1:], delimiter)) for column in columns))
+    return table_of(names, zip(titles, columns, strict=False))
+
+
+def _declared_sizes(file: TextFile) -> tuple[int, ...]:
+    line = next((line for line in file.head if not line.startswith("%") and line.strip()), "")
+    if not re.fullmatch(r"\s*\d+\s+\d+(\s+\d+)?\s*", line):
+        raise InputError(
+            f"{file.name} is not a valid Matrix Market file: {line.strip()[:40]!r} is not its size"
         )
+    return tuple(map(int, line.split()))
 
 
-def _read_values(file: TextFile, options: ReadOptions) -> sparse.coo_array:
+def _read_values(file: TextFile, n_values: int, options: ReadOptions) -> sparse.coo_array:
     from scipy.io import mmread
 
-    sizes = next((line.split() for line in file.head if not line.startswith("%") and line.strip()), [""])
-    if sizes[-1].isdecimal() and (needed := int(sizes[-1]) * _BYTES_A_VALUE) > options.memory:
+    if (needed := n_values * _BYTES_A_VALUE) > options.memory:
         raise InputError(
             f"Reading {file.name} takes {needed / 1e6:,.0f} MB, and `memory` leaves "
             f"{options.memory / 1e6:,.0f} MB. Raise `memory`, or give Cell Ranger's .h5, which is streamed"
         )
     with file.open_bytes() as stream, threadpool_limits(options.threads, user_api="scipy"):
+        # Where the header says `integer`, SciPy would read 2.75 as 2 and 1e+05 as 1.
+        header = [re.sub(rb"(?i)\S*integer", b"real", stream.readline())]
+        # Given a stream that can seek, SciPy seeks in a destructor, where a failure ends the process.
+        text = SimpleNamespace(read=lambda size: header.pop() if header else stream.read(size))
         try:
-            # Given a stream that can seek, SciPy seeks in a destructor, where a failure ends the process.
-            matrix = sparse.coo_array(mmread(SimpleNamespace(read=stream.read), spmatrix=False))
+            matrix = sparse.coo_array(mmread(text, spmatrix=False))
         except (ValueError, OverflowError, RuntimeError) as error:
             raise InputError(f"{file.name} is not a valid Matrix Market file: {error}") from error
     if matrix.dtype.kind == "c":
         raise InputError(f"{file.name} holds complex numbers")
-    if matrix.dtype.kind != "f" and np.abs(matrix.data).max(initial=0) < 2**24:
-        matrix.data = matrix.data.astype(np.float32)  # exact, and half the size
+    with np.errstate(over="ignore"):
+        narrow = matrix.data.astype(np.float32)
+    if np.array_equal(narrow, matrix.data):
+        matrix.data = narrow  # exact, and half the size
     return matrix

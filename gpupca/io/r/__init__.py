@@ -1,0 +1,1 @@
+"""R's .rds and .rda files."""

@@ -1,0 +1,87 @@
+"""Opening an R file, and choosing among the objects in it."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+from typing import IO
+
+from gpupca.errors import InputError, require
+from gpupca.io.binary.faults import reading
+from gpupca.io.dataset import Dataset, ReadOptions
+from gpupca.io.layers import choose_layer
+from gpupca.io.r.matrices import READ, is_experiment, is_frame, is_matrix, to_dataset
+from gpupca.io.r.objects import RObject
+from gpupca.io.text.file import TextFile
+from gpupca.messages import listing, say
+
+# `save` adds the first line. Then come the format and its version, in binary or as text.
+_SIGNATURE = re.compile(rb"(RD[XAB][23]\r?\n)?([XB]\n[\0\2\3]\0\0[\0\2\3]|A\r?\n[23]\r?\n\d{6}\r?\n)")
+_COPIES = 3  # of the unpacked bytes, while they are parsed
+_PIECE_BYTES = 2**24
+
+
+def is_r_file(path: Path) -> bool:
+    with TextFile(path).open_bytes() as stream:
+        return _SIGNATURE.match(stream.read(32)) is not None
+
+
+def read_r_file(path: Path, options: ReadOptions) -> Dataset:
+    file = TextFile(path)
+    rdata = require("rdata", package="gpupca[r]", purpose=f"Reading the R file {file.name}")
+    with file.open_bytes() as stream:
+        content = _read_within(stream, options.memory, file.path)
+    is_workspace = content.startswith(b"RD")
+    with reading(file.name):
+        try:
+            parsed = rdata.parser.parse_data(content, extension=".rda" if is_workspace else ".rds")
+        except (NotImplementedError, KeyError, RecursionError) as error:
+            raise InputError(
+                f"{file.name} holds a part that the rdata package cannot read ({error}). Save only the "
+                "matrix, as with saveRDS(assay(x), ...), and give the samples' table as a sample sheet"
+            ) from error
+        del content
+        top = RObject(parsed.object)
+        if not is_workspace:
+            return to_dataset(top, file.name, options)
+        objects = dict(top.items())
+        key, layer = _chosen(objects, file.name, options.layer)
+        return to_dataset(objects[key], file.name, replace(options, layer=layer))
+
+
+def _read_within(stream: IO[bytes], memory: int, path: Path) -> bytearray:
+    content = bytearray()
+    while piece := stream.read(_PIECE_BYTES):
+        content += piece
+        if _COPIES * len(content) > memory:
+            raise InputError(
+                f"Reading {path} takes over the {memory / 1e6:,.0f} MB that `memory` leaves. R files are "
+                "read whole: raise `memory`, or convert it to h5ad, which is streamed"
+            )
+    return content
+
+
+def _chosen(objects: dict[str, RObject], name: str, layer: str | None) -> tuple[str, str | None]:
+    """The name of an object, and the `layer` within it: `dds/counts` gives both."""
+    key, _, inner = (layer or "").partition("/")
+    if key in objects:
+        return key, inner or None
+    usable = [
+        key for key, value in objects.items() if is_experiment(value) or is_matrix(value) or is_frame(value)
+    ]
+    if not usable:
+        found = listing(f"{key} of class {value.classes[0]}" for key, value in objects.items())
+        raise InputError(f"{name} holds {found or 'nothing'}. Save {READ} instead")
+    # A table of samples is often saved beside the matrix.
+    likely = [
+        key for key in usable if not is_frame(objects[key]) or _is_mostly_numbers(objects[key])
+    ] or usable
+    if len(likely) > 1:
+        raise choose_layer(f"{name} holds {len(likely)} matrices", likely)
+    if len(objects) > 1:
+        say(f"{name}: read {likely[0]!r}, and not {listing(key for key in objects if key != likely[0])}.")
+    return likely[0], layer
+
+
+def _is_mostly_numbers(frame: RObject) -> bool:
+    columns = [member for _, member in (frame.get("listData") or frame).items()]
+    return 2 * sum(column.holds_numbers for column in columns) > len(columns)
