@@ -111,9 +111,12 @@ def _is_label(title: object, cells: pd.Series) -> bool:
 def _row_names(frame: pd.DataFrame, labels: list[tuple[str, pd.Series]]) -> tuple[str, pd.Index]:
     """The index and its title. Row numbers give way to a column of names, which leaves `labels`."""
     index = frame.index
-    if index.name is None and index.dtype.kind in "iu" and headers.may_number_rows(index.max(), len(index)):
+    is_default = isinstance(index, pd.RangeIndex)
+    if index.name is None and (is_default or headers.may_be_row_numbers(map(str, index))):
         for position, (title, column) in enumerate(labels):
-            if headers.means(headers.GENE, title) or (headers.is_name(title) and column.is_unique):
+            if headers.means(headers.GENE, title) or (
+                is_default and headers.is_name(title) and column.is_unique
+            ):
                 del labels[position]
                 return title, text_index(column)
     return str(frame.index.name or ""), _flat(frame.index)

@@ -1,7 +1,7 @@
 """What the usual column titles mean. They are compared without case, spaces or punctuation."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import pairwise
 
 import numpy as np
@@ -34,7 +34,7 @@ _ABOUT_SAMPLES = re.compile(
     r"batch|replicate|group|condition|age|sex|gender|lane|plate|label|class|cluster|donor|dose|day|timepoint"
     r"|total(counts|reads)?|lib(rary)?size|n(count|feature)rna|n(counts|genes)|percentmt"
 )
-_MOST_ROW_NUMBER = 100_000  # lists of Entrez ids go beyond it
+_ROW_NUMBER = re.compile(r"0|[1-9]\d{0,5}")  # lists of Entrez ids go on to nine digits
 
 
 def _key(title: object) -> str:
@@ -85,8 +85,10 @@ def naming_column(titles: Sequence[str], columns: Sequence[np.ndarray], *, start
     def rank(position: int) -> tuple[bool, ...]:
         title, cells = titles[position], columns[position]
         untitled, unique = means(_UNTITLED, title), len(set(cells)) == len(cells)
-        if untitled and unique and _are_row_numbers(cells):
-            return False, False, False
+        if untitled and unique and may_be_row_numbers(cells):
+            counts_rows = cells[0] in ("0", "1") and int(cells[-1]) - int(cells[0]) == len(cells) - 1
+            # With gaps they may be ids, and give way only to a column that is titled as names.
+            return not counts_rows, False, not counts_rows
         is_first = starts_table and position == 0
         return True, is_name(title) or (unique and is_first), unique or is_first
 
@@ -99,14 +101,9 @@ def naming_column(titles: Sequence[str], columns: Sequence[np.ndarray], *, start
     return None if best is None or rank(best) == (True, False, False) else best  # a column of groups
 
 
-def _are_row_numbers(cells: np.ndarray) -> bool:
+def may_be_row_numbers(cells: Iterable[str]) -> bool:
     """As R and pandas write them, also after rows were filtered or sorted."""
-    are_numbers = all(cell.isdecimal() and len(cell) < 10 and str(int(cell)) == cell for cell in cells)
-    return are_numbers and may_number_rows(max(map(int, cells)), len(cells))
-
-
-def may_number_rows(highest: int, n_rows: int) -> bool:
-    return highest <= max(_MOST_ROW_NUMBER, 10 * n_rows)
+    return all(_ROW_NUMBER.fullmatch(cell) for cell in cells)
 
 
 def is_annotation(title: object) -> bool:

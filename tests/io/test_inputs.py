@@ -1,4 +1,5 @@
 import anndata
+import h5py
 import numpy as np
 import pandas as pd
 import pytest
@@ -135,3 +136,44 @@ ONE, TWO, THREE = TABLE.index[1:4]
 def test_genes_match_by_id_and_else_by_unambiguous_symbol(wanted, available, positions):
     frames = [pd.DataFrame(columns, index) for index, columns in (wanted, available)]
     assert match_genes(*frames).tolist() == positions
+
+
+def test_summary_rows_are_left_out_of_every_container(tmp_path):
+    merged = pd.concat([TABLE, counts(2).set_axis(["__no_feature", "__ambiguous"])])
+    (adata := anndata.AnnData(merged.T.astype(float))).write_h5ad(tmp_path / "a.h5ad")
+    with h5py.File(tmp_path / "a.loom", "w") as file:
+        file["matrix"], file["row_attrs/Gene"] = merged.to_numpy(), list(merged.index)
+        file["col_attrs/CellID"] = list(merged.columns)
+    for data in (merged.T, adata, tmp_path / "a.h5ad", tmp_path / "a.loom"):
+        assert_holds(read(data), TABLE)
+    assert_holds(read(merged, orient_frames=True), TABLE)
+    survey = TABLE.rename(index={TABLE.index[0]: "ambiguous"})
+    assert_holds(read(survey.T), survey)
+
+
+def test_an_unknown_object_is_refused_without_being_walked_through():
+    class Endless:
+        def __len__(self):
+            return 2
+
+        def __getitem__(self, key):
+            pytest.fail("It was indexed")
+
+    for data in (Endless(), [Endless(), Endless()], {"a": [1, 2]}):
+        with pytest.raises(InputError, match=r"(Endless|dict), which gpupca cannot read"):
+            read(data)
+
+
+def test_longdouble_is_read_as_float64():
+    assert read(np.eye(3, dtype=np.longdouble)).matrix.read(0, 3).dtype == np.float64
+
+
+def test_lists_and_nuls_in_obs_become_plain_text():
+    adata = anndata.AnnData(np.eye(2), pd.DataFrame({"tags": [["x"], ["x", "y"]]}, ["a\0", "b"]))
+    adata.obs["kind"] = pd.Categorical(["u\0", "v"])
+    samples = read(adata).samples
+    assert samples.to_dict("index") == {
+        "a": {"tags": "['x']", "kind": "u"},
+        "b": {"tags": "['x', 'y']", "kind": "v"},
+    }
+    assert adata.obs["tags"].iloc[0] == ["x"]

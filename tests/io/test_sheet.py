@@ -135,3 +135,67 @@ def test_details_as_wide_as_a_sheet_of_words_are_not_its_header(tmp_path, top):
 def test_a_sheet_without_a_header_is_refused(tmp_path):
     with pytest.raises(InputError, match="add a first row of column titles"):
         annotated(["a", "b", "c"], write(tmp_path / "sheet.csv", "a,x\nb,y\nc,x\n"))
+
+
+LANES = pd.DataFrame(
+    {"sample": list("aabbc"), "fastq_1": list("vwxyz"), "lane": [1, 2, 1, 2, 1], "arm": list("xxyyx")}
+)
+
+
+def test_rows_for_each_lane_are_merged_if_they_agree():
+    with recording() as notes:
+        assert annotated(["c", "a", "b"], LANES).to_dict("list") == {"arm": ["x", "x", "y"]}
+    assert "differ: fastq_1, lane" in notes[0]
+    with pytest.raises(InputError, match="2 rows match 'b' in column 'sample', and give y, x for 'arm'"):
+        annotated(["a", "b", "c"], LANES.assign(arm=list("xxyxx")))
+
+
+def test_a_sheet_with_samples_in_columns(tmp_path):
+    path = write(tmp_path / "sheet.csv", "factor,b,a,c\narm,x,y,y\ndose,1.5,2,3\n")
+    for sheet in (path, pd.read_csv(path, index_col=0)):
+        assert annotated(["a", "b", "c"], sheet).to_dict("list") == {"arm": list("yxy"), "dose": [2, 1.5, 3]}
+
+
+def test_patients_whose_barcodes_begin_those_of_their_samples():
+    names = [
+        f"TCGA-AB-{patient}-{tissue}" for patient in ("0001", "0002") for tissue in ("01A", "06A", "11A")
+    ]
+    sheet = pd.DataFrame({"patient": ["TCGA-AB-0002", "TCGA-AB-0001"], "stage": ["II", "I"]})
+    assert annotated(names, sheet)["stage"].tolist() == ["I"] * 3 + ["II"] * 3
+
+
+@pytest.mark.parametrize(
+    ("names", "listed"),
+    [
+        (["S3", "S1", "S12"], [3, 1, 12]),
+        (["3", "1", "12"], ["S3", "S1", "S12"]),
+        (["P_3", "P_1", "P_12"], [3, 1, 12]),
+    ],
+)
+def test_a_prefix_on_numbers(names, listed):
+    sheet = pd.DataFrame({"patient_id": listed, "arm": list("xyz")})
+    assert annotated(names, sheet[::-1])["arm"].tolist() == list("xyz")
+
+
+def test_a_count_of_replicates_is_no_id():
+    with pytest.raises(InputError, match="No column"):
+        annotated(["S1", "S2", "S3"], pd.DataFrame({"replicate": [1, 2, 3]}))
+    with pytest.raises(InputError, match="No column"):
+        read(np.eye(3), sample_sheet=pd.DataFrame({"sample": [1, 2, 3]}, list("xyz")))
+
+
+def test_a_missing_numeric_id_is_named():
+    with recording() as notes:
+        samples = annotated(["101", "102", "103"], pd.DataFrame({"sample": [103, 101], "arm": ["x", "y"]}))
+    assert samples["arm"].dropna().to_dict() == {"101": "y", "103": "x"}
+    assert "lacks 102" in notes[-1]
+
+
+def test_a_failed_match_shows_the_nearest_names():
+    with pytest.raises(InputError, match=r"'ctl_1' \(column 'id'\) for 'ctrl_1'.*Add a column"):
+        annotated(["ctrl_1", "drug_1"], pd.DataFrame({"arm": ["x", "y"], "id": ["drg_1", "ctl_1"]}))
+
+
+def test_a_cls_file_is_named(tmp_path):
+    with pytest.raises(InputError, match="CLS file"):
+        annotated(["a", "b"], write(tmp_path / "labels.cls", "2 2 1\n# x y\nx y\n"))

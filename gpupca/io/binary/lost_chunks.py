@@ -30,6 +30,8 @@ def check_values(array: zarr.Array, where: str) -> None:
     A true run of zeros reaches beyond the chunks that it covers, since it knows nothing of their edges.
     """
     absent = _absent(array)
+    if absent.ndim == 2 and absent.size and absent.all():
+        raise _lost(where)
     # Rows are the better witnesses, since genes that are never detected may well stand together.
     axis = int(absent.ndim == 2 and len(absent) == 1)
     for box in islice(_runs(array, absent, axis), _MOST_RUNS):

@@ -12,7 +12,8 @@ from gpupca.io.columns.compare import evenly_spaced
 from gpupca.io.columns.derived import total_row
 from gpupca.io.columns.long_form import long_form_keys, pivoted
 from gpupca.io.columns.measures import UNNAMED, find_measures, preferred
-from gpupca.io.columns.roles import Role, column_roles
+from gpupca.io.columns.roles import column_roles
+from gpupca.io.columns.values import Role
 from gpupca.io.dataset import Dataset, ReadOptions
 from gpupca.io.layers import LayerError, choose_layer
 from gpupca.io.matching import listed_in

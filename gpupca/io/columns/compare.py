@@ -5,9 +5,13 @@ from functools import cached_property
 import numpy as np
 
 CORRELATED = 0.6  # Spearman's. Different tissues reach it, and lengths beside counts seldom do.
+# Of `Comparison.resemblance`. Different tissues mostly reach the first, and annotations seldom the second.
+ALIKE, UNLIKE = 0.8, 0.55
 
+_LEVELS = [0, 0.01, 0.25, 0.5, 0.75, 0.99, 1]
 _RANKED_ROWS = 2000
 _LARGEST_LOG = 30
+_EVEN = 0.25  # a Gini coefficient below which differences are mostly sampling noise
 
 
 def evenly_spaced(size: int, most: int) -> slice:
@@ -35,14 +39,15 @@ class Comparison:
         self.values = np.where(np.isfinite(values), values, np.nan)
         self.n_present = np.isfinite(values).sum(axis=0)
         self._sorted = np.sort(self.values.T)
-        places = np.rint(np.outer(np.maximum(self.n_present - 1, 0), [0, 0.01, 0.5, 0.99, 1])).astype(int)
+        places = np.rint(np.outer(np.maximum(self.n_present - 1, 0), _LEVELS)).astype(int)
         quantiles = np.nan_to_num(np.take_along_axis(self._sorted, places, axis=1))
-        self.lowest, self.low, self.median, self.high, self.highest = quantiles.T
+        self.lowest, self.low, lower, self.median, upper, self.high, self.highest = quantiles.T
+        # The quartile coefficient of dispersion, which a few extreme values cannot raise.
+        self.dispersion = np.divide(upper - lower, upper + lower, out=np.ones(len(lower)), where=lower > 0)
         self.fractional, self.is_proportion = fractional_part(self.values), are_proportions(self.values)
         self.negative = self._mean(self.values < 0)
         # Genes without reads share the lowest value, also after normalising and logging.
         self.detected = self._mean(self.values > self.lowest)
-        self.depth = self._mean(np.abs(self.values))
         self.is_centered = self.negative > 0.25
         is_large = (self.highest > _LARGEST_LOG) | (self.fractional == 0)
         self.is_unlogged = is_large & (self.low >= -0.05 * self.high) & (self.highest > 0)
@@ -68,7 +73,7 @@ class Comparison:
         A few genes hold most of an unlogged sample, and noise or a lack of reads only makes that more so.
         Lengths, positions and ids are spread more evenly. A logged sample keeps to the others' range.
         """
-        inequality = np.maximum(-np.log(1 - self._gini()), 1e-9)
+        inequality = -np.log(1 - self._gini().clip(_EVEN))
         as_unlogged = inequality[:, None] / inequality
         width = np.maximum(self.high - self.low, 1e-9)
         ratio = width[:, None] / width
@@ -77,9 +82,11 @@ class Comparison:
         return np.where(self.is_unlogged, as_unlogged, as_logged).clip(0, 1)
 
     def _gini(self) -> np.ndarray:
-        values, n = np.nan_to_num(self._sorted).clip(0), np.maximum(self.n_present, 1)
+        """Without the weight of the few brightest genes, which differs much between tissues."""
+        ceiling = np.where(self.high > 0, self.high, np.inf)[:, None]
+        values, n = np.nan_to_num(self._sorted).clip(0, ceiling), np.maximum(self.n_present, 1)
         weighted = values @ (np.arange(values.shape[1]) + 0.5) / np.maximum(values.sum(axis=1), 1e-300)
-        return (2 * weighted / n - 1).clip(0)
+        return 2 * weighted / n - 1
 
     @cached_property
     def correlation(self) -> np.ndarray:

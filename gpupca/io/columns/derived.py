@@ -1,38 +1,49 @@
 """Columns and rows that were computed from the others: means, sums, standard deviations and the like."""
 
-from collections.abc import Iterable, Iterator
-from itertools import combinations
+from collections.abc import Iterator
+from itertools import combinations, groupby
+from math import comb
 
 import numpy as np
 
 from gpupca.io.columns.compare import evenly_spaced
 
 _ROWS = 600
+_MOST_VALUES = 2**18
 _FEWEST_ROWS = 8
-_SCREENED_ROWS = 24  # nearly every guess fails on these, and the rest are tried on all
+_SCREENED_ROWS = 6  # nearly every guess fails on these, and the rest are tried on all
 _MOST_FOR_RUNS = 24  # columns, of which every run of neighbours is tried as a group
+_MOST_SUBSETS = 300  # of one size
 _RELATIVE_ERROR = 1e-3  # of numbers printed to four digits
 
 
-def derived_columns(values: np.ndarray, sources: np.ndarray, groups: Iterable[np.ndarray]) -> np.ndarray:
+def derived_columns(values: np.ndarray, sources: np.ndarray, groups: list[list[int]]) -> np.ndarray:
     """A mask of the columns that summarise two or more of the `sources`, to within their rounding.
 
-    `groups` are masks of columns that may have been summarised together. A copy of a column is not derived:
-    it is a duplicated sample, which the checks must see.
+    `groups` hold the positions of columns that may have been summarised together. A copy of a column is not
+    derived: it is a duplicated sample, which the checks must see.
     """
-    rows = values[np.isfinite(values[:, sources]).all(axis=1)]
+    rows = values[evenly_spaced(len(values), max(100, min(4 * _ROWS, _MOST_VALUES // len(sources))))].astype(
+        float
+    )
+    rows = rows[np.isfinite(rows[:, sources]).all(axis=1)]
     rows = rows[np.ptp(rows[:, sources], axis=1) > 0]
     rows = rows[evenly_spaced(len(rows), _ROWS)]
     derived = np.zeros(len(sources), bool)
     if len(rows) < _FEWEST_ROWS or sources.sum() < 2:
         return derived
+    if not np.ptp(rows[:, sources] - rows[:, sources][:, :1], axis=0).any():  # one column, shifted
+        return derived
     rows = np.nan_to_num(rows, posinf=0, neginf=0)
     steps = _rounding_steps(rows)
-    averaged = dict(_weighted_means(rows, steps, sources))
-    derived[list(averaged)] = True
-    while (
-        found := _statistics(rows, steps, sources & ~derived, [*groups, *averaged.values()]) & ~derived
-    ).any():
+    # One summary can hide another, so the search goes on among the sources that remain.
+    while (rest := sources & ~derived).sum() > 1:
+        averaged = dict(_weighted_means(rows, steps, rest))
+        groups = [*groups, *averaged.values()]
+        found = _statistics(rows, steps, rest, groups)
+        found[list(averaged)] = True
+        if not (found & ~derived).any():
+            break
         derived |= found
     return derived
 
@@ -71,9 +82,10 @@ def _is_telling(rows: np.ndarray, column: int, tolerance: float, terms: np.ndarr
 
 def _weighted_means(
     rows: np.ndarray, steps: np.ndarray, sources: np.ndarray
-) -> Iterator[tuple[int, np.ndarray]]:
-    """Each column that is a mean or sum of sources, perhaps normalised first, with the mask of those."""
-    if len(rows) < 2 * sources.sum():  # too few genes to pin down the weights
+) -> Iterator[tuple[int, list[int]]]:
+    """Each column that is a mean or sum of sources, perhaps normalised first, with their positions."""
+    if len(rows) < 2 * sources.sum() or (rows[:, sources] < 0).mean() > 0.25:
+        # Too few genes to pin down the weights; or centred values, of which any mixture may be a sample.
         return
     size = np.abs(rows[:, sources]).mean(axis=1, keepdims=True)
     scaled = rows / (size + np.median(size))  # or a few bright genes would decide the fit
@@ -90,10 +102,16 @@ def _weighted_means(
             terms.sum() >= 2
             and _agrees(rows[:, column], rows @ weights, tolerance).mean() > 0.98
             and _is_telling(rows, column, tolerance, terms)
-            # Two samples in unequal parts, as whole counts, are a contaminated sample.
-            and (terms.sum() > 2 or steps[column] < 1 or np.ptp(weights[terms]) < 0.01)
+            and _are_averaging(weights[terms], parts[terms], is_whole=steps[column] == 1)
         ):
-            yield column, terms
+            yield column, np.flatnonzero(terms).tolist()
+
+
+def _are_averaging(weights: np.ndarray, parts: np.ndarray, *, is_whole: bool) -> bool:
+    """Whether the weights are equal or make up for depth. Another mixture is a contaminated sample."""
+    if np.ptp(weights) < 0.01 * weights.max():
+        return bool(min(abs(weights[0] - 1), abs(weights.sum() - 1)) < 0.01)
+    return len(weights) > 3 or bool(parts.max() < 2 * parts.min() and not is_whole)
 
 
 def _is_nearly_dependent(scaled: np.ndarray, sources: np.ndarray) -> np.ndarray:
@@ -107,49 +125,48 @@ def _is_nearly_dependent(scaled: np.ndarray, sources: np.ndarray) -> np.ndarray:
 
 
 def _statistics(
-    rows: np.ndarray, steps: np.ndarray, sources: np.ndarray, groups: list[np.ndarray]
+    rows: np.ndarray, steps: np.ndarray, sources: np.ndarray, groups: list[list[int]]
 ) -> np.ndarray:
     """A mask of the columns that equal a statistic of a group of sources."""
     found = np.zeros(len(sources), bool)
     tolerance = 0.51 * steps + steps[sources].max() * (steps[sources] < 1).all()
     brightest = np.argsort(np.abs(rows[:, sources]).sum(axis=1))[len(rows) // 2 :]
     screened = rows[brightest[evenly_spaced(len(brightest), _SCREENED_ROWS)]]
-    for terms in _subsets(sources, groups):
-        passed = _agrees(screened, _summaries(screened[:, terms])[..., None], tolerance).mean(axis=1) > 0.9
-        passed[:, terms] = False
-        for statistic, column in np.argwhere(passed):
-            expected = _summaries(rows[:, terms])[statistic]
+    for subsets in _subsets(sources, groups):
+        guesses = _summaries(screened[:, subsets])[..., None]  # statistics x rows x subsets x 1
+        passed = _agrees(screened[:, None], guesses, tolerance).sum(axis=1) >= len(screened) - 1
+        passed[:, np.arange(len(subsets))[:, None], subsets] = False
+        for statistic, subset, column in np.argwhere(passed)[:_MOST_SUBSETS]:
+            expected = _summaries(rows[:, subsets[subset]])[statistic]
             if _agrees(rows[:, column], expected, tolerance[column]).mean() > 0.98:
-                found[column] |= _is_telling(rows, column, tolerance[column], terms)
+                found[column] |= _is_telling(rows, column, tolerance[column], subsets[subset])
     return found
 
 
-def _subsets(sources: np.ndarray, groups: list[np.ndarray]) -> Iterator[np.ndarray]:
-    """Positions of the groups, of all sources but one, and of neighbouring sources."""
+def _subsets(sources: np.ndarray, groups: list[list[int]]) -> list[np.ndarray]:
+    """The groups, runs of neighbouring sources, and all sources but a few: an array for each size."""
     every = np.flatnonzero(sources).tolist()
-    cuts = range(len(every) + 1)
+    subsets = {tuple(at for at in group if sources[at]) for group in groups}
     if len(every) > _MOST_FOR_RUNS:  # then only all, less a few at either end
-        runs = [every[start : len(every) - stop] for start in range(6) for stop in range(6)]
+        subsets |= {tuple(every[start : len(every) - stop]) for start in range(5) for stop in range(5)}
     else:
-        runs = [every[start:stop] for start, stop in combinations(cuts, 2)]
-        runs += [every[:place] + every[place + 1 :] for place in cuts]
-    subsets = {tuple(run) for run in runs} | {tuple(np.flatnonzero(group & sources)) for group in groups}
-    return (np.array(subset) for subset in subsets if len(subset) > 1)
+        subsets |= {tuple(every[start:stop]) for start, stop in combinations(range(len(every) + 1), 2)}
+        for size in range(len(every) - 1, 1, -1):
+            if comb(len(every), size) > _MOST_SUBSETS:
+                break
+            subsets.update(combinations(every, size))
+    by_size = groupby(sorted(subsets, key=len), len)
+    return [np.array(list(alike)) for size, alike in by_size if size > 1]
 
 
 def _summaries(terms: np.ndarray) -> np.ndarray:
-    """The usual statistics of each row."""
-    n = terms.shape[1]
-    ordered, total = np.sort(terms), terms.sum(axis=1)
-    squares = ((terms - total[:, None] / n) ** 2).sum(axis=1)
-    lowest, highest, median = (
-        ordered[:, 0],
-        ordered[:, -1],
-        (ordered[:, n // 2] + ordered[:, (n - 1) // 2]) / 2,
-    )
+    """The usual statistics over the last axis, stacked on a new first one."""
+    n = terms.shape[-1]
+    ordered, total = np.sort(terms), terms.sum(axis=-1)
+    lowest, highest = ordered[..., 0], ordered[..., -1]
+    median = (ordered[..., n // 2] + ordered[..., (n - 1) // 2]) / 2
+    squares = ((terms - total[..., None] / n) ** 2).sum(axis=-1)
     variances = [squares / (n - 1), squares / n]
     deviations = np.sqrt([*variances, variances[0] / n])
-    geometric_mean = (np.abs(terms) ** (1 / n)).prod(axis=1)
-    return np.array(
-        [total, total / n, median, geometric_mean, lowest, highest, highest - lowest, *variances, *deviations]
-    )
+    geometric_mean = (np.abs(terms) ** (1 / n)).prod(axis=-1)
+    return np.array([total, total / n, median, geometric_mean, lowest, highest, *variances, *deviations])

@@ -34,10 +34,10 @@ def long_form_keys(table: Table) -> tuple[pd.Series, pd.Series] | None:
         if pd.Index(pd.factorize(column, use_na_sentinel=False)[0] * (n_genes + 1) + codes).is_unique
         and 2 * len(genes) > n_genes * column.nunique() * (not headers.means(headers.SAMPLE, column.name))
     ]
-    if keys:
-        return genes, max(keys, key=lambda column: headers.means(headers.SAMPLE, column.name))
     names_samples = any(headers.means(headers.SAMPLE, column.name) for column in others)
     is_measured = any(map(headers.is_measure, table.columns.index))
+    if keys and (names_samples or is_measured or len(table.columns) == 1):
+        return genes, max(keys, key=lambda column: headers.means(headers.SAMPLE, column.name))
     if names_samples or (is_measured and pd.Series(codes).value_counts().nunique() == 1):
         raise InputError(
             f"{table.name} is in long form, with several rows for each of its {n_genes:,} genes, and no one "

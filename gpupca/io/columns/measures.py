@@ -37,7 +37,14 @@ def preferred(measures: Iterable[str], values: Iterable[np.ndarray]) -> str:
         names_unit = measure == UNNAMED or headers.has_word(headers.UNIT, measure)
         is_statistic = headers.has_word(headers.STATISTIC, measure)
         is_counts = headers.has_word(headers.COUNTS, measure)
-        return not is_statistic, is_counts and is_whole, names_unit and is_whole, is_counts, names_unit
+        return (
+            not is_statistic,
+            is_counts and is_whole,
+            names_unit and is_whole,
+            is_counts,
+            names_unit,
+            is_whole,
+        )
 
     return max(zip(measures, values, strict=True), key=lambda pair: rank(*pair))[0]
 

@@ -3,6 +3,7 @@
 import csv
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain, islice, pairwise, zip_longest
 from typing import NamedTuple
@@ -54,10 +55,10 @@ def find_delimiter(lines: list[str]) -> str:
     sample = list(islice((line for line in lines if line.strip()), _ROWS))
 
     def agreement(delimiter: str) -> int:
-        try:
-            widths = Counter(len(cells) for _, cells in _split_lines(sample, delimiter))
-        except csv.Error:  # split at the wrong delimiter, a long line is one cell
-            return 0
+        widths = Counter[int]()
+        with suppress(csv.Error):  # split at the wrong delimiter, a long line is one cell
+            for _, cells in _split_lines(sample, delimiter):
+                widths[len(cells)] += 1
         return max((count for width, count in widths.items() if width > 1), default=0)
 
     scores = {delimiter: agreement(delimiter) for delimiter in _DELIMITERS}

@@ -17,6 +17,7 @@ from gpupca import messages
 from gpupca.errors import InputError
 from gpupca.io.binary.annotated import from_anndata
 from gpupca.io.dataset import ReadOptions
+from gpupca.io.inputs import open_dataset
 from tests.io.binary.reading import counts, read, values
 
 X, RAW, EMBEDDING = counts((23, 11)), counts((23, 15), 1), counts((23, 3), 2)
@@ -248,4 +249,80 @@ def test_a_lost_zarr_chunk_is_not_read_as_zeros(tmp_path, lost):
     assert values(read(path).matrix, 70).sum() == 7000
     (path / "X" / lost).unlink()
     with pytest.raises(InputError, match=f"X/{lost[:-2]} lacks some of its chunks"):
+        read(path)
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("change", ["folder", "replaced", "removed"])
+def test_a_backed_object_is_read_from_the_file_that_it_holds(tmp_path, monkeypatch, form, change):
+    (elsewhere := tmp_path / "elsewhere").mkdir()
+    write(example(form), tmp_path)
+    other = write(example(lambda values: form(values + 1)), elsewhere)
+    monkeypatch.chdir(tmp_path)
+    adata = ad.read_h5ad("a.h5ad", backed="r")
+    if change == "folder":
+        monkeypatch.chdir(elsewhere)
+    elif change == "replaced":
+        other.replace("a.h5ad")
+    else:
+        (tmp_path / "a.h5ad").unlink()
+    np.testing.assert_array_equal(values(from_anndata(adata, ReadOptions()).matrix), X)
+    adata.file.close()
+
+
+def test_the_numbered_members_of_anndata_0_14(tmp_path):
+    with h5py.File(path := write(example(), tmp_path), "r+") as file:
+        for key, prefix, names, titles, order in [
+            ("obs", "column", "columns", ["", "kind/of"], ["_index", "kind"]),
+            ("layers", "item", "keys", ["tw/ice"], ["twice"]),
+        ]:
+            for number, member in enumerate(order):
+                file[key].move(member, f"{prefix}_{number}")
+            ad.io.write_elem(file[key], names, np.array(titles, object))
+        file["obs"].attrs.update({"encoding-version": "0.3.0", "df:index": 0, "df:shape": [23, 2]})
+        file["layers"].attrs["encoding-version"] = "0.2.0"
+    dataset = read(path, layer="tw/ice")
+    np.testing.assert_array_equal(values(dataset.matrix), 2 * X)
+    assert dataset.samples["kind/of"].to_dict() == example().obs["kind"].to_dict()
+
+
+def test_the_raw_slot_as_seuratdisk_writes_it(tmp_path):
+    with h5py.File(path := write(example(), tmp_path), "r+") as file:
+        file["raw/var"].attrs.clear()
+    dataset = read(path, layer="raw")
+    np.testing.assert_array_equal(values(dataset.matrix), RAW)
+    assert dataset.genes.to_dict() == {"length": {f"g{i}": i for i in range(15)}}
+
+
+@pytest.mark.parametrize("kind", ["h5ad", "v3"])
+@pytest.mark.parametrize("base", [None, 2])
+def test_the_base_that_scanpy_recorded(tmp_path, kind, base):
+    adata = example()
+    adata.uns["log1p"] = {"base": base}
+    assert read(write(adata, tmp_path, kind)).log_base == from_anndata(adata, ReadOptions()).log_base == base
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_mudata_gives_rna_or_the_named_modality(tmp_path):
+    mudata = pytest.importorskip("mudata")
+    protein = ad.AnnData(EMBEDDING, example().obs[[]], pd.DataFrame(index=list("xyz")))
+    mdata = mudata.MuData({"adt": protein, "rna": example()})
+    mdata.obs["donor"] = np.arange(23)
+    mdata.write(path := tmp_path / "a.h5mu")
+    for data in (mdata, path, backed := mudata.read_h5mu(path, backed=True)):
+        for layer, expected in {None: X, "twice": 2 * X, "rna/twice": 2 * X, "adt": EMBEDDING}.items():
+            dataset = open_dataset(data, ReadOptions(layer=layer))
+            np.testing.assert_array_equal(values(dataset.matrix), expected)
+            assert dataset.samples["donor"].tolist() == list(range(23))
+    backed.file.close()
+    with pytest.raises(InputError, match="one of: adt, atac"):
+        open_dataset(mudata.MuData({"adt": protein, "atac": example()}), ReadOptions())
+
+
+@pytest.mark.parametrize("kind", ["csr", "csc"])
+def test_a_declared_shape_is_checked_before_anything_is_regrouped(tmp_path, monkeypatch, kind):
+    monkeypatch.setattr("gpupca.io.binary.stored.transpose", lambda *_, **__: pytest.fail("It was regrouped"))
+    with h5py.File(path := with_structure(tmp_path, kind=kind), "r+") as file:
+        file["X"].attrs["shape"] = 2**40, 3
+    with pytest.raises(InputError, match="obs and var describe 2 and 3"):
         read(path)

@@ -9,11 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
 import h5py
-import hdf5plugin
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from gpupca.errors import InputError
 from gpupca.io.binary import arrays, chunks
@@ -21,6 +18,10 @@ from gpupca.io.binary.hdf5 import Hdf5Array
 from gpupca.io.binary.stored import dense_source
 from gpupca.io.dataset import ReadOptions
 from tests.io.binary.reading import counts, values
+
+hdf5plugin = pytest.importorskip("hdf5plugin")
+hypothesis = pytest.importorskip("hypothesis")
+given, settings, st = hypothesis.given, hypothesis.settings, pytest.importorskip("hypothesis.strategies")
 
 DTYPES = ["?", "i1", "u1", *(order + kind for order in "<>" for kind in ("i2", "u4", "i8", "f2", "f4", "f8"))]
 FAST = [{}, {"compression": "gzip"}, {"shuffle": True}, {"compression": "gzip", "shuffle": True}]

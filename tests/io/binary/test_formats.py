@@ -1,5 +1,6 @@
 """Cell Ranger, loom, ARCHS4, GCTX and named datasets, and telling them apart."""
 
+import signal
 import subprocess
 import sys
 
@@ -203,3 +204,70 @@ def test_recognising_a_file_loads_no_heavy_library():
     code = "import sys, gpupca.io.binary.formats, gpupca.io.binary.tenx; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"h5py", "zarr", "anndata"} & set(loaded)
+
+
+def test_cell_ranger_3_genomes(tmp_path):
+    genomes = {"matrix/features/genome": ["GRCh38"] * 2 + ["mm10"] * 3 + [""]}
+    path = write(tmp_path, version_3(["Gene Expression"] * 5 + ["Antibody Capture"]) | genomes)
+    check(read(path, layer="mm10"), X[:, 2:5], genes=IDS[2:5])
+    for layer, problem in {None: "holds 2 genomes", "rn6": "has no genome 'rn6'"}.items():
+        with pytest.raises(InputError, match=f"{problem}. Set `layer` to one of: GRCh38, mm10"):
+            read(path, layer=layer)
+
+
+def test_cellbender_states_no_feature_type(tmp_path):
+    check(read(write(tmp_path, version_3(["NA"] * 6) | {"matrix/features/genome": ["NA"] * 6})), genes=IDS)
+
+
+def test_minus_666_is_missing_in_a_gctx_matrix(tmp_path):
+    members = {"0/DATA/0/matrix": np.where(X == 1, -666, X), "0/META/ROW/id": GENES, "0/META/COL/id": SAMPLES}
+    check(read(write(tmp_path, members)), np.where(X == 1, np.nan, X))
+
+
+@pytest.mark.parametrize("spelling", ["relative", "absolute", "moved together"])
+def test_a_virtual_dataset_needs_its_source(tmp_path, spelling):
+    source = write(tmp_path, {"x": X.T})
+    name = {"relative": source.name, "absolute": source, "moved together": tmp_path / "old" / source.name}
+    layout = h5py.VirtualLayout(X.T.shape, X.dtype)
+    layout[:] = h5py.VirtualSource(str(name[spelling]), "x", X.T.shape)
+    with h5py.File(path := tmp_path / "a.loom", "w") as file:
+        file.create_virtual_dataset("matrix", layout)
+        file["row_attrs/Gene"], file["col_attrs/CellID"] = GENES, SAMPLES
+    check(read(path))
+    source.rename(tmp_path / "b.h5")
+    with pytest.raises(InputError, match=r"virtual dataset, and its source x in .*a\.h5 is not found"):
+        read(path)
+
+
+def test_a_declared_shape_is_not_believed(tmp_path):
+    path = write(tmp_path, {"row_attrs/Gene": GENES, "col_attrs/CellID": SAMPLES})
+    with h5py.File(path, "r+") as file:
+        file.create_dataset("matrix", (6, 2**40), "f4", chunks=(6, 64))
+    with pytest.raises(InputError, match="col_attrs describes 4"):
+        read(path)
+    with h5py.File(path, "r+") as file:
+        file.move("matrix", "x")
+    with pytest.raises(InputError, match="declares 1,099,511,627,776"):
+        read(path, layer="x")
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_ends_a_hang_inside_hdf5(tmp_path, number):
+    script = """
+import itertools, pathlib, signal, sys
+from gpupca.io.binary import formats, interrupts, loom
+for number in (signal.SIGINT, signal.SIGTERM):
+    signal.signal(number, signal.default_int_handler)
+interrupts.allow_ending_on([signal.SIGINT, signal.SIGTERM])
+loom.is_loom = lambda file: print(flush=True) or sum(itertools.repeat(0))  # a loop in C
+formats.read_binary(pathlib.Path(sys.argv[1]), formats.ReadOptions())
+"""
+    command = [sys.executable, "-c", script, write(tmp_path, {"x": X})]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as child:
+        try:
+            child.stdout.readline()
+            child.send_signal(number)
+            assert child.wait(60) == -number
+        finally:
+            child.kill()

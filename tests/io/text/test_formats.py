@@ -1,8 +1,11 @@
 import gzip
+import io
 
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import sparse
+from scipy.io import mmwrite
 
 from gpupca.errors import InputError
 from gpupca.messages import recording
@@ -177,3 +180,81 @@ def test_real_htseq_files_equal_their_published_table():
     table = pd.read_csv(shared("yeast48/yeast48_counts.tsv.gz"), sep="\t", index_col=0)
     dataset = read(paths, sample_sheet=shared("yeast48/yeast48_samples.csv"))
     assert_holds(dataset, table[["Snf2_rep01", "Snf2_rep02", "WT_rep01", "WT_rep02"]])
+
+
+def test_minus_666_is_missing_in_a_gct_matrix(tmp_path):
+    text = "#1.2\n2\t2\nName\tDescription\ta\tb\ng\tx\t1\t-666\nh\ty\t3\t4\n"
+    expected = pd.DataFrame([[1, np.nan], [3, 4]], ["g", "h"], ["a", "b"])
+    assert_holds(read(write(tmp_path / "x.gct", text)), expected)
+
+
+@pytest.mark.parametrize(
+    ("name", "titles"),
+    [
+        ("quant.sf", ["Name", "Length", "EffectiveLength", "NumReads"]),
+        ("abundance.tsv", ["target_id", "length", "eff_length", "est_counts"]),
+    ],
+)
+def test_folders_of_salmon_or_kallisto_output(tmp_path, name, titles):
+    for sample in TABLE:
+        table = pd.DataFrame(dict(zip(titles, [TABLE.index, 900, 750, TABLE[sample]], strict=True)))
+        write(tmp_path / sample / name, tabs(table, index=False))
+        write(tmp_path / sample / "run_info.json", "{}")
+    assert_holds(read([tmp_path / sample for sample in TABLE]), TABLE)
+    assert_holds(read(tmp_path), TABLE)
+
+
+def test_an_integer_header_does_not_truncate_values(tmp_path):
+    matrix = MTX.replace("1 1 5", "1 1 2.75").replace("2 2 6", "2 2 1e+05")
+    assert_holds(read(mtx_folder(tmp_path, matrix=matrix)), CELLS.replace({5: 2.75, 6: 1e5}))
+
+
+def as_mtx(values):
+    stream = io.BytesIO()
+    mmwrite(stream, sparse.coo_array(values.to_numpy()), symmetry="general")
+    return stream.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("names", "lists", "layer"),
+    [
+        (["matrix", "UniqueAndMult-EM"], [""], "UniqueAndMult-EM"),
+        (["spliced", "unspliced", "ambiguous"], [""], "unspliced"),
+        (["spliced", "unspliced"], ["spliced.", "unspliced."], "unspliced"),
+        (["cells_x_genes.total", "cells_x_genes.nascent"], ["cells_x_genes."], "nascent"),
+    ],
+)
+def test_matrices_of_the_same_cells_are_layers(tmp_path, names, lists, layer):
+    for prefix in lists:
+        write(tmp_path / f"{prefix}genes.txt", "\n".join(CELLS.index))
+        write(tmp_path / f"{prefix}barcodes.txt", "\n".join(CELLS.columns))
+    paths = [write(tmp_path / f"{name}.mtx", as_mtx(CELLS * factor)) for factor, name in enumerate(names, 1)]
+    for given in (tmp_path, paths):
+        assert_holds(read(given), CELLS)
+        assert_holds(read(given, layer=layer), 2 * CELLS)
+    with pytest.raises(InputError, match=f"one of: .*{layer}"):
+        read(tmp_path, layer="counts")
+
+
+def test_square_matrices_from_kb_parse_and_cell_ranger(tmp_path):
+    square = pd.DataFrame([[5, 1], [0, 6]], ["g1", "g2"], CELLS.columns)
+    write(tmp_path / "kb" / "cells_x_genes.mtx", as_mtx(square.T))
+    write(tmp_path / "kb" / "cells_x_genes.genes.txt", "g1\ng2\n")
+    write(tmp_path / "kb" / "cells_x_genes.genes.names.txt", "A\nB\n")
+    write(tmp_path / "kb" / "cells_x_genes.barcodes.txt", "AAAC-1\nAAAG-1\n")
+    write(tmp_path / "parse" / "count_matrix.mtx", as_mtx(square.T))
+    write(tmp_path / "parse" / "all_genes.csv", "gene_id,gene_name,genome\ng1,A,hg38\ng2,B,hg38\n")
+    write(tmp_path / "parse" / "cell_metadata.csv", "bc_wells,sample\nAAAC-1,x\nAAAG-1,y\n")
+    mtx_folder(tmp_path / "tenx", matrix=as_mtx(square).decode(), features="g1\tA\ng2\tB\n")
+    for folder in ("kb", "tenx", "parse"):
+        assert_holds(dataset := read(tmp_path / folder), square)
+        assert dataset.genes["gene_name"].tolist() == ["A", "B"]
+    assert dataset.samples["sample"].tolist() == ["x", "y"]
+
+
+def test_an_mtx_of_two_genomes(tmp_path):
+    ids = ["GRCh38_ENSG00000000001", "mm10___ENSMUSG00000000001", "mm10___ENSMUSG00000000002"]
+    mtx_folder(tmp_path, features="\n".join(ids))
+    assert_holds(read(tmp_path, layer="mm10"), CELLS.set_axis(ids)[1:])
+    with pytest.raises(InputError, match="one of: GRCh38, mm10"):
+        read(tmp_path)

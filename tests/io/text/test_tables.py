@@ -188,3 +188,100 @@ def test_points_between_thousands_are_not_taken_for_decimals(tmp_path, delimiter
         read(write(tmp_path / "grouped", text))
     for fixed in ("0", "92.000"):
         assert as_frame(read(write(tmp_path / "fixed", text.replace("92", fixed)))).to_numpy().max() > 12
+
+
+STUDY = counts(40, ("a", "b", "c", "d"))
+
+
+def test_rows_that_lack_only_empty_cells_at_the_end(tmp_path):
+    table = STUDY.assign(note=["kinase" if row % 9 == 1 else "" for row in range(40)])
+    path = write(tmp_path / "table.csv", csv_text(table).replace(",\n", "\n"))
+    assert_holds(dataset := read(path), STUDY)
+    assert dataset.genes["note"].count() == 5
+    gaps = STUDY.astype(float)
+    gaps.iloc[[3, 8], -1] = np.nan
+    assert_holds(read(write(path, csv_text(gaps).replace(",\n", "\n"))), gaps)
+    gaps.iloc[8, -1] = 1
+    with pytest.raises(InputError, match="line 5: 4 cells"):
+        read(write(path, csv_text(gaps).replace(",\n", "\n")))
+
+
+@pytest.mark.parametrize(
+    ("top", "annotations"),
+    [
+        ("Hybridization REF,a,b,c,d\ngene_id,count,count,count,count\n", {}),
+        ("gene,a,b,c,d\narm,x,x,y,y\n", {"arm": list("xxyy")}),
+        ("arm,x,,y,\ngene,a,b,c,d\n", {"arm": list("xxyy")}),
+    ],
+)
+def test_a_second_header_row(tmp_path, top, annotations):
+    dataset = read(write(tmp_path / "table.csv", top + csv_text(STUDY, header=False)))
+    assert_holds(dataset, STUDY)
+    assert dataset.samples.to_dict("list") == annotations
+
+
+def test_a_second_header_row_of_measures(tmp_path):
+    table = pd.concat([STUDY / 8, STUDY], axis=1).iloc[:, [0, 4, 1, 5, 2, 6, 3, 7]]
+    top = "REF,a,a,b,b,c,c,d,d\ngene" + ",scaled_estimate,raw_count" * 4 + "\n"
+    assert_holds(read(write(tmp_path / "table.csv", top + csv_text(table, header=False))), STUDY)
+
+
+def test_a_text_column_that_is_empty_at_first(tmp_path):
+    table = counts(3000)
+    dataset = read(write(tmp_path / "table.csv", csv_text(table.assign(flag=[""] * 2999 + ["+"]))))
+    assert_holds(dataset, table)
+    assert dataset.genes["flag"].dropna().tolist() == ["+"]
+
+
+@pytest.mark.parametrize(
+    ("cell", "value"), [("Null", np.nan), ("4e-320", 4e-320), ("1e-400", 0), ("1e39", 1e39)]
+)
+@pytest.mark.filterwarnings("error")
+def test_odd_cells_parse_without_a_warning(tmp_path, cell, value):
+    table = STUDY.astype(object)
+    table.iloc[2, 1] = cell
+    found = as_frame(read(write(tmp_path / "table.csv", csv_text(table))))
+    np.testing.assert_array_equal(found.iloc[2, 1], value)
+
+
+def test_a_nul_is_dropped_from_a_name(tmp_path):
+    text = csv_text(STUDY).replace(",b,", ",b\0,").replace("07,", "07\0,", 1)
+    assert_holds(read(write(tmp_path / "table.csv", text)), STUDY)
+
+
+def test_very_long_cells_need_no_change_to_the_csv_module(tmp_path):
+    path = write(tmp_path / "table.tsv", csv_text(STUDY.assign(Start=["1"] * 39 + ["1;" * 10**5]), sep="\t"))
+    assert_holds(read(path), STUDY)
+    assert csv.field_size_limit() == 131_072
+    with pytest.raises(InputError, match="quotation mark"):
+        read(write(path, path.read_text().replace("\t1;", '\t"1;', 1)))
+
+
+def test_a_first_row_of_whole_numbers(tmp_path):
+    table = STUDY.set_axis([f"Abc{row}" for row in range(40)])
+    numbered = table.set_axis([f"column_{number}" for number in range(2, 6)], axis=1)
+    text, path, options = (
+        csv_text(table, header=False),
+        tmp_path / "table.csv",
+        {"orientation": "genes-in-rows"},
+    )
+    assert_holds(read(write(path, text + "__no_feature,1,2,3,4\n"), **options), numbered)
+    with pytest.raises(InputError, match="could be a gene's counts or the samples' numbers"):
+        read(write(path, text), **options)
+    for top in ("Tag,11,12,13,14", "Probe Set,907,12,455,3"):
+        expected = table.set_axis(top.split(",")[1:], axis=1)
+        assert_holds(read(write(path, f"{top}\n{text}"), **options), expected)
+
+
+@pytest.mark.parametrize(
+    ("content", "kind"),
+    [
+        ("^DATABASE = Geo\n!Database_name = x\nID_REF\tGSM1\np\t1\n", "SOFT file.*series matrix"),
+        ("<Header>\r\nFileVersion,1.7\r\n</Header>\r\n", "RCC file.*one table"),
+        ("4 2 1\n# x y\nx x y y\n", "CLS file.*sample sheet"),
+        ("Protein IDs\tPeptides\tLFQ intensity a\tLFQ intensity b\nP1\t3\t100\t200\n", "MaxQuant.*LFQ"),
+    ],
+)
+def test_formats_that_are_not_read_are_named(tmp_path, content, kind):
+    with pytest.raises(InputError, match=kind):
+        read(write(tmp_path / "input.txt", content))

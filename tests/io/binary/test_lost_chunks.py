@@ -1,0 +1,68 @@
+"""Zarr leaves out chunks of zeros, and a chunk that was lost looks the same."""
+
+import anndata as ad
+import numpy as np
+import pandas as pd
+import pytest
+import zarr
+from scipy import sparse
+
+from gpupca.errors import InputError
+from tests.io.binary.reading import counts, read, values
+
+X = counts((120, 50))
+
+
+def store(folder, matrix, **layout):
+    kinds = pd.Categorical(np.random.default_rng(0).choice(list("uvw"), 120))
+    obs = pd.DataFrame({"kind": kinds, "depth": X.sum(axis=1), "doublet": False}, list(map(str, range(120))))
+    group = zarr.open_group(path := folder / "a.zarr", mode="w", zarr_format=3)
+    with ad.settings.override(auto_shard_zarr_v3=False):
+        ad.io.write_elem(group, "/", ad.AnnData(obs=obs, var=pd.DataFrame(index=list(map(str, range(50))))))
+        ad.io.write_elem(group, "obs/depth", X.sum(axis=1), dataset_kwargs={"chunks": (40,)})
+        ad.io.write_elem(group, "X", matrix, dataset_kwargs=layout)
+    return path
+
+
+@pytest.mark.parametrize(
+    ("form", "layout", "lost"),
+    [
+        (sparse.csr_matrix, {"chunks": (50,)}, "X/data/c/3"),
+        (sparse.csr_matrix, {"chunks": (50,)}, "X/indices/c/3"),
+        (sparse.csr_matrix, {"chunks": (50,)}, "X/indptr/c/0"),
+        (sparse.csr_matrix, {}, "X/data/c/0"),
+        (sparse.csr_matrix, {}, "X/indptr/c/0"),
+        (sparse.csc_matrix, {"chunks": (50,), "shards": (200,)}, "X/data/c/2"),
+        (np.asarray, {"chunks": (20, 25)}, "X/c/2/1"),
+        (np.asarray, {"chunks": (1, 50)}, "X/c/0/0"),
+        (np.asarray, {"chunks": (120, 10)}, "X/c/0/4"),
+        (np.asarray, {"chunks": (10, 25), "shards": (40, 50)}, "X/c/2/0"),
+        (np.asarray, {}, "X/c/0/0"),
+        (np.asarray, {}, "obs/kind/codes/c/0"),
+        (np.asarray, {}, "obs/_index/c/0"),
+        (np.asarray, {}, "obs/depth/c/1"),
+    ],
+)
+def test_a_lost_chunk_is_refused(tmp_path, form, layout, lost):
+    path = store(tmp_path, form(X), **layout)
+    np.testing.assert_array_equal(values(read(path).matrix, 120), X)
+    (path / lost).unlink()
+    with pytest.raises(InputError, match=f"{lost.partition('/c/')[0]} lacks some of its chunks"):
+        read(path)
+
+
+def test_a_run_of_stored_zeros_is_sound(tmp_path):
+    matrix = sparse.csr_matrix(X)
+    matrix.data[333:2777] = 0
+    path = store(tmp_path, matrix, chunks=(1000,))
+    assert not (path / "X/data/c/1").exists()
+    np.testing.assert_array_equal(values(read(path).matrix, 120), matrix.toarray())
+
+
+@pytest.mark.parametrize("empty", [np.s_[13:65], np.s_[:, 7:33], np.s_[50:, 22:]])
+def test_empty_rows_and_genes_are_sound(tmp_path, empty):
+    matrix = X.copy()
+    matrix[empty] = 0
+    path = store(tmp_path, matrix, chunks=(20, 10))
+    assert len(list(path.glob("X/c/*/*"))) < 30
+    np.testing.assert_array_equal(values(read(path).matrix, 120), matrix)
