@@ -214,7 +214,7 @@ class _Fitting:
             moments = preparation.of(self.raw, np.float64).moments()
             scores = moments.variance
         elif method == "seurat":
-            scores = genes.seurat_dispersions(self.raw, preparation, seen)
+            scores = genes.seurat_dispersions(self.raw, preparation, seen, self.dataset.log_base)
         else:
             from gpupca.preprocess.seurat_v3 import variance_ranking
 

@@ -32,6 +32,7 @@ def join(datasets: Sequence[Dataset]) -> Dataset:
         f"{first.name} and {len(datasets) - 1:,} more",
         from_file=any(dataset.from_file for dataset in datasets),
         named_genes=first.named_genes,
+        log_base=next(filter(None, (dataset.log_base for dataset in datasets)), None),
     )
 
 

@@ -53,6 +53,7 @@ _EQUAL_TOTALS = Values("abundance", "{}values scaled to equal totals, such as CP
 _ABUNDANCE = Values("abundance", "unlogged {}abundances, such as CPM, FPKM or intensities")
 _ABUNDANCE_OR_COUNTS = replace(_ABUNDANCE, alternatives=("counts",))  # where both give the same picture
 _LOGGED = Values("logged", "{}values on a log scale")
+_SIGNED_LOGS = replace(_LOGGED, alternatives=("scaled",))  # a few samples of centred values are not centred
 _SCALED = Values("scaled", "centred or scaled {}values")
 _OTHER = Values("other", "measurements other than counts or abundances")
 _LOGGED_OR_NOT = Values("abundance", "values that may or may not be logged", ("logged", "other"), True)
@@ -69,8 +70,8 @@ def detect(sample: RowSample) -> Values:
     positive = sample.replacing(sample.values < 0, np.nan)
     # A stand-in for log(0), such as -1000, says nothing of the other values.
     signed = sample.replacing(sample.values < -limit, np.nan)
-    if not positive.n_samples:  # as logs of fractions are
-        return _LOGGED if signed.n_samples else _OTHER
+    if not positive.n_samples:  # logs of fractions are all negative
+        return _SIGNED_LOGS if np.mean(signed.n_present > 0) > 0.9 else _OTHER
     if _is_centred(signed):
         return _SCALED
     if _has_few_negatives(signed):
@@ -78,7 +79,7 @@ def detect(sample: RowSample) -> Values:
         if found is _NORMALISED_OR_NOT and positive is not sample:  # no way of counting gives negative values
             found = _ABUNDANCE
     elif sample.level <= _LARGEST_LOG:
-        found = replace(_LOGGED, alternatives=("scaled",))  # a few samples of centred values are not centred
+        found = _SIGNED_LOGS
     elif traits.tail_length(positive) > _LONG_TAIL and np.mean(signed.values < 0) < 0.25:
         found = _LOGGED_OR_NOT
     else:

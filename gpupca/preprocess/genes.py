@@ -11,7 +11,6 @@ from gpupca.backend.block import Block
 from gpupca.blocks.matrix import Matrix
 from gpupca.blocks.moments import Moments
 from gpupca.preprocess.lognorm import LogNorm
-from gpupca.preprocess.normalization import Normalization
 from gpupca.preprocess.preparation import Preparation
 from gpupca.preprocess.survey import Survey
 
@@ -24,9 +23,15 @@ def top_positions(scores: np.ndarray, count: int, *, with_ties: bool = False) ->
     return np.flatnonzero(scores >= scores[order[-1]]) if with_ties and order.size else np.sort(order)
 
 
-def seurat_dispersions(raw: Matrix, preparation: Preparation, survey: Survey | None) -> np.ndarray:
-    """scanpy's `seurat` flavour: log(variance / mean) of unlogged values, standardised by bins of mean."""
-    moments = _unlogged_moments(raw, preparation, survey)
+def seurat_dispersions(
+    raw: Matrix, preparation: Preparation, survey: Survey | None, log_base: float | None
+) -> np.ndarray:
+    """scanpy's `seurat` flavour: log(variance / mean) of unlogged values, standardised by bins of mean.
+
+    `log_base` is that of input which is already logged; by default e.
+    """
+    base = preparation.normalization.log_base if preparation.normalization else log_base or math.e
+    moments = _unlogged_moments(raw, preparation, survey, base)
     mean = np.where(moments.mean == 0, 1e-12, moments.mean)
     with np.errstate(all="ignore"):
         dispersion = pd.Series(np.log(np.where(moments.variance > 0, moments.variance / mean, np.nan)))
@@ -36,22 +41,23 @@ def seurat_dispersions(raw: Matrix, preparation: Preparation, survey: Survey | N
     return ((dispersion - centre.mask(alone, 0)) / spread.mask(alone, centre)).to_numpy()
 
 
-def _unlogged_moments(raw: Matrix, preparation: Preparation, survey: Survey | None) -> Moments:
+def _unlogged_moments(raw: Matrix, preparation: Preparation, survey: Survey | None, base: float) -> Moments:
     normalization, columns = preparation.normalization, preparation.columns
     if isinstance(normalization, LogNorm) and survey is not None:
         # Unlogged values are shares times the target, so the survey has measured them already.
         shares, target = survey.shares, normalization.target_sum
         moments = Moments(shares.count, shares.mean * target, shares.squares * target**2)
         return moments if columns is None else moments.of(columns)
-    return raw.seen_as(np.float64, _Unlog(preparation), None if columns is None else len(columns)).moments()
+    unlog = _Unlog(preparation, base)
+    return raw.seen_as(np.float64, unlog, None if columns is None else len(columns)).moments()
 
 
 @dataclass(frozen=True)
 class _Unlog:
     preparation: Preparation
+    base: float
 
     def __call__(self, backend: Backend, block: Block, rows: slice) -> Block:
-        normalization: Normalization | None = self.preparation.normalization
-        rate = math.log(normalization.log_base) if normalization else 1.0
+        rate = math.log(self.base)
         logged = backend.cast(self.preparation(backend, block, rows), np.float64)
         return backend.map_values(logged, lambda values: backend.xp.expm1(values * rate))

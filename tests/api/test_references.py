@@ -95,3 +95,16 @@ def test_seurat_on_logged_values_equals_seurat_after_lognorm(device):
     expected = gpupca.pca(counts, 3, normalize="lognorm", top_genes=100)
     result = gpupca.pca(logged, 3, top_genes=100, gene_selection="seurat", device=device)
     assert list(result.genes.index) == list(expected.genes.index)
+
+
+@pytest.mark.parametrize("base", [2, 10])
+def test_seurat_follows_the_base_that_scanpy_recorded(base, tmp_path):
+    sc = pytest.importorskip("scanpy")
+    adata = anndata.AnnData(sparse.csr_matrix(cell_counts(300, 900), dtype=np.float64))
+    sc.pp.normalize_total(adata)
+    sc.pp.log1p(adata, base=base)
+    adata.write_h5ad(tmp_path / "logged.h5ad")
+    expected = sc.pp.highly_variable_genes(adata, n_top_genes=200, inplace=False)["highly_variable"]
+    for data in (adata, tmp_path / "logged.h5ad", [adata[:100], adata[100:]]):
+        result = gpupca.pca(data, 3, top_genes=200, gene_selection="seurat")
+        assert list(result.genes.index) == list(adata.var_names[expected])
