@@ -130,11 +130,8 @@ class _Fitting:
             normalization = self.kind.fit(self.raw, seen)
         if options.target_sum is not None and normalization is not None:
             normalization = replace(normalization, target_sum=options.target_sum)  # type: ignore[call-arg]
-        preparation, candidates, moments = (
-            Preparation(normalization, recipe.given_genes, floor=self.floor),
-            None,
-            None,
-        )
+        preparation = Preparation(normalization, recipe.given_genes, floor=self.floor)
+        candidates = moments = None
         if recipe.top_genes is not None:
             chosen, candidates = self._variable_genes(preparation, recipe.top_genes, seen)
             moments = candidates and candidates.of(chosen)
@@ -195,9 +192,8 @@ class _Fitting:
     def _floor_negatives(self, total: float) -> None:
         assert self.inspection is not None
         n_negative, magnitude = negatives.count_negatives(self.raw)
-        if self.inspection.values.kind in ("logged", "scaled") or magnitude > MOST_NEGATIVE * (
-            total + magnitude
-        ):
+        too_many = magnitude > MOST_NEGATIVE * (total + magnitude)
+        if too_many or self.inspection.values.kind in ("logged", "scaled"):
             raise InputError(
                 f"{self.dataset.name} has negative values, so it cannot be normalised with "
                 f"{self.recipe.normalize}. If it is already logged or scaled, set normalize to 'none'"

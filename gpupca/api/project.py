@@ -15,7 +15,7 @@ from gpupca.errors import InputError
 from gpupca.io.dataset import Dataset
 from gpupca.io.names import match_genes
 from gpupca.messages import listing, say
-from gpupca.preprocess.detect import KIND_NAMES, UNLOGGED, Kind, Values, detect
+from gpupca.preprocess.detect import COUNTS, EQUAL_TOTALS, KIND_NAMES, UNLOGGED, Kind, Values, detect
 from gpupca.preprocess.model import Model
 from gpupca.preprocess.preparation import Clip, Preparation
 from gpupca.preprocess.row_sample import RowSample
@@ -108,7 +108,7 @@ def _check_values(model: Model, dataset: Dataset, positions: np.ndarray) -> None
         compared = "all" if np.mean(positions >= 0) > 0.9 or "used" not in model.scales else "used"
         genes = positions if compared == "all" else positions[model.used]
         scale = Scale.of(sample.with_genes(genes[genes >= 0]))
-        trained = Values(cast(Kind, model.values), KIND_NAMES[model.values])
+        trained = _trained_on(model, values)
         if (remark := contradiction(trained, model.scales.get(compared), values, scale)) is not None:
             raise InputError(
                 f"{dataset.name} holds {values.describe()}, and the components were fitted on "
@@ -116,6 +116,20 @@ def _check_values(model: Model, dataset: Dataset, positions: np.ndarray) -> None
             )
     if normalization is not None and (sample.values < 0).any():
         say(f"Set the negative values of {dataset.name} to 0 before normalising.")
+
+
+def _trained_on(model: Model, new: Values) -> Values:
+    trained = Values(cast(Kind, model.values), KIND_NAMES[model.values])
+    if model.scales:
+        return trained
+    # Version 0.1.0 saved no scales. It mixed up fractional counts and FPKM, and called odd tables scaled.
+    if trained.kind in UNLOGGED:
+        return (
+            trained
+            if new in (COUNTS, EQUAL_TOTALS)
+            else replace(trained, alternatives=("counts", "abundance"))
+        )
+    return replace(trained, alternatives=("scaled",) if trained.kind == "logged" else ("logged", "abundance"))
 
 
 def _aligned(

@@ -84,17 +84,20 @@ def _excluded(dataset: Dataset, exclude: Any, summed_by: str | None) -> np.ndarr
     """The name of a pseudobulk sample stands for all its cells."""
     samples = dataset.samples
     given = [exclude] if isinstance(exclude, str | Integral) else exclude
-    given = mask_or_names(given, samples.index, "exclude", f"{dataset.name} has {len(samples):,} samples")
+    names = samples.index
+    if isinstance(given, pd.Series) and "input_name" in samples and not names.isin(given.index).all():
+        names = pd.Index(samples["input_name"])  # as they were before a sheet shortened them
+    given = mask_or_names(given, names, "exclude", f"{dataset.name} has {len(samples):,} samples")
     if given.dtype == bool:
         return given
     columns = [samples[title] for title in ("input_name", summed_by) if title in samples]
-    known = [pd.Index(names).astype(str) for names in (samples.index, *columns)]
+    known = [pd.Index(column).astype(str) for column in (samples.index, *columns)]
     wanted = pd.Index(given)
     if len(unknown := wanted[~wanted.isin(known[0].append(known[1:]))]):
         raise InputError(
             f"exclude: {dataset.name} has no sample {listing(unknown)}. It has {listing(samples.index)}"
         )
-    return np.logical_or.reduce([names.isin(wanted) for names in known])
+    return np.logical_or.reduce([column.isin(wanted) for column in known])
 
 
 def _without(dataset: Dataset, dropped: np.ndarray, why: str) -> Dataset:

@@ -49,7 +49,7 @@ class Values:
 
 COUNTS = Values("counts", "{}counts")
 _FRACTIONAL = Values("counts", "{}counts (fractional)")
-_EQUAL_TOTALS = Values("abundance", "{}values scaled to equal totals, such as CPM or TPM")
+EQUAL_TOTALS = Values("abundance", "{}values scaled to equal totals, such as CPM or TPM")
 _ABUNDANCE = Values("abundance", "unlogged {}abundances, such as CPM, FPKM or intensities")
 _ABUNDANCE_OR_COUNTS = replace(_ABUNDANCE, alternatives=("counts",))  # where both give the same picture
 _LOGGED = Values("logged", "{}values on a log scale")
@@ -123,7 +123,7 @@ def _of_positive_values(sample: RowSample, limit: float) -> Values:
         return _FRACTIONAL
     if (step := traits.value_of_one_read(sample)) is not None:
         if traits.has_equal_totals(sample):
-            return _EQUAL_TOTALS
+            return EQUAL_TOTALS
         # Size factors, unlike millions, keep a read at about 1 and so keep the noise of counts.
         if not 0.9 < step < 1.1:
             return _ABUNDANCE
@@ -145,7 +145,7 @@ def _of_whole_numbers(sample: RowSample) -> Values:
         return _ABUNDANCE
     if steady and traits.depth_variation(sample)[0]:
         return _ABUNDANCE
-    return replace(_EQUAL_TOTALS, alternatives=("counts",)) if per_million else COUNTS
+    return replace(EQUAL_TOTALS, alternatives=("counts",)) if per_million else COUNTS
 
 
 def _as_logs(sample: RowSample, limit: float) -> Values | None:
@@ -183,7 +183,7 @@ def _of_unlogged_fractions(sample: RowSample) -> Values:
     if tail < 1.5 and (traits.noise_exponent(sample)[1] < 0.7 or traits.relative_noise(sample) < 0.02):
         return _OTHER
     if traits.has_equal_totals(sample):
-        return _EQUAL_TOTALS
+        return EQUAL_TOTALS
     if sample.n_genes < _VERY_FEW_GENES:
         return _GENES_OR_NOT
     (even, unnormalised), total = traits.depth_variation(sample), np.median(sample.totals)

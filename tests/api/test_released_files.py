@@ -19,3 +19,12 @@ def test_format_1(normalize):
     assert list(result.samples["tissue"]) == ["kidney"] * 3 + ["brain"] * 3
     np.testing.assert_allclose(result.scores.var(axis=0, ddof=1), result.variance)
     np.testing.assert_allclose(result.transform(counts), result.scores, atol=1e-6)
+
+
+def test_a_model_of_format_1_refuses_only_what_is_evident():
+    counts, result = pd.read_csv(FOLDER / "counts.csv", index_col=0), gpupca.load(FOLDER / "vst.h5ad")
+    with pytest.raises(gpupca.InputError, match="fitted on raw counts"):
+        result.transform(np.log2(counts + 1.5))
+    # That version took such rescaled values for counts, so they may be what a model was fitted on.
+    rescaled = counts * np.linspace(100.3, 107.9, len(counts))[:, None]
+    assert result.transform(rescaled).shape == result.scores.shape

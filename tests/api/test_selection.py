@@ -9,7 +9,7 @@ from scipy import sparse
 import gpupca
 from gpupca.backend.choose import gpu_problem
 from tests.contract import Reference
-from tests.matrices import cell_counts
+from tests.matrices import cell_counts, structured
 
 
 @pytest.fixture(params=[np.array, sparse.csr_array])
@@ -66,6 +66,13 @@ def test_a_boolean_series_goes_by_its_index(cells):
 def test_a_mask_that_does_not_fit_is_refused(cells, spoil, cause):
     with pytest.raises(gpupca.InputError, match=cause):
         gpupca.pca(cells, exclude=spoil(cells.obs["donor"] == "d1"))
+
+
+def test_a_series_may_use_the_names_that_a_sheet_shortened():
+    table = pd.DataFrame(structured(4, 6), index=[f"{name}_L001.bam" for name in ("w1", "x2", "y3", "z4")])
+    sheet = pd.DataFrame({"sample": ["w1", "x2", "y3", "z4"], "group": list("aabb")})
+    excluded = pd.Series([True, False, False, False], table.index[::-1])
+    assert list(gpupca.pca(table, sample_sheet=sheet, exclude=excluded).samples.index) == ["w1", "x2", "y3"]
 
 
 def test_zeros_and_ones_are_a_mask(cells):
