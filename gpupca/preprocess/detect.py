@@ -169,7 +169,10 @@ def _as_logs(sample: RowSample, limit: float) -> Values | None:
     if looks_unlogged and sample.positive.max() > _USUAL_LOG:
         return None
     # A few genes can have a short tail unlogged, the more easily the higher they reach.
-    short_tail = _LONG_TAIL / 2 if body is sample and sample.level < _USUAL_LOG / 2 else 1.7
+    is_low = body is sample and sample.level < _USUAL_LOG / 2
+    short_tail = (
+        _LONG_TAIL / 2 if is_low or (n_expressed >= FEW_GENES and sample.level <= _USUAL_LOG) else 1.7
+    )
     fits = body_tail < short_tail or (is_flat and body_tail < _LONG_TAIL and sample.level <= _USUAL_LOG)
     # And log(x + 1) is close to x where most genes are faint or silent.
     is_faint = sample.zero_fraction(sample.n_known > 0) > 0.25 and (n_expressed < 25 or least > 0.3)
