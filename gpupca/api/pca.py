@@ -45,9 +45,10 @@ def pca(
     """Principal components of a matrix with samples in rows. The input is never changed.
 
     Args:
-        data: A NumPy, SciPy, CuPy or Dask matrix, a DataFrame, an AnnData (backed too), or one or more paths.
+        data: A NumPy, SciPy, CuPy or Dask matrix, a DataFrame, an AnnData (backed too), a MuData,
+            or one or more paths.
         n_comps: By default 50, or as many as there are.
-        layer: Which matrix to read: an AnnData layer, "raw", a genome, a sheet or an HDF5 dataset.
+        layer: Which matrix to read: a layer, "raw", a measure, assay, modality, genome, sheet or dataset.
         sample_sheet: A table or path that describes the samples, matched by name.
         orientation: "samples-in-rows" or "genes-in-rows", for a table that does not show which it is.
         samples: The samples to read, as names or patterns such as "*_count". By default they are worked out.

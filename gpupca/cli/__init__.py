@@ -9,6 +9,7 @@ import click
 
 from gpupca.cli.commands import commands
 from gpupca.errors import InputError, RunError
+from gpupca.io.binary.interrupts import allow_ending_on
 
 # A scheduler ends a job with SIGTERM, and a closed terminal with SIGHUP.
 _ENDING_SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
@@ -20,6 +21,7 @@ def main() -> None:
     for number in _ENDING_SIGNALS:
         if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
             signal.signal(number, _unwind)
+    allow_ending_on([signal.SIGINT, *_ENDING_SIGNALS])
     try:
         commands.main(prog_name="gpupca", standalone_mode=False)
     except click.ClickException as error:

@@ -35,8 +35,8 @@ def commands() -> None:
 def qc(inputs: tuple[Path, ...], output: str, strict: bool, figures: tuple[str, ...], **options: Any) -> None:
     """Say whether samples cluster as they should, and which do not.
 
-    INPUT is a count or expression table, h5ad, Zarr, Cell Ranger output, loom or the like; several are joined
-    by gene. Normalisation and genes are chosen from the values.
+    INPUT is a count or expression table, h5ad, Zarr, Cell Ranger output, an R file or the like; several are
+    joined by gene. Normalisation and genes are chosen from the values.
     """
     from gpupca.api.outputs import check_folder, files_read
     from gpupca.report.terminal import untested

@@ -56,9 +56,7 @@ reading: Callable[[Any], Any] = _together(
         metavar="FILE",
         help="A table with a row for each sample.",
     ),
-    option(
-        "--layer", metavar="NAME", help="Which matrix: a layer, raw, a genome, a sheet or an HDF5 dataset."
-    ),
+    option("--layer", metavar="NAME", help="Which matrix: a layer, raw, a measure, assay, genome or sheet."),
     option("--orientation", type=Choice(choices.ORIENTATIONS), help="For a table that does not show it."),
     option(
         "--samples",
