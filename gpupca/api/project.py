@@ -10,6 +10,7 @@ from gpupca.api.engine import refuse_oversized_scores, start_engine
 from gpupca.api.gaps import naming_gaps, with_genes
 from gpupca.api.options import InputOptions
 from gpupca.api.samples import read, refuse_droplets, select_samples
+from gpupca.api.values import titles_of
 from gpupca.blocks.matrix import Matrix, NotFiniteError
 from gpupca.errors import InputError
 from gpupca.io.dataset import Dataset
@@ -101,7 +102,7 @@ def _check_values(model: Model, dataset: Dataset, positions: np.ndarray) -> None
     if not model.values:
         return
     sample, normalization = RowSample.of(dataset.matrix), model.preparation.normalization
-    values = detect(sample)
+    values = detect(sample, titles_of(dataset))
     # lognorm divides by the totals, whatever they are.
     takes_any_total = normalization is not None and normalization.name == "lognorm"
     if not (takes_any_total and values.kind in UNLOGGED):

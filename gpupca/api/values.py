@@ -7,6 +7,7 @@ import numpy as np
 
 from gpupca.api.options import Options
 from gpupca.errors import InputError
+from gpupca.io.annotations import INPUT_NAME
 from gpupca.io.dataset import Dataset
 from gpupca.io.join import shared_genes
 from gpupca.messages import say
@@ -51,7 +52,7 @@ def inspect_values(dataset: Dataset, options: Options, *, quick: bool = False) -
     sample = RowSample.of(dataset.matrix, quick=quick)
     if options.pseudobulk is not None:  # sums of few cells still look like cells
         return Inspection(sample, replace(COUNTS, phrase="pseudobulk counts"), False)
-    values = detect(sample)
+    values = detect(sample, titles_of(dataset))
     # By choosing a normalisation, the caller says which of the possible kinds it is.
     if (meant := _KIND_FOR.get(options.normalize)) in values.alternatives and values.in_doubt:
         values = replace(values, kind=meant, alternatives=(), in_doubt=False)
@@ -60,13 +61,21 @@ def inspect_values(dataset: Dataset, options: Options, *, quick: bool = False) -
     return Inspection(sample, values, are_cells(sample, values.kind, len(dataset.samples)))
 
 
+def titles_of(dataset: Dataset) -> list[str]:
+    """What the input called its first samples, such as `liver_FPKM`."""
+    first = dataset.samples.head(100)
+    return list(map(str, first.get(INPUT_NAME, first.index)))
+
+
 def check_same_scale(parts: list[Dataset], *, as_given: bool) -> None:
     """Inputs on different scales would differ by that alone, along the first component."""
     found = []
     for number, (part, genes) in enumerate(zip(parts, shared_genes(parts), strict=True), 1):
         sample = RowSample.of(part.matrix)
         if scale := Scale.of(sample.with_genes(genes)):
-            found.append((part.name if part.from_file else f"input {number}", detect(sample), scale))
+            found.append(
+                (part.name if part.from_file else f"input {number}", detect(sample, titles_of(part)), scale)
+            )
     # In order of level, inputs of one scale lie together, so only neighbours need comparing.
     found.sort(key=lambda entry: entry[2].level[1])
     for (name, values, scale), (other_name, other_values, other_scale) in pairwise(found):

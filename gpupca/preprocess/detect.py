@@ -1,5 +1,7 @@
 """Telling counts from abundances, logs and scaled values, by robust summaries of a row sample."""
 
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -21,11 +23,13 @@ KIND_NAMES = {
 
 MOST_NEGATIVE = 0.05  # of the positive values' sum, for negative ones to be mere overshoot of a correction
 FEW_GENES = 50  # a narrower table may hold measurements of any kind
+MANY_GENES = 200  # enough to stand for a whole transcriptome
 _VERY_FEW_GENES = 20  # too few to show any pattern
 _USUAL_LOG = 20  # log2 of a million
 _LARGEST_LOG = 32  # log2 of more reads than any one gene gets
 _LARGEST_LOG_INTENSITY = 50  # mass spectrometers reach further, but never come near zero
 _FPKM_TOTALS = (1e5, 3e6)  # 1e9 over the mean length of a transcript
+_ABUNDANCE_UNIT = re.compile(r"(?<![a-z])(fpkm|rpkm|tpm|cpm)(?![a-z0-9])", re.I)
 _LONG_TAIL = 5  # logs stay under this `tail_length`, and mostly under half of it
 
 
@@ -49,6 +53,7 @@ class Values:
 
 COUNTS = Values("counts", "{}counts")
 _FRACTIONAL = Values("counts", "{}counts (fractional)")
+_UNNORMALISED = replace(_FRACTIONAL, alternatives=("abundance",))  # depth needs correcting either way
 EQUAL_TOTALS = Values("abundance", "{}values scaled to equal totals, such as CPM or TPM")
 _ABUNDANCE = Values("abundance", "unlogged {}abundances, such as CPM, FPKM or intensities")
 _ABUNDANCE_OR_COUNTS = replace(_ABUNDANCE, alternatives=("counts",))  # where both give the same picture
@@ -63,7 +68,15 @@ _NORMALISED_OR_NOT = Values(
 )
 
 
-def detect(sample: RowSample) -> Values:
+def detect(sample: RowSample, titles: Sequence[str] = ()) -> Values:
+    """`titles` are the samples' names in the input. They tell only fractional counts from abundances."""
+    found = _from_values(sample)
+    if found in (_FRACTIONAL, _UNNORMALISED, _NORMALISED_OR_NOT) and titles:
+        return _ABUNDANCE if all(map(_ABUNDANCE_UNIT.search, titles)) else found
+    return found
+
+
+def _from_values(sample: RowSample) -> Values:
     if not sample.n_samples:
         return _OTHER
     limit = max(_LARGEST_LOG, 2 * sample.level)
@@ -76,8 +89,8 @@ def detect(sample: RowSample) -> Values:
         return _SCALED
     if _has_few_negatives(signed):
         found = _of_positive_values(positive, limit)
-        if found is _NORMALISED_OR_NOT and positive is not sample:  # no way of counting gives negative values
-            found = _ABUNDANCE
+        if found is _NORMALISED_OR_NOT and positive is not sample:
+            found = _ABUNDANCE  # no way of counting gives negative values
     elif sample.level <= _LARGEST_LOG:
         found = _SIGNED_LOGS
     elif traits.tail_length(positive) > _LONG_TAIL and np.mean(signed.values < 0) < 0.25:
@@ -124,6 +137,8 @@ def _of_positive_values(sample: RowSample, limit: float) -> Values:
     if (step := traits.value_of_one_read(sample)) is not None:
         if traits.has_equal_totals(sample):
             return EQUAL_TOTALS
+        if traits.has_one_step(sample) and sample.n_samples > 1:
+            return _FRACTIONAL
         # Size factors, unlike millions, keep a read at about 1 and so keep the noise of counts.
         if not 0.9 < step < 1.1:
             return _ABUNDANCE
@@ -162,7 +177,7 @@ def _as_logs(sample: RowSample, limit: float) -> Values | None:
     grows, is_flat = least > 0.3 and most > 0.8, most < 0.7
     n_expressed = np.count_nonzero(sample.n_present)
     looks_unlogged = (body_tail > _LONG_TAIL and not is_flat) or (tail > _LONG_TAIL and grows)
-    if n_expressed >= 200:
+    if n_expressed >= MANY_GENES:
         if looks_unlogged:
             return None
         return _LOGGED if sample.level <= _USUAL_LOG or body_tail < _LONG_TAIL / 2 else _LOGGED_OR_NOT
@@ -193,9 +208,12 @@ def _of_unlogged_fractions(sample: RowSample) -> Values:
     steady = traits.varies_less_than_counts(sample)
     if sample.n_genes >= FEW_GENES and traits.peaks_at_one_read(sample) and not steady:
         return _FRACTIONAL
+    if traits.jumps_from_zero(sample, 5, or_missing=True):
+        return _ABUNDANCE
+    # Bright genes alone may rise and fall together for reasons other than depth.
     if unnormalised and total > _FPKM_TOTALS[1] and np.quantile(sample.positive, 0.01) < 30:
-        return replace(_FRACTIONAL, alternatives=("abundance",))
-    if steady or traits.fades_into_zero(sample) or traits.jumps_from_zero(sample, 5, or_missing=True):
+        return _UNNORMALISED
+    if steady or traits.fades_into_zero(sample):
         return _ABUNDANCE
     if not even:
         return _NORMALISED_OR_NOT

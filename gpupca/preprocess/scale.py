@@ -5,11 +5,9 @@ from typing import Self
 
 import numpy as np
 
-from gpupca.preprocess.detect import UNLOGGED, Values
+from gpupca.preprocess.detect import MANY_GENES, UNLOGGED, Values
 from gpupca.preprocess.row_sample import RowSample
 from gpupca.preprocess.traits import is_whole
-
-_MANY_GENES = 200  # with fewer, tissues alone can move a level severalfold
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +52,7 @@ def contradiction(
     if our_scale is None or their_scale is None:
         return "" if kinds_differ else None
     low, high = sorted((our_scale, their_scale), key=lambda scale: scale.level[1])
-    ratio, many_genes = high.level[1] / low.level[1], low.n_genes >= _MANY_GENES
+    ratio, many_genes = high.level[1] / low.level[1], low.n_genes >= MANY_GENES
     # Samples that look alike belong together, whatever was guessed from a few of them.
     margin = 1.5 if kinds_differ else 1.2
     alike = low.includes(high, margin) or high.includes(low, margin)

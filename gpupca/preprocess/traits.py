@@ -51,11 +51,17 @@ def jumps_from_zero(sample: RowSample, gap: float, *, or_missing: bool) -> bool:
     return bool(values.size >= _ENOUGH and np.quantile(values, 0.01) > gap)
 
 
+def has_one_step(sample: RowSample) -> bool:
+    """Whether most samples share their smallest value, which normalising would have made their own."""
+    n_samples = len(sample.by_sample)
+    return len({row[0] for row in sample.by_sample}) <= max(min(n_samples, _ENOUGH) // 2, 1)
+
+
 def value_of_one_read(sample: RowSample) -> float | None:
-    """If each sample holds whole multiples of a step of its own, as CPM do, the steps' geometric mean."""
+    """If each sample holds whole multiples of a step, as CPM do, the steps' geometric mean."""
     steps = np.array([row[0] for row in sample.by_sample])
-    if len(np.unique(steps)) <= min(len(steps), _ENOUGH) // 2 + (len(steps) == 1):
-        return None  # rounding makes multiples too, but of the same step in every sample
+    if has_one_step(sample) and np.median(steps) < 0.9:
+        return None  # rounding makes such multiples too
     multiples = np.concatenate(
         [row[: np.searchsorted(row, 20 * row[0])] / row[0] for row in sample.by_sample]
     )

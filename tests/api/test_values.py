@@ -122,6 +122,19 @@ def test_small_fractional_counts_are_not_taken_for_logs():
     assert fit(counts * np.where(np.arange(3000) % 2, 1, 0.9137))[0].method.normalize == "vst"
 
 
+def test_titles_tell_abundances_from_fractional_counts(counts):
+    corrected = named(counts * np.random.default_rng(0).uniform(0.9, 1.1, counts.shape))
+    for title, normalize in {"{}_FPKM": "log2", "{}_lengthScaledTPM": "vst"}.items():
+        assert (
+            gpupca.pca(corrected.rename(index=title.format), normalize="auto").method.normalize == normalize
+        )
+
+
+@pytest.mark.parametrize("factor", [1.01, 3.7])
+def test_counts_times_one_factor_are_still_counts(counts, factor):
+    assert fit(counts[:, :1000] * factor)[0].method.normalize == "vst"
+
+
 def test_fpkm_of_cells_read_in_full_length_is_logged():
     rng = np.random.default_rng(0)
     reads = bulk_counts(150, 4000, level=5)[0] * (rng.random((150, 4000)) < 0.4)
