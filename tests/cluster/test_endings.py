@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import psutil
 import pytest
@@ -40,11 +41,11 @@ def job(request, tmp_path, cells_file):
     """The arguments of a command whose earlier output lies in `tmp_path`."""
     earlier = tmp_path / "out" / "pca.h5ad"
     earlier.parent.mkdir()
-    earlier.write_text("earlier")
+    earlier.write_bytes(content := (Path(__file__).parents[1] / "data/format-1/none.h5ad").read_bytes())
     output = earlier if request.param == "pca" else earlier.parent
     yield [request.param, cells_file, "--normalize", "lognorm", "--device", "cpu", "-o", output]
     assert sorted(tmp_path.rglob("*")) == [earlier.parent, earlier]
-    assert earlier.read_text() == "earlier"
+    assert earlier.read_bytes() == content
 
 
 def assert_ends_with(errors, message):
