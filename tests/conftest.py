@@ -1,7 +1,6 @@
 import pytest
 
 from gpupca.backend.choose import gpu_problem
-from tests.strict_backend import Strict
 
 
 @pytest.fixture(params=["cpu", "strict", *(["gpu"] if gpu_problem() is None else [])])
@@ -9,5 +8,15 @@ def device(request, monkeypatch):
     """The `device` keyword for every device present, and for a strict stand-in for any second device."""
     if request.param != "strict":
         return request.param
+    from tests.strict_backend import Strict
+
     monkeypatch.setattr("gpupca.api.engine.choose_backend", lambda resources, **_: Strict(resources))
     return "cpu"
+
+
+@pytest.fixture
+def as_if_large(monkeypatch):
+    """Small matrices take the paths of large ones: rough products, compiled kernels, sparse genes."""
+    monkeypatch.setattr("gpupca.solvers.solve._SMALL_ENTRIES", 0)
+    monkeypatch.setattr("gpupca.backend.profile._WORTH_COMPILING", 0)
+    monkeypatch.setattr("gpupca.backend.choose._WORTH_NUMBA", 0)

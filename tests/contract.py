@@ -35,9 +35,8 @@ class Reference:
 
         scores = values @ loadings
         residuals = values.T @ scores / (len(values) - 1) - loadings * variance[:k]
-        assert (
-            np.linalg.norm(residuals, axis=0)[covered] <= (1e-10 if exact else 1e-4) * variance[covered]
-        ).all()
+        worst = (np.linalg.norm(residuals, axis=0)[covered] / variance[covered]).max()
+        assert worst <= (1e-10 if exact else 1e-4)
         gaps = -np.diff(variance, prepend=np.inf, append=0)
         for pc in covered:
             if min(gaps[pc], gaps[pc + 1]) >= 0.01 * variance[pc]:

@@ -12,7 +12,7 @@ from gpupca.backend.choose import choose_backend
 from gpupca.backend.cpu import Cpu
 from gpupca.backend.limits import Resources, format_size, job_memory
 from gpupca.backend.profile import Profile
-from gpupca.blocks.local import LocalRunner
+from gpupca.blocks.local import LocalRunner, out_of_memory
 from gpupca.blocks.matrix import Matrix
 from gpupca.blocks.passes import Runner
 from gpupca.blocks.source import Source
@@ -53,8 +53,12 @@ def start_engine(options: InputOptions, source: Source, *, n_genes: int, n_comps
             seconds = _cpu_seconds(Cpu(options.resources).profile, source, n_genes, n_comps)
             backend = choose_backend(options.resources, cpu_seconds=seconds, data_on=source.gpu)
             stack.enter_context(backend.activate())
+            stack.callback(backend.release)
             make_runner = partial(LocalRunner, backend=backend)
-        yield stack.enter_context(closing(Engine(make_runner)))
+        try:
+            yield stack.enter_context(closing(Engine(make_runner)))
+        except MemoryError as error:
+            raise out_of_memory(error) from None
 
 
 def refuse_oversized_scores(n_samples: int, n_comps: int, dtype: np.dtype) -> None:

@@ -253,6 +253,7 @@ class _Fitting:
             + (f" on each of {runner.n_workers} workers" if runner.n_workers > 1 else ""),
             precision=solution.precision,
             passes=len(self.engine.log),
+            residual=solution.residual,
         )
         return PCAResult(
             solution.scores,

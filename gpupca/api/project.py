@@ -22,7 +22,7 @@ from gpupca.preprocess.preparation import Clip, Preparation
 from gpupca.preprocess.row_sample import RowSample
 from gpupca.preprocess.scale import Scale, contradiction
 from gpupca.preprocess.survey import sample_totals
-from gpupca.solvers.products import Centred
+from gpupca.solvers.operator import Operator
 from gpupca.solvers.solve import score_dtype
 
 _MOST_MISSING = 0.1  # of a component's squared loadings
@@ -62,11 +62,11 @@ def _has_genes_in_rows(data: Any, genes: pd.Index | None) -> bool:
 
 
 def _scores(matrix: Matrix, centre: np.ndarray, thin: np.ndarray, dtype: np.dtype) -> np.ndarray:
-    centred = Centred(matrix, centre, np.dtype(np.float64), subtract_first=False)
-    scores, square = centred.times(thin, dtype, "Projecting")
-    if not np.isfinite(square).all():
+    operator = Operator(matrix, np.ones(len(centre)), centre[:, None])
+    found = operator.products(matrix.backend.asarray(thin), "Projecting", rows=(thin.shape[1], dtype))
+    if not np.isfinite(found.inner).all():
         raise NotFiniteError
-    return scores
+    return found.rows
 
 
 def _positions(model: Model, dataset: Dataset) -> np.ndarray:

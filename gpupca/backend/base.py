@@ -1,15 +1,14 @@
 """What an algorithm may ask of a device, beyond its array namespace."""
 
-import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from gpupca.backend.block import Array, Block, Csr, row_of_each_value, to_host
+from gpupca.backend.block import Array, Block, Csr, to_host
 from gpupca.backend.profile import Profile
 
 Span = TypeVar("Span")
@@ -21,14 +20,15 @@ class Backend(ABC):
     xp: Any
     device: Any  # as `xp` names it
     profile: Profile
+    gpu: int | None = None
 
     def activate(self, lanes: int = 1) -> AbstractContextManager[object]:
         """Entered around all work, with the number of lanes that share the device."""
         return nullcontext()
 
-    def stream(self, read: Callable[[Span], Block], spans: Sequence[Span]) -> Iterator[Block]:
+    def stream(self, read: Callable[[Span], Block], spans: Sequence[Span]) -> Generator[Block, None, None]:
         """Each span's block on the device, in order."""
-        return map(self.upload, map(read, spans))
+        return (self.upload(read(span)) for span in spans)
 
     def release(self) -> None:  # noqa: B027
         """Hand freed memory back to the system."""
@@ -43,7 +43,11 @@ class Backend(ABC):
     def densify(self, block: Csr, dtype: DTypeLike) -> Array: ...
 
     @abstractmethod
-    def sparse_product(self, block: Csr, thin: Array, *, transposed: bool = False) -> Array: ...
+    def by_row(self, block: Block, per_row: Array) -> Array:
+        """A value for each row, shaped to combine with the block's values."""
+
+    def host_dtype(self, array: Array) -> np.dtype:
+        return array.dtype
 
     def dtype(self, dtype: DTypeLike) -> Any:
         return getattr(self.xp, np.dtype(dtype).name)
@@ -59,7 +63,15 @@ class Backend(ABC):
         return block.moved(self.asarray) if isinstance(block, Csr) else self.asarray(block)
 
     def download(self, array: Array, out: np.ndarray) -> None:
+        """Start to copy the array to the host. `finish_downloads` waits for it."""
         out[...] = self.to_host(array)
+
+    def finish_downloads(self) -> None:  # noqa: B027
+        """Wait for the copies that `download` started."""
+
+    def compact(self, block: Block) -> Block:
+        """The block without padding."""
+        return block
 
     def cast(self, block: Block, dtype: DTypeLike) -> Block:
         return self.map_values(block, lambda values: self.xp.astype(values, self.dtype(dtype), copy=False))
@@ -70,18 +82,26 @@ class Backend(ABC):
     def dense(self, block: Block, dtype: DTypeLike) -> Array:
         return self.densify(block, dtype) if isinstance(block, Csr) else self.cast(block, dtype)
 
-    def shifted(self, block: Block, shift: Array, dtype: DTypeLike) -> Array:
-        """`block - shift`, dense. The difference is taken in `shift`'s type and only then rounded."""
-        own = np.float32 if shift.dtype == self.xp.float32 else np.float64
-        return self.cast(self.dense(block, own) - shift, dtype)
+    def convert(
+        self,
+        block: Block,
+        dtype: DTypeLike,
+        shift: Array | None = None,
+        scale: Array | None = None,
+        *,
+        by_row: bool = False,
+    ) -> Array:
+        """`(block - shift) * scale`, dense, with a value of each for every column or else for every row."""
+        dense = self.dense(block, np.float64)
+        if shift is not None:
+            dense = dense - (shift[:, None] if by_row else shift)
+        if scale is not None:
+            dense = dense * (scale[:, None] if by_row else scale)
+        return self.cast(dense, dtype)
 
     def map_values(self, block: Block, function: Callable[[Array], Array]) -> Block:
         """`function` of every entry. It must take zero to zero."""
         return block.with_data(function(block.data)) if isinstance(block, Csr) else function(block)
-
-    def by_row(self, block: Block, per_row: Array) -> Array:
-        """A value for each row, shaped to combine with the block's values."""
-        return self.xp.take(per_row, row_of_each_value(block)) if isinstance(block, Csr) else per_row[:, None]
 
     def by_column(self, block: Block, per_column: Array) -> Array:
         return self.xp.take(per_column, block.indices) if isinstance(block, Csr) else per_column
@@ -104,24 +124,17 @@ class Backend(ABC):
         return mean, self.xp.sum((dense - mean) ** 2, axis=0)
 
     def for_products(self, block: Block, dtype: DTypeLike) -> Block:
-        """The block in the form that multiplies fastest."""
-        if isinstance(block, Csr) and self.profile.rates.keeps_sparse(
-            block.data.shape[0] / math.prod(block.shape)
-        ):
-            return self.cast(block, dtype)
-        return self.dense(block, dtype)
+        """The block in the form that multiplies fastest with thin matrices of that type."""
+        return self.convert(block, dtype)
 
-    def product(self, block: Block, thin: Array) -> Array:
-        """`block @ thin`, of one type."""
-        return self.sparse_product(block, thin) if isinstance(block, Csr) else block @ thin
-
-    def transposed_product(self, block: Block, thin: Array) -> Array:
-        return self.sparse_product(block, thin, transposed=True) if isinstance(block, Csr) else block.T @ thin
+    def product(self, block: Block, thin: Array, *, transposed: bool = False) -> Array:
+        """`block @ thin` or `block.T @ thin`, for a block from `for_products`. Float16 gives float32."""
+        return (block.T if transposed else block) @ thin
 
     def add_by_group(self, total: Array, block: Block, groups: Array) -> None:
         """Add each row of the block to the row of `total` that `groups` names."""
-        members = self.membership(groups, total.shape[0])
-        total += self.sparse_product(members, self.dense(block, np.float64), transposed=True)
+        members = self.dense(self.membership(groups, total.shape[0]), np.float64)
+        total += members.T @ self.dense(block, np.float64)
 
     def membership(self, groups: Array, n_groups: int) -> Csr:
         n_rows = groups.shape[0]
@@ -133,5 +146,4 @@ class Backend(ABC):
 
     def add_rare_products(self, total: Array, rare: Csr, dense: Array) -> None:
         """Add `rare.T @ [dense, rare]` to `total`: of its square part, at least the lower triangle."""
-        both = self.xp.concat([self.cast(dense, np.float64), self.dense(rare, np.float64)], axis=1)
-        total += both[:, dense.shape[1] :].T @ both
+        raise NotImplementedError("Only a device with a rate for pairs keeps columns sparse")

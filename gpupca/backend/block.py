@@ -1,11 +1,12 @@
 """The two forms a block of rows takes, on the host or on a device."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import numpy as np
-from array_api_compat import array_namespace, device, is_cupy_array
+from array_api_compat import array_namespace, device
 from scipy import sparse
 
 Array: TypeAlias = Any  # of whichever array namespace the backend uses
@@ -13,7 +14,10 @@ Array: TypeAlias = Any  # of whichever array namespace the backend uses
 
 @dataclass(frozen=True, eq=False)
 class Csr:
-    """Sparse rows. `indptr` starts at 0; int32 `indices` are in range, never repeat, and rise on the host."""
+    """Sparse rows. `indptr` starts at 0; int32 `indices` are in range, never repeat, and rise on the host.
+
+    On a GPU the arrays are contiguous, and `data` and `indices` may be padded at the end with zeros.
+    """
 
     data: Array
     indices: Array
@@ -75,61 +79,63 @@ def size_in_bytes(block: Block) -> int:
     return block.size * getattr(block.dtype, "itemsize", 8)  # which the array API standard lacks
 
 
-def row_of_each_value(block: Csr) -> Array:
-    xp = array_namespace(block.data)
-    positions = xp.arange(block.data.shape[0], dtype=xp.int32, device=device(block.data))
-    return xp.searchsorted(block.indptr, positions, side="right") - 1
-
-
 def take_rows(block: Block, positions: np.ndarray) -> Block:
     """The rows at `positions`, which rise."""
     if not isinstance(block, Csr):
-        return array_namespace(block).take(block, _beside(block, positions), axis=0)
-    if isinstance(block.data, np.ndarray):
-        return Csr.from_scipy(block.to_scipy()[positions])
-    xp = array_namespace(block.data)
-    wanted = np.isin(np.arange(block.shape[0]), positions)
-    kept = _filtered(block, xp.take(_beside(block.data, wanted), row_of_each_value(block)))
-    bounds = _beside(block.data, np.append(positions, block.shape[0]))
-    return replace(kept, indptr=xp.take(kept.indptr, bounds))
+        return _take(block, positions, axis=0)
+    if is_on_card(block.data):
+        return _select_on_gpu(block, rows=positions)
+    return Csr.from_scipy(block.to_scipy()[positions])
 
 
 def take_columns(block: Block, positions: np.ndarray) -> Block:
     """The columns at `positions`, which differ from one another."""
     if not isinstance(block, Csr):
-        return array_namespace(block).take(block, _beside(block, positions), axis=1)
-    if isinstance(block.data, np.ndarray):
-        matrix = block.to_scipy()[:, positions]
-        if (np.diff(positions) < 0).any():
-            matrix.sort_indices()
-        return Csr.from_scipy(matrix)
-    renumbering = np.full(block.n_columns, -1, dtype=np.int32)
-    renumbering[positions] = np.arange(len(positions))
-    indices = array_namespace(block.data).take(_beside(block.data, renumbering), block.indices)
-    return _filtered(Csr(block.data, indices, block.indptr, len(positions)), indices >= 0)
+        return _take(block, positions, axis=1)
+    if is_on_card(block.data):
+        return _select_on_gpu(block, columns=positions)
+    matrix = block.to_scipy()[:, positions]
+    if (np.diff(positions) < 0).any():
+        matrix.sort_indices()
+    return Csr.from_scipy(matrix)
 
 
-def _filtered(block: Csr, keep: Array) -> Csr:
-    xp = array_namespace(block.data)
-    kept_before = xp.cumulative_sum(xp.astype(keep, xp.int32), dtype=xp.int32, include_initial=True)
-    return Csr(block.data[keep], block.indices[keep], xp.take(kept_before, block.indptr), block.n_columns)
+def _take(dense: Array, positions: np.ndarray, axis: int) -> Array:
+    if is_on_card(dense):
+        with beside(dense):
+            return dense.take(positions, axis=axis)
+    xp = array_namespace(dense)
+    return xp.take(dense, xp.asarray(positions, device=device(dense)), axis=axis)
 
 
-def _beside(array: Array, host: np.ndarray) -> Array:
-    return array_namespace(array).asarray(host, device=device(array))
+def _select_on_gpu(block: Csr, **positions: np.ndarray) -> Csr:
+    from gpupca.backend.cuda.kernels import select
+
+    with beside(block.data):
+        return select(block, **positions)
+
+
+def beside(array: Array) -> AbstractContextManager[None]:
+    """Make the GPU that holds a CuPy array this thread's current one, as all work on it needs."""
+    from gpupca.backend.cuda.devices import using_gpu
+
+    return using_gpu(array.device.id)
 
 
 def is_on_card(matrix: object) -> bool:
-    """Whether it is one of CuPy's dense or sparse matrices, told without importing CuPy."""
-    return is_cupy_array(matrix) or type(matrix).__module__.startswith("cupyx.")
+    """Whether its class is CuPy's or derives from one that is, told without importing CuPy."""
+    return any(kind.__module__.partition(".")[0] in ("cupy", "cupyx") for kind in type(matrix).__mro__)
 
 
 def to_host(block: Block) -> Block:
-    """A source's block on the host, wherever it was."""
+    """A block or an array on the host, wherever it was."""
     if not is_on_card(values_of(block)):
         return block
-    if not isinstance(block, Csr):
-        return block.get()
-    matrix = block.moved(lambda part: part.get()).to_scipy()
+    from gpupca.backend.cuda import transfers
+
+    with beside(values_of(block)):
+        if not isinstance(block, Csr):
+            return transfers.to_host(block)
+        matrix = block.moved(transfers.to_host).rows(0, block.shape[0]).to_scipy()
     matrix.sort_indices()
     return Csr.from_scipy(matrix)

@@ -47,8 +47,11 @@ def gpu_problem(card: int = 0) -> str | None:
     if importlib.util.find_spec("cupy") is None:
         return "CuPy is not installed (for a GPU: pip install 'cupy-cuda13x[ctk]', or cuda12x)"
     try:
-        from gpupca.backend.cuda import probe
+        from gpupca.backend.cuda import count_cards, probe
 
+        if card >= (present := count_cards()) > 0:
+            seen = "only gpu:0" if present == 1 else f"gpu:0 to gpu:{present - 1}"
+            return f"there is no gpu:{card}; this job sees {seen}"
         probe(card)
     except Exception as error:  # a broken driver or toolkit can raise anything, even at import
         lines = [line.strip() for line in str(error).splitlines() if any(c.isalnum() for c in line)]

@@ -4,19 +4,17 @@ import importlib
 import math
 from contextlib import AbstractContextManager
 from dataclasses import replace
-from functools import cache
 from itertools import pairwise
 from typing import Any
 
 import array_api_compat.numpy
 import numpy as np
 from numpy.typing import DTypeLike
-from threadpoolctl import ThreadpoolController
 
 from gpupca.backend import limits
 from gpupca.backend.base import Backend
 from gpupca.backend.block import Array, Block, Csr, take_columns
-from gpupca.backend.profile import Profile, Rates
+from gpupca.backend.profile import DOUBLE, SINGLE, Profile, Rates
 
 # For one AVX2 core in float32.
 CORE_RATES = Rates(
@@ -44,14 +42,12 @@ class Cpu(Backend):
         threads, memory = resources.thread_count(), resources.memory_budget()
         hardware = f"{threads} CPU thread{'s' if threads > 1 else ''}"
         rates = CORE_RATES if compiled else replace(CORE_RATES, sparse=_SCIPY_SPARSE_RATE, narrowest=8)
-        single = np.dtype(np.float32)
         self.profile = Profile(
-            "cpu", hardware, rates, single, threads, threads, memory, memory, _BLOCK_VALUES
+            "cpu", hardware, rates, (SINGLE, DOUBLE), threads, threads, memory, memory, _BLOCK_VALUES
         )
 
     def activate(self, lanes: int = 1) -> AbstractContextManager[object]:
-        blas, allowed = _blas()
-        return blas.limit(limits=max(1, min(self.profile.threads // lanes, allowed)))
+        return limits.blas_threads(max(1, self.profile.threads // lanes))
 
     def free_memory(self) -> int:
         return limits.free_memory()
@@ -62,12 +58,22 @@ class Cpu(Backend):
     def densify(self, block: Csr, dtype: DTypeLike) -> Array:
         return self.cast(block, dtype).to_scipy().toarray()
 
-    def shifted(self, block: Block, shift: Array, dtype: DTypeLike) -> Array:
-        if isinstance(block, Csr):
-            dense = self.densify(block, shift.dtype)
-            dense -= shift
-            return dense.astype(dtype, copy=False)
-        return np.subtract(block, shift, out=np.empty_like(block, dtype=dtype), casting="same_kind")
+    def convert(
+        self,
+        block: Block,
+        dtype: DTypeLike,
+        shift: Array | None = None,
+        scale: Array | None = None,
+        *,
+        by_row: bool = False,
+    ) -> Array:
+        working = np.promote_types(block.dtype, dtype)
+        dense = self.densify(block, working) if isinstance(block, Csr) else block
+        for operation, values in ((np.subtract, shift), (np.multiply, scale)):
+            if values is not None:
+                values = values.astype(working)[:, None] if by_row else values.astype(working)
+                dense = operation(dense, values, out=None if dense is block else dense)
+        return dense.astype(dtype, copy=False)
 
     def by_row(self, block: Block, per_row: Array) -> Array:
         return np.repeat(per_row, np.diff(block.indptr)) if isinstance(block, Csr) else per_row[:, None]
@@ -97,17 +103,30 @@ class Cpu(Backend):
             mean[offset], squares[offset] = self.column_moments(dense, row_factors)
         return mean, squares
 
-    def sparse_product(self, block: Csr, thin: Array, *, transposed: bool = False) -> Array:
+    def for_products(self, block: Block, dtype: DTypeLike) -> Block:
+        if isinstance(block, Csr) and self.profile.rates.keeps_sparse(
+            block.data.size / math.prod(block.shape)
+        ):
+            return self.cast(block, dtype)
+        return self.dense(block, dtype)
+
+    def product(self, block: Block, thin: Array, *, transposed: bool = False) -> Array:
+        if not isinstance(block, Csr):
+            dense = block.T if transposed else block
+            # OpenBLAS is a quarter quicker when the large operand is not one that it must transpose.
+            return dense @ thin if dense.strides[0] >= dense.strides[1] else (thin.T @ dense.T).T
         if self.compiled:
             return _kernels().product(block, thin, transposed=transposed)
         return block.to_scipy(transposed=transposed) @ thin
 
     def add_by_group(self, total: Array, block: Block, groups: Array) -> None:
         if not isinstance(block, Csr):
-            return super().add_by_group(total, block, groups)
+            total += self.product(
+                self.membership(groups, len(total)), self.cast(block, np.float64), transposed=True
+            )
+            return
         share = (self.membership(groups, len(total)).to_scipy().T.tocsr() @ block.to_scipy()).tocoo()
         total[share.row, share.col] += share.data
-        return None
 
     def add_square(self, total: Array, dense: Array) -> None:
         total += dense.T @ dense  # NumPy sees the symmetry and calls syrk
@@ -131,16 +150,13 @@ def _dense_moments(block: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     n_rows, n_columns = block.shape
     first = block[0].astype(np.float64)  # deviations from any one row are small enough not to cancel
     sums, squares = np.zeros(n_columns), np.zeros(n_columns)
-    step = max(16, _CACHE_VALUES // n_columns)
+    step = min(n_rows, max(8, _CACHE_VALUES // n_columns))
+    ones, buffer = np.ones(step), np.empty_like(block[:step], np.float64)
     for start in range(0, n_rows, step):
-        tile = block[start : start + step] - first
-        sums += tile.sum(axis=0)
-        squares += np.einsum("ij,ij->j", tile, tile)
+        tile = buffer[: n_rows - start]
+        tile[...] = block[start : start + step]
+        tile -= first
+        sums += ones[: len(tile)] @ tile
+        tile *= tile
+        squares += ones[: len(tile)] @ tile
     return first + sums / n_rows, np.maximum(squares - sums**2 / n_rows, 0)
-
-
-@cache
-def _blas() -> tuple[ThreadpoolController, int]:
-    """The BLAS libraries, which are slow to find, and the threads that the environment gave them."""
-    blas = ThreadpoolController().select(user_api="blas")
-    return blas, max((library["num_threads"] for library in blas.info()), default=1)

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import sparse
 
-from gpupca.backend.block import Array, Csr
+from gpupca.backend.block import Array, Csr, to_host
 from gpupca.blocks.source import Source
 from gpupca.blocks.validate import checked_csr, checked_indptr
 
@@ -16,9 +16,12 @@ class DenseSource(Source):
     def __init__(self, array: Array, gpu: int | None = None) -> None:
         self.array, self.gpu = array, gpu
         self.shape, self.dtype = array.shape, array.dtype.newbyteorder("=")
+        if gpu is not None:
+            to_host(array[:1, :1])  # waits for the kernels that fill the array, as other threads would not
 
     def read(self, start: int, stop: int) -> Array:
-        return self.array[start:stop].astype(self.dtype, copy=False)
+        rows = self.array[start:stop]
+        return rows if rows.dtype == self.dtype else rows.astype(self.dtype)
 
     def transposed(self) -> "DenseSource":
         return DenseSource(self.array.T, self.gpu)

@@ -38,6 +38,7 @@ class View:
 
     transform: Transform | None = None
     keep: bool = False  # more passes will follow, so cache what fits
+    base: "View | None" = None  # the view whose blocks are transformed; None for the source's own
     key: str = field(default_factory=lambda: uuid.uuid4().hex)
 
 
@@ -51,15 +52,16 @@ class Pass:
     per_row: Mapping[str, np.ndarray] = field(default_factory=dict)  # likewise, cut to the block's rows
     scratch: int = 0  # bytes that each lane's sums take, if they are large
     reserved: int = 0  # bytes that the caller holds meanwhile
-    afterwards: int = 0  # bytes that the caller needs once the lanes' sums are freed
     first_block_only: bool = False
     last: bool = False  # no pass follows, so there is no point in caching more
+    tiled: bool = False  # a CPU may cut dense blocks smaller, because the function copies them
+    rows_stay: bool = False  # on the device of a local runner
 
 
 @dataclass(frozen=True)
 class Outcome:
     sums: Sums  # their arrays are on the runner's backend
-    rows: Any  # what the function returned, stacked in one NumPy array; None if it returned nothing
+    rows: Any  # what the function returned, stacked in one array; None if it returned nothing
 
 
 class Runner(Protocol):
@@ -74,6 +76,9 @@ class Runner(Protocol):
 
     def sibling(self, source: Source, *, dense: bool) -> "Runner":
         """A runner like this for another source. `dense` says that sparse blocks will be made dense."""
+
+    def reserve(self, n_bytes: int) -> None:
+        """Keep that much of the backend's budget free of cached blocks, for the work between passes."""
 
     def close(self) -> None:
         """Free what is cached. Passes may still follow."""

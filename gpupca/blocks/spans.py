@@ -13,8 +13,10 @@ Span = tuple[int, int]
 BLOCK_SHARE = 0.25  # of a memory budget, for the blocks being worked on
 CACHE_SHARE = 0.6
 BYTES_PER_VALUE = 32  # a stored value and its index, with the copies that transforming them makes
+_BYTES_PER_ENTRY = 16  # of a sparse block that is made dense only for its products
 _FEWEST_VALUES = 2**17  # smaller blocks are not worth a thread
 _LEAST_ROW_LOAD = 256  # values that a row counts as, for the scores and products that it gives
+_RUNS_PER_BLOCK = 128
 _TALL_ROWS = 4096  # a dense symmetric product needs about this many rows to run at full speed
 
 
@@ -30,19 +32,29 @@ def plan_spans(source: Source, device: Profile, rows: Span, *, dense: bool, shri
     readable = min(device.host_memory, device.memory) / device.threads * BLOCK_SHARE / BYTES_PER_VALUE
     most_values = min(most_values, affordable, affordable if source.gpu is not None else readable) / shrink
 
-    # A row's load is its share of a full block, by whichever limit it meets first.
-    load = np.diff(read_offsets(source)[first : last + 1]).clip(min=_LEAST_ROW_LOAD) / most_values
-    if dense or most_entries is not None:
-        load = load.clip(
-            min=n_columns / (min(most_entries, affordable) / shrink if most_entries else most_values)
-        )
+    # The most rows in a block, where it is made dense or its rows hold few values.
+    most_rows = most_values / _LEAST_ROW_LOAD
+    if most_entries is not None:
+        room = affordable if dense else affordable * BYTES_PER_VALUE / _BYTES_PER_ENTRY
+        most_rows = min(most_rows, min(most_entries, room) / shrink / n_columns)
+    elif dense:
+        most_rows = min(most_rows, most_values / n_columns)
+
+    # Cuts fall between runs of rows that are small beside a block, since weighing each row would be slow.
+    run = max(
+        1, int(min(most_rows, most_values / n_columns, (last - first) / device.lanes) / _RUNS_PER_BLOCK)
+    )
+    edges = np.append(np.arange(first, last, run), last)
+    # A run's load is its fraction of a full block, by whichever limit it meets first.
+    load = np.maximum(np.diff(read_offsets(source)[edges]) / most_values, np.diff(edges) / most_rows)
     loads = np.append(0, np.cumsum(load))
     n_blocks = math.ceil(loads[-1])
     worthwhile = max(1, int(loads[-1] * most_values / _FEWEST_VALUES))
     n_blocks = max(n_blocks, min(device.lanes * math.ceil(n_blocks / device.lanes), worthwhile))
-    cuts = first + np.searchsorted(loads, np.linspace(0, loads[-1], n_blocks + 1)[1:-1])
+    cuts = edges[np.searchsorted(loads, np.linspace(0, loads[-1], n_blocks + 1)[1:-1])]
 
     # Reading part of a tile costs as much as reading all of it, so blocks may grow to a whole one.
-    if source.alignment * load.mean() * most_values <= max(most_values, min(affordable, readable) / shrink):
+    tile_values = source.alignment * loads[-1] / (last - first) * most_values
+    if tile_values <= max(most_values, min(affordable, readable) / shrink):
         cuts = cuts // source.alignment * source.alignment
     return list(pairwise(np.unique([first, *cuts.clip(first, last), last]).tolist()))

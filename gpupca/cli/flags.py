@@ -96,7 +96,7 @@ fitting: Callable[[Any], Any] = _together(
     option("--scale", is_flag=True, help="Divide each gene by its standard deviation."),
     option("--max-value", type=float, metavar="X", help="Clip scaled values to this magnitude."),
     option("--solver", type=Choice(choices.SOLVERS), help="auto takes the quickest; all are as exact."),
-    option("--precision", type=Choice(choices.PRECISIONS), help="Of the products; float32 is checked."),
+    option("--precision", type=Choice(choices.PRECISIONS), help="Of the products; any is checked."),
     option("--seed", type=int, metavar="N", help="For all that is random.  [default: 0]"),
 )
 

@@ -44,6 +44,7 @@ def methods_paragraph(content: Content) -> str:
         f"The analysis used {genes}, {_standardisation(method)}.",
         f"It computed {count(n_comps, 'component')}, holding {pca.variance_ratio.sum():.1%} of the "
         f"variance, by {_SOLVERS[method.solver].format(unit=noun)} ({method.precision}, {method.hardware}).",
+        *_accuracy(method),
         *_checks(content),
     ]
     return " ".join(sentences)
@@ -56,6 +57,14 @@ def _standardisation(method: Method) -> str:
     else:
         steps += " but not scaled" if method.center else " and not scaled"
     return steps if method.max_value is None else f"{steps}, with values clipped at ±{method.max_value:g}"
+
+
+def _accuracy(method: Method) -> list[str]:
+    if method.residual is None:
+        return []
+    return [
+        f"The components were checked in float64; their largest relative residual was {method.residual:.0e}."
+    ]
 
 
 def _checks(content: Content) -> list[str]:

@@ -1,10 +1,6 @@
-"""Centring and scaling, which the solvers apply to thin matrices so that sparse blocks stay sparse.
-
-The decomposed matrix is (X - centre) * weight.
-"""
+"""Each column's centre and weight. The decomposed matrix is (X - centre) * weight."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
@@ -17,25 +13,10 @@ class Frame:
     centre: np.ndarray
     weight: np.ndarray  # 0 for a constant column
 
-    @cached_property
-    def live(self) -> np.ndarray:
-        return np.flatnonzero(self.weight)
-
     @property
     def variance(self) -> np.ndarray:
         """Of each column as decomposed."""
         return _spread(self.moments, self.centre) * self.weight**2
-
-    @property
-    def offset(self) -> float:
-        """How large the centre is beside the spread. Subtracting it after a product loses that factor."""
-        return float(np.sqrt(((self.centre * self.weight) ** 2).sum() / self.variance.sum()))
-
-    def expand(self, live_rows: np.ndarray) -> np.ndarray:
-        """A row for every column, from a row for each live one."""
-        rows = np.zeros((len(self.weight), live_rows.shape[1]))
-        rows[self.live] = live_rows
-        return rows
 
 
 class ConstantError(ValueError):

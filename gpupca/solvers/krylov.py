@@ -1,109 +1,138 @@
-"""Leading eigenpairs of a symmetric operator: block Lanczos from a random start, with thick restarts."""
+"""Leading eigenpairs of a symmetric operator: block Lanczos with thick restarts."""
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 
 from gpupca.backend.base import Backend
 from gpupca.backend.block import Array
 from gpupca.errors import ConvergenceError
+from gpupca.solvers.certificate import Eigenpairs, Goal, allowed_residuals
 
 MOST_STEPS = 500
-APART = 0.008  # relative; the contract covers the vectors of eigenvalues 1% from their neighbours
-_FLOOR = 1e-9  # of the first eigenvalue; anything smaller is held to the tolerance of this
+Multiply = Callable[[Array], Array]
 
 
-@dataclass(frozen=True)
-class Goal:
-    n_pairs: int
-    tolerance: float  # the error allowed in an eigenvector
-    seed: int
-    patience: int  # steps without progress before giving up
-
-
-def basis_size(n_pairs: int, width: int) -> int:
-    return 2 * n_pairs + min(20 * width, max(6 * width, 1024))
+def basis_size(n_vectors: int, width: int) -> int:
+    return 2 * n_vectors + min(20 * width, max(6 * width, 1024))
 
 
 def leading_eigenpairs(
-    multiply: Callable[[Array], Array], size: int, goal: Goal, width: int, backend: Backend
-) -> tuple[np.ndarray, np.ndarray]:
-    """Falling eigenvalues and their vectors, as columns, on the host."""
-    xp, k = backend.xp, goal.n_pairs
-    capacity = min(basis_size(k, width), size - 2 * width)
-    if capacity < k + 3 * width:  # the basis would be most of the space, so take all of it at once
-        return full_eigenpairs(multiply(xp.eye(size, device=backend.device)), k, backend)
+    multiply: Multiply,
+    size: int,
+    goal: Goal,
+    width: int,
+    backend: Backend,
+    start: tuple[Array, Array] | None = None,
+) -> Eigenpairs:
+    """`start` is `width` orthonormal vectors and their image. Without it, the start is random."""
+    xp, k, m = backend.xp, goal.n_pairs, goal.n_vectors
+    capacity = min(basis_size(m, width), size - 2 * width)
+    if capacity < m + 3 * width:  # the basis would be most of the space, so take all of it at once
+        return full_eigenpairs(multiply(xp.eye(size, device=backend.device)), m, backend)
 
     basis, projected = backend.zeros(capacity, size), backend.zeros(capacity, capacity)
-    start = np.random.default_rng(goal.seed).standard_normal((size, width), dtype=np.float32)
-    block, filled, next_check, shortfall = xp.linalg.qr(backend.asarray(start, np.float64))[0], 0, 0, math.inf
-    best = math.inf, 0
+    block, image = start or (_random_block(size, width, goal.seed, backend), None)
+    filled, next_check, shortfall, best = 0, 0, math.inf, (math.inf, 0)
+    checks: list[tuple[int, float]] = []
     for step in range(MOST_STEPS):
         newest = slice(filled, filled := filled + width)
         basis[newest, :] = block.T
         known = basis[:filled, :]
-        image = multiply(block)
+        image = multiply(block) if step or image is None else image
         overlap = known @ image
-        projected[newest, :filled] = overlap.T
-        block, remainder = xp.linalg.qr(image - known.T @ overlap)
+        block, remainder = _orthonormal(image - known.T @ overlap, backend, most_growth=1e5)
         # Once more: when the image lies almost within the basis, what was left of it is mostly rounding.
-        block = xp.linalg.qr(block - known.T @ (known @ block))[0]
+        block = _orthonormal(block - known.T @ (known @ block), backend, most_growth=10)[0]
+        projected[newest, :filled], projected[:filled, newest] = overlap.T, overlap
 
         full = filled + width > capacity
-        if filled < k + width or (step < next_check and not full):
+        if filled < m + 2 * width or (step < next_check and not full):
             continue
-        ritz_values, ritz_vectors = _falling(projected[:filled, :filled], backend)
-        values = backend.to_host(ritz_values)
-        residuals = backend.to_host(xp.linalg.vector_norm(remainder @ ritz_vectors[newest, :k], axis=0))
-        shortfall = float((residuals / _allowed_residuals(values, goal)).max())
+        n_kept = m + (capacity - m) // 3 if full else m
+        ritz = full_eigenpairs(projected[:filled, :filled], n_kept, backend)
+        values = ritz.values[: m + 1]
+        residuals = (remainder / values[0]) @ backend.to_host(ritz.vectors[newest, :m])
+        extra = np.linalg.norm(residuals[:, k:], axis=0).max(initial=0) * values[0]
+        shortfall = float(
+            np.linalg.norm(residuals[:, :k] * (values[0] / allowed_residuals(values, goal, extra)), 2)
+        )
         if shortfall <= 1:
-            if _may_hide_repeats(values[:k], width):
+            if _may_hide_repeats(values[:k], width, goal):
+                del basis, known
                 return leading_eigenpairs(multiply, size, goal, 2 * width, backend)
-            return values[:k], backend.to_host(known.T @ ritz_vectors[:, :k])
+            return Eigenpairs(values, known.T @ ritz.vectors[:, :m])
+        checks.append((step, math.log10(shortfall)))
         if shortfall < best[0] / 2:
             best = shortfall, step
         elif step - best[1] > goal.patience:
             break
-        next_check = step + int(math.log10(shortfall) * k / (k + 2 * width))  # no step gains much more
+        next_check = step + _steps_to_next_check(checks, k / (k + 2 * width), filled, goal, backend)
         if full:
-            filled = k + (capacity - k) // 3
-            basis[:filled, :] = ritz_vectors[:, :filled].T @ known
-            projected[:filled, :filled] = backend.asarray(np.diag(values[:filled]))
+            filled = n_kept
+            basis[:filled, :] = ritz.vectors.T @ known
+            projected[:filled, :filled] = backend.asarray(np.diag(ritz.values[:filled]))
     raise ConvergenceError(
         f"The randomized solver's residuals were still {shortfall:.3g} times too large after {step + 1} "
         "passes. Ask for fewer components, or use solver 'covariance' or 'gram'"
     )
 
 
-def full_eigenpairs(symmetric: Array, n_pairs: int, backend: Backend) -> tuple[np.ndarray, np.ndarray]:
-    values, vectors = _falling(symmetric, backend)
-    return backend.to_host(values[:n_pairs]), backend.to_host(vectors[:, :n_pairs])
+def full_eigenpairs(symmetric: Array, n_vectors: int, backend: Backend) -> Eigenpairs:
+    values, vectors = backend.xp.linalg.eigh(symmetric)
+    last = backend.asarray(np.arange(vectors.shape[1])[::-1][:n_vectors].copy())
+    falling = np.append(backend.to_host(values)[::-1], 0)
+    return Eigenpairs(falling[: n_vectors + 1], backend.xp.take(vectors, last, axis=1))
 
 
-def _falling(lower_triangle: Array, backend: Backend) -> tuple[Array, Array]:
-    xp = backend.xp
-    values, vectors = xp.linalg.eigh(xp.tril(lower_triangle) + xp.tril(lower_triangle, k=-1).T)
-    order = xp.arange(values.shape[0] - 1, -1, -1, device=backend.device)
-    return xp.take(values, order), xp.take(vectors, order, axis=1)
+def _steps_to_next_check(
+    checks: list[tuple[int, float]], least_steps_per_digit: float, filled: int, goal: Goal, backend: Backend
+) -> int:
+    """Checks cost at most as much as the steps between them, unless convergence is due sooner.
+
+    `checks` holds the step of each so far, and the digits that were still missing then.
+    """
+    step, digits = checks[-1]
+    wait = backend.profile.rates.eigh_seconds(filled) / goal.step_seconds + 1
+    if len(checks) > 1 and (gained := checks[-2][1] - digits) > 0:
+        wait = min(wait, math.ceil(digits / gained * (step - checks[-2][0])))
+    return int(max(wait, digits * least_steps_per_digit))
 
 
-def _allowed_residuals(values: np.ndarray, goal: Goal) -> np.ndarray:
-    """A vector's error is at most its residual over the gap to the eigenvalues that are not yet resolved."""
-    k = goal.n_pairs
-    scale = np.maximum(values[:k], _FLOOR * values[0])
-    steps = -np.diff(values[: k + 1], prepend=math.inf)
-    isolated = np.minimum(steps[:-1], steps[1:]) >= APART * scale
-    gaps = np.maximum(values[:k] - values[k], APART * scale)
-    # Among close neighbours a vector is ill-defined, and only its residual has to be small.
-    allowed = goal.tolerance * np.where(isolated, np.minimum(gaps, scale), 0.4 * scale)
-    return np.maximum(allowed, 1e-15 * values[0])
+def _random_block(size: int, width: int, seed: int, backend: Backend) -> Array:
+    # Any distribution will do, and small integers are the quickest to draw.
+    start = np.random.default_rng(seed).integers(-128, 128, (size, width), np.int8).astype(np.float32)
+    return _orthonormal(backend.cast(backend.asarray(start), np.float64), backend, most_growth=10)[0]
 
 
-def _may_hide_repeats(values: np.ndarray, width: int) -> bool:
+def _orthonormal(block: Array, backend: Backend, most_growth: float) -> tuple[Array, np.ndarray]:
+    """Q, and R on the host. Cholesky QR is two products, where Householder QR is many small steps."""
+    with np.errstate(all="ignore"):
+        square = backend.to_host(block.T @ block)
+    if (inverse := inverse_cholesky(square, most_growth)) is not None:
+        return block @ backend.asarray(inverse), inverse.T @ square
+    orthonormal, triangle = backend.xp.linalg.qr(block)
+    return orthonormal, backend.to_host(triangle)
+
+
+def inverse_cholesky(square: np.ndarray, most_growth: float) -> np.ndarray | None:
+    """R⁻¹, where RᵀR = square. None if the columns are so nearly dependent that errors would grow by more."""
+    excess = square - np.eye(len(square))
+    if np.abs(excess).max() < 1e-9:  # first order is then exact
+        return np.eye(len(square)) - np.triu(excess) + np.diag(np.diag(excess)) / 2
+    with np.errstate(all="ignore"):
+        norms = np.sqrt(np.diag(square))
+        try:
+            inverse = np.linalg.inv(np.linalg.cholesky(square / norms / norms[:, None])).T
+        except np.linalg.LinAlgError:
+            return None
+    return inverse / norms[:, None] if np.abs(inverse).max() <= most_growth else None
+
+
+def _may_hide_repeats(values: np.ndarray, width: int, goal: Goal) -> bool:
     """A block finds at most `width` copies of an eigenvalue, so that many may mean that there are more."""
-    real = values[values > _FLOOR * values[0]]
+    real = values[values > goal.floor * values[0]]
     return bool(
         len(values) > width and (real[width - 1 :] > 0.9999 * real[: max(len(real) - width + 1, 0)]).any()
     )

@@ -1,28 +1,30 @@
 """From a matrix to its components, within the accuracy contract."""
 
+from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from gpupca.backend.block import Array
+from gpupca.backend.profile import DOUBLE, HALF, SINGLE
 from gpupca.blocks.matrix import Matrix, is_narrow
 from gpupca.blocks.moments import Moments
 from gpupca.blocks.source import Source
-from gpupca.errors import ConvergenceError
-from gpupca.solvers.covariance import covariance
+from gpupca.messages import logger
+from gpupca.solvers.certificate import COVERED, Goal
+from gpupca.solvers.cross_product import CrossProduct
+from gpupca.solvers.first_block import FirstBlock, first_block_statistics
 from gpupca.solvers.frame import Frame, Standardization
-from gpupca.solvers.gram import gram
-from gpupca.solvers.krylov import APART, MOST_STEPS, Goal
-from gpupca.solvers.plan import Workload, choose_plan
-from gpupca.solvers.problem import SCORES_OFFSET, Axes, Problem
-from gpupca.solvers.randomized import randomized
-from gpupca.solvers.square import sketch
+from gpupca.solvers.krylov import MOST_STEPS, inverse_cholesky
+from gpupca.solvers.operator import Operator
+from gpupca.solvers.plan import Plan, Workload, choose_plan
+from gpupca.solvers.refine import Certified, Refinement, signs
 
-_SOLVERS = {"covariance": covariance, "gram": gram, "randomized": randomized}
-_SINGLE, _DOUBLE = np.dtype(np.float32), np.dtype(np.float64)
 _SMALL_ENTRIES = 10**7
-_SINGLE_SPREAD = 500
-_SINGLE_PATIENCE = 25  # float32 residuals that stop falling have met its rounding
-_VECTOR_TOLERANCE, _SMALL_VECTOR_TOLERANCE = 5e-5, 5e-11
+# What iterations aim at, which leaves room for rounding within the certificate's tolerance.
+_VECTOR_TOLERANCE, _SMALL_VECTOR_TOLERANCE = 6e-5, 5e-11
+_WORTH_BLAS_THREADS = 5e8  # multiply-adds in a product with the Krylov basis
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,7 @@ class Solution:
     frame: Frame
     solver: str
     precision: str
+    residual: float
 
 
 def is_small(shape: tuple[int, int]) -> bool:
@@ -50,99 +53,158 @@ def is_small(shape: tuple[int, int]) -> bool:
 def score_dtype(source: Source, n_columns: int) -> np.dtype:
     """The type of the scores, and of the prepared blocks."""
     wide = source.dtype.kind == "f" and source.dtype.itemsize >= 8
-    return _DOUBLE if wide or is_small((source.shape[0], n_columns)) else _SINGLE
+    return DOUBLE if wide or is_small((source.shape[0], n_columns)) else SINGLE
 
 
 def solve(
     matrix: Matrix, standardization: Standardization, moments: Moments | None, options: SolverOptions
 ) -> Solution:
-    """Try the device's quick precision, measure its error, and repeat in float64 if that was too large."""
-    runner, small = matrix.runner, is_small(matrix.shape)
-    seen, source = sketch(matrix), runner.source
-    file_values = 0 if source.in_memory and not matrix.rearranges else source.n_stored
-    flips_freely = not matrix.rearranges and source.transposed() is not None
-    work = Workload(*matrix.shape, options.n_comps, seen.density, file_values, flips_freely)
-    plan = choose_plan(work, options.solver, runner)
-    precision = _DOUBLE if small else runner.worker.precision
+    """Plan the job, find the components and certify them. `moments` are the columns', if they are known."""
+    runner, backend, small = matrix.runner, matrix.backend, is_small(matrix.shape)
+    precisions = (DOUBLE,) if small else runner.worker.precisions
     if options.precision != "auto":
-        precision = np.dtype(options.precision)
-    if not 1e-12 < seen.magnitude < 1e12:  # squares would leave float32's range
-        precision = _DOUBLE
+        precisions = tuple(dict.fromkeys([np.dtype(options.precision), DOUBLE]))
+    first = first_block_statistics(matrix)
+    file_values = 0 if runner.source.in_memory and not matrix.rearranges else runner.source.n_stored
+    work = Workload(
+        *matrix.shape,
+        options.n_comps,
+        first.density,
+        file_values,
+        matrix.transposes_freely(),
+        HALF in precisions,
+    )
+    plan = choose_plan(work, options.solver, runner)
+    precisions = tuple(precision for precision in precisions if plan.half or precision != HALF)
     tolerance = _SMALL_VECTOR_TOLERANCE if small else _VECTOR_TOLERANCE
-    goal = Goal(
-        options.n_comps, tolerance, options.seed, MOST_STEPS if precision == _DOUBLE else _SINGLE_PATIENCE
-    )
-    problem = Problem(matrix, seen, standardization, moments, goal, plan, precision)
+    goal = Goal(options.n_comps, plan.n_vectors, tolerance, options.seed, MOST_STEPS, plan.step_seconds)
+    job = _Job(standardization, plan, goal, matrix.dtype)
 
-    with matrix.backend.activate():
+    # After a threaded call, BLAS threads spin for a while and take the cores from the next pass.
+    light = plan.solver == "randomized" and plan.state_bytes / 8 * plan.width < _WORTH_BLAS_THREADS
+    with backend.activate(backend.profile.lanes if light else 1):
+        solution = job.solve(matrix, first, moments, precisions)
+        if _rounding_held(matrix, solution, standardization):
+            return solution
+        del solution
+        return job.solve(wide := matrix.widened(), first_block_statistics(wide), None, [DOUBLE])
+
+
+@dataclass(frozen=True)
+class _Job:
+    standardization: Standardization
+    plan: Plan
+    goal: Goal
+    dtype: np.dtype  # of the scores
+
+    def solve(
+        self, matrix: Matrix, first: FirstBlock, moments: Moments | None, precisions: Sequence[np.dtype]
+    ) -> Solution:
         try:
-            solution, trusted = _attempt(problem, matrix.dtype)
-            if trusted:
-                return solution
-            del solution
-        except ConvergenceError:
-            if precision == _DOUBLE:
-                raise
-        wide, goal = matrix.widened(), replace(goal, patience=MOST_STEPS)
-        return _attempt(
-            Problem(wide, sketch(wide), standardization, None, goal, plan, _DOUBLE), matrix.dtype
-        )[0]
+            return self._solve(matrix, first, moments, precisions, self.plan.state_bytes)
+        except MemoryError:
+            logger.info("Less memory is free than planned: starting again with no cache.")
+        matrix.runner.close()
+        matrix.backend.release()
+        return self._solve(matrix, first, moments, precisions, matrix.backend.profile.memory)
+
+    def _solve(
+        self,
+        matrix: Matrix,
+        first: FirstBlock,
+        moments: Moments | None,
+        precisions: Sequence[np.dtype],
+        reserved: int,
+    ) -> Solution:
+        matrix.runner.reserve(reserved)
+        summed = None if moments else self._early_cross_product(matrix, first, precisions[0])
+        frame = self.standardization.fit(moments or (summed and summed.moments) or matrix.moments())
+        operator = self._operator(matrix, frame.weight, frame.moments, first)
+        n_pairs, size = min(self.goal.n_pairs, operator.size), min(operator.size, matrix.shape[0])
+        goal = replace(self.goal, n_pairs=n_pairs, n_vectors=max(n_pairs, min(self.goal.n_vectors, size)))
+
+        backend = matrix.backend
+        if self.plan.by_rows:
+            transposed = operator.transposed(reserved)
+            with closing(transposed.matrix.runner):
+                found = Refinement(transposed, self.plan, goal, DOUBLE).run(precisions)
+            del transposed
+            loadings, scores = _from_left_vectors(found, operator, self.dtype)
+        else:
+            refinement = Refinement(operator, self.plan, goal, self.dtype, summed)
+            del summed  # so that it can be freed once it is used
+            found = refinement.run(precisions)
+            loadings, scores = operator.for_all_genes(found.vectors[:, :n_pairs]), found.exact.rows
+        loadings = backend.to_host(loadings + 0.0)  # which makes -0.0 into 0.0
+        variance = np.linalg.eigvalsh(found.exact.inner)[::-1][:n_pairs].clip(min=0) / (matrix.shape[0] - 1)
+        solution = Solution(
+            scores, loadings, variance, frame, self.plan.solver, found.precision.name, found.residual
+        )
+        return _completed(solution, self.goal.n_pairs)
+
+    def _early_cross_product(
+        self, matrix: Matrix, first: FirstBlock, precision: np.dtype
+    ) -> CrossProduct | None:
+        """The covariance's pass can measure the columns too, unless it needs their scales beforehand."""
+        if self.plan.solver != "covariance" or (precision == HALF and self.standardization.scale):
+            return None
+        n_rows = matrix.shape[0]
+        estimate = Moments(n_rows, first.moments.mean, first.moments.variance * (n_rows - 1))
+        operator = self._operator(matrix, np.ones(matrix.shape[1]), estimate, first)
+        return operator.sum_cross_product(precision, moments=True)
+
+    def _operator(
+        self, matrix: Matrix, inverse_scale: np.ndarray, moments: Moments, first: FirstBlock
+    ) -> Operator:
+        means = moments.mean[:, None] if self.standardization.center else None
+        return Operator(matrix, inverse_scale, means, moments=moments, density=first.density)
 
 
-def _attempt(problem: Problem, dtype: np.dtype) -> tuple[Solution, bool]:
-    axes = _SOLVERS[problem.plan.solver](problem)
-    frame, matrix = axes.frame, problem.matrix
-    loadings = _signed(_completed(axes, problem.goal.n_pairs))
-    # Float32 scores miss the contract where a sparse row is summed term by term and centred afterwards,
-    # and where small components share their sums with much larger ones.
-    delicate = problem.sketch.density is not None or axes.values[0] > _SINGLE_SPREAD * axes.values[-1]
-    precision = _DOUBLE if delicate else np.promote_types(problem.precision, dtype)
-    scores, square = problem.centred(frame, precision, SCORES_OFFSET).times(
-        loadings * frame.weight[:, None], dtype, "Scores"
-    )
-    # Summed in float64, the squared scores give variances that are exact to second order.
-    variance = np.minimum.accumulate(np.diag(square)) / (matrix.shape[0] - 1)
-    solution = Solution(scores, loadings, variance, frame, problem.plan.solver, problem.precision.name)
-    trusted = problem.precision == _DOUBLE or _products_held(axes, square)
-    return solution, trusted and _rounding_held(matrix, frame, variance)
+def _from_left_vectors(found: Certified, operator: Operator, dtype: np.dtype) -> tuple[Array, np.ndarray]:
+    """Loadings and scores from eigenvectors Q of AAᵀ. The loadings are AᵀQ, made orthonormal.
+
+    That makes no error larger, so Q's certificate holds for them.
+    """
+    backend = operator.matrix.backend
+    scaled = backend.asarray(found.exact.rows)
+    k = scaled.shape[1]
+    if (inverse := inverse_cholesky(found.exact.inner[:k, :k], most_growth=10)) is not None:
+        loadings = scaled @ backend.asarray(inverse)
+        loadings *= backend.asarray(chosen := signs(loadings, backend))
+        scores = found.exact.image[:, :k] @ backend.asarray(inverse * chosen)
+        return loadings, backend.to_host(backend.cast(scores, dtype))
+    # Past the matrix's rank AᵀQ is only rounding. Householder QR still gives sound axes, which need a pass.
+    axes = backend.xp.linalg.qr(backend.xp.take(scaled, backend.asarray(operator.non_constant), axis=0))[0]
+    axes = axes * backend.asarray(signs(axes, backend))
+    return operator.for_all_genes(axes), operator.products(axes, "Scores", rows=(k, dtype)).rows
 
 
-def _completed(axes: Axes, n_comps: int) -> np.ndarray:
+def _completed(solution: Solution, n_comps: int) -> Solution:
     """Constant columns load on no component, unless more were asked for than the others can give."""
-    loadings = axes.frame.expand(axes.vectors)
-    extra = np.flatnonzero(axes.frame.weight == 0)[: n_comps - loadings.shape[1]]
-    return np.hstack([loadings, np.arange(len(loadings))[:, None] == extra])
+    loadings = solution.loadings
+    if not (n_extra := n_comps - loadings.shape[1]):
+        return solution
+    extra = np.arange(len(loadings))[:, None] == np.flatnonzero(solution.frame.weight == 0)[:n_extra]
+    scores, variance = (
+        np.pad(solution.scores, ((0, 0), (0, n_extra))),
+        np.pad(solution.variance, (0, n_extra)),
+    )
+    return replace(solution, scores=scores, loadings=np.hstack([loadings, extra]), variance=variance)
 
 
-def _signed(loadings: np.ndarray) -> np.ndarray:
-    """Of the loadings within 0.1% of the largest, the first is positive: a tie cannot flip a plot."""
-    magnitude = np.abs(loadings)
-    first = np.argmax(magnitude >= 0.999 * magnitude.max(axis=0), axis=0)
-    return loadings * np.sign(loadings[first, np.arange(loadings.shape[1])]) + 0.0
+def _rounding_held(matrix: Matrix, solution: Solution, standardization: Standardization) -> bool:
+    """Whether storing computed values or wide integers as float32 kept their spread.
 
-
-def _products_held(axes: Axes, square: np.ndarray) -> bool:
-    """Exact scores would be uncorrelated, so their cross products sample the solver's rounding error."""
-    size, k = axes.vectors.shape
-    values = np.diag(square)[:k]
-    if values.min() <= 1e-12 * values[0]:
-        return False
-    error = (square[:k, :k] - np.diag(axes.values)) / values
-    gaps = np.abs(values[:, None] / values - 1)
-    np.fill_diagonal(gaps, np.inf)
-    # A vector is only defined when it stands apart. The others just need small residuals.
-    apart = gaps.min(axis=0) >= APART
-    among_axes = np.linalg.norm(error / np.where(apart, gaps, 1), axis=0)
-    # The other directions err about as much as these, and the nearest of them may be 1% away.
-    typical = np.median(np.abs(error), axis=0) * 1.5
-    beyond = typical * np.sqrt(size) / np.maximum(1 - values[-1] / values, 0.3)
-    return bool(np.hypot(among_axes, beyond).max() <= _VECTOR_TOLERANCE)
-
-
-def _rounding_held(matrix: Matrix, frame: Frame, variance: np.ndarray) -> bool:
-    """Whether storing computed values or wide integers as float32 kept their spread."""
-    if matrix.dtype == _DOUBLE or (not matrix.rearranges and is_narrow(matrix.runner.source.dtype)):
+    The certificate cannot tell, because the exact pass sees the stored values too.
+    """
+    if matrix.dtype == DOUBLE or (not matrix.rearranges and is_narrow(matrix.runner.source.dtype)):
         return True
-    mean = np.abs(frame.moments.mean)
-    hidden = (frame.weight == 0) & (mean > 0)
-    return not hidden.any() and (mean * frame.weight).max() <= 100 * np.sqrt(variance[-1])
+    frame, variance = solution.frame, solution.variance
+    size, constant = np.abs(frame.moments.mean), frame.weight == 0
+    if standardization.scale and size[constant].any():
+        # Scaling would blow up any spread that rounding hid, so look for it.
+        wide = first_block_statistics(matrix.widened()).moments
+        if (np.sqrt(wide.variance) > standardization.resolution * size)[constant].any():
+            return False
+    weight = frame.weight if standardization.scale else 1
+    return bool((size * weight).max() <= 100 * np.sqrt(variance[variance >= COVERED * variance[0]][-1]))

@@ -130,7 +130,7 @@ def test_a_broken_cupy_is_explained(tmp_path):
     script = (
         "from gpupca.backend.choose import *; import sys\n"
         "print(choose_backend(Resources(), cpu_seconds=0.1).profile.kind, "
-        "'gpupca.backend.cupy_import' in sys.modules)\n"
+        "'gpupca.backend.cuda.cupy_import' in sys.modules)\n"
         "print(choose_backend(Resources(), cpu_seconds=60).profile.kind)"
     )
     done = subprocess.run(

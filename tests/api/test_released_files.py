@@ -16,6 +16,7 @@ def test_format_1(normalize):
     counts = pd.read_csv(FOLDER / "counts.csv", index_col=0)
     result = gpupca.load(FOLDER / f"{normalize}.h5ad")
     assert (result.method.normalize, len(result.genes)) == (normalize, 40)
+    assert result.method.residual is None
     assert list(result.samples["tissue"]) == ["kidney"] * 3 + ["brain"] * 3
     np.testing.assert_allclose(result.scores.var(axis=0, ddof=1), result.variance)
     np.testing.assert_allclose(result.transform(counts), result.scores, atol=1e-6)

@@ -1,21 +1,38 @@
-"""The CUDA kernels compile. NVRTC needs neither a driver nor a card."""
+"""The CUDA kernels compile. NVRTC needs neither a driver nor a GPU."""
+
+import re
+from importlib.util import find_spec
+from pathlib import Path
 
 import pytest
 
-from gpupca.backend import cuda_kernels
+from gpupca.backend.kernel_source import kernel_source
 
 nvrtc = pytest.importorskip("cuda.bindings.nvrtc")
 
 
+@pytest.fixture(scope="module")
+def headers():
+    package = find_spec("nvidia")
+    for folder in package.submodule_search_locations if package else ():
+        for header in Path(folder).glob("*/include/cuda_fp16.h"):
+            return header.parent
+    return pytest.skip("CUDA's headers are not installed")
+
+
 @pytest.mark.parametrize("architecture", ["sm_75", "sm_90"])
-def test_every_instance_compiles(architecture):
-    _, program = nvrtc.nvrtcCreateProgram(cuda_kernels.SOURCE.encode(), b"kernels.cu", 0, [], [])
-    for name in cuda_kernels.NAMES:
-        nvrtc.nvrtcAddNameExpression(program, name.encode())
-    (status,) = nvrtc.nvrtcCompileProgram(program, 1, [f"--gpu-architecture={architecture}".encode()])
+@pytest.mark.parametrize("given", ["float32", "float64"])
+@pytest.mark.parametrize("made", ["float16", "float32", "float64"])
+def test_every_kernel_compiles(made, given, architecture, headers):
+    source = kernel_source(given, made)
+    _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"kernels.cu", 0, [], [])
+    options = [f"--gpu-architecture={architecture}".encode(), f"-I{headers}".encode()]
+    (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
     log = bytearray(nvrtc.nvrtcGetProgramLogSize(program)[1])
     nvrtc.nvrtcGetProgramLog(program, log)
     assert (int(status), log.strip(b" \0")) == (0, b"")
     binary = bytearray(nvrtc.nvrtcGetCUBINSize(program)[1])
     nvrtc.nvrtcGetCUBIN(program, binary)
-    assert all(nvrtc.nvrtcGetLoweredName(program, name.encode())[1] in binary for name in cuda_kernels.NAMES)
+    names = re.findall(r"__global__ void (\w+)", source)
+    assert names
+    assert all(name.encode() in binary for name in names)

@@ -56,8 +56,13 @@ def test_operations(backend, block, values):
         backend.column_moments(block, backend.asarray(factors))[1],
         (values * factors[:, None]).var(axis=0) * n_rows,
     )
-    shifted = backend.shifted(block, backend.asarray(shift), dtype)
+    shifted = backend.convert(block, dtype, backend.asarray(shift))
     same(shifted, values - shift)
+    by_row = backend.asarray(factors)
+    same(
+        backend.convert(block, dtype, by_row, by_row, by_row=True),
+        (values - factors[:, None]) * factors[:, None],
+    )
     total = backend.zeros(n_columns, n_columns)
     for _ in range(2):
         backend.add_square(total, shifted)
@@ -65,12 +70,50 @@ def test_operations(backend, block, values):
 
     for width in (1, 16, 50):
         right, left = (rng.normal(size=(size, width)).astype(dtype) for size in (n_columns, n_rows))
-        same(backend.product(block, backend.asarray(right)), values @ right)
-        same(backend.transposed_product(block, backend.asarray(left)), values.T @ left)
+        for wanted in (dtype, np.float64):
+            operand = backend.for_products(block, wanted)
+            same(backend.product(operand, backend.asarray(right, wanted)), values @ right)
+            same(backend.product(operand, backend.asarray(left, wanted), transposed=True), values.T @ left)
 
     rows, columns = np.arange(0, n_rows, 3), rng.permutation(n_columns)[: n_columns // 2 + 1]
     same(take_rows(block, rows), values[rows])
-    same(take_columns(block, columns), values[:, columns])
+    chosen = take_columns(block, columns)
+    for form in (chosen, backend.compact(chosen)):
+        same(form, values[:, columns])
+        same(backend.row_sums(backend.scale_rows(form, by_row)), values[:, columns].sum(axis=1) * factors)
     groups, total = np.arange(n_rows, dtype=np.int32) % 4, backend.zeros(4, n_columns)
     backend.add_by_group(total, block, backend.asarray(groups))
     same(total, np.eye(4)[groups].T @ values)
+
+
+def test_float16_products(backend, block, values):
+    if np.float16 not in backend.profile.precisions:
+        pytest.skip("The device has no float16 products")
+    rng = np.random.default_rng(1)
+    shift, scale = rng.normal(size=values.shape[1]), rng.uniform(1, 9, values.shape[1])
+    half = backend.convert(block, np.float16, backend.asarray(shift), backend.asarray(scale))
+    rounded = backend.to_host(half).astype(np.float64)
+    np.testing.assert_allclose(rounded, (values - shift) * scale, rtol=1e-3, atol=1e-7)
+
+    def close(array, expected):
+        assert np.abs(backend.to_host(array) - expected).max() <= 1e-3 * np.abs(expected).max()
+
+    total = backend.zeros(values.shape[1], values.shape[1])
+    backend.add_square(total, half)
+    close(total, rounded.T @ rounded)
+    for width in (1, 13, 64):
+        for operand, transposed in ((rounded, False), (rounded.T, True)):
+            thin = rng.normal(size=(operand.shape[1], width)).astype(np.float16)
+            on_device = backend.convert(backend.asarray(thin, np.float32), np.float16)
+            close(backend.product(half, on_device, transposed=transposed), operand @ thin.astype(np.float64))
+
+
+@pytest.mark.parametrize("size", [(0,), (5,), (1_200_000,), (3000, 500), (2, 600_000)], ids=str)
+def test_arrays_come_back_as_they_went(backend, size):
+    host = np.random.default_rng(0).random(size)
+    (on_device,) = backend.stream(np.asarray, [host])
+    out = np.empty_like(host)
+    backend.download(on_device, out)
+    backend.finish_downloads()
+    np.testing.assert_array_equal(out, host)
+    np.testing.assert_array_equal(backend.to_host(on_device), host)

@@ -2,6 +2,9 @@ from contextlib import ExitStack
 
 import pytest
 
+pytest.importorskip("distributed")
+pytest.importorskip("cryptography")
+
 from gpupca.blocks.cluster.private import private_cluster
 from tests.cluster.clusters import counts
 

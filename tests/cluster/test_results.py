@@ -37,7 +37,7 @@ def test_float32_products_meet_the_contract_far_from_zero(client, solver):
 
 @pytest.mark.skipif(gpu_problem() is not None, reason="needs a GPU")
 @pytest.mark.parametrize("solver", SOLVERS)
-def test_two_workers_share_a_card(client, solver):
+def test_two_workers_share_a_gpu(client, solver):
     matrix = log_cells(3000, 400)
     result = gpupca.pca(matrix, 5, solver=solver, device="gpu:0", gpu_memory="2GB", client=client)
     assert result.method.device == "gpu"

@@ -6,8 +6,6 @@ import anndata
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from scipy import sparse
 
 import gpupca
@@ -24,14 +22,6 @@ def case(shape):
     matrix = SHAPES[shape]().astype(np.float32)
     matrix.flags.writeable = False
     return matrix, Reference(matrix)
-
-
-@pytest.fixture
-def as_if_large(monkeypatch):
-    """Small matrices take the paths of large ones: float32, compiled kernels, rare genes kept sparse."""
-    monkeypatch.setattr("gpupca.solvers.solve._SMALL_ENTRIES", 0)
-    monkeypatch.setattr("gpupca.backend.profile._WORTH_COMPILING", 0)
-    monkeypatch.setattr("gpupca.backend.choose._WORTH_NUMBA", 0)
 
 
 def only_plans(monkeypatch, wanted):
@@ -65,7 +55,9 @@ def test_float32_paths(shape, solver, container, device, as_if_large):
 @pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
 @pytest.mark.parametrize("shape", SHAPES)
 def test_iteration_on_either_side(shape, container, by_rows, as_if_large, monkeypatch):
-    only_plans(monkeypatch, lambda plan: (plan.width, plan.by_rows) == (16, by_rows))
+    only_plans(
+        monkeypatch, lambda plan: (plan.solver, plan.width, plan.by_rows) == ("randomized", 16, by_rows)
+    )
     matrix, reference = case(shape)
     result = gpupca.pca(container(matrix), 20, device="cpu")
     assert result.method.passes > 4
@@ -177,9 +169,18 @@ def test_really_large_with_defaults(shape, device):
 
 @pytest.mark.parametrize("solver", SOLVERS)
 @pytest.mark.parametrize("factor", [1e-25, 1e25])
-def test_values_whose_squares_leave_float32(factor, solver, as_if_large):
+def test_values_whose_squares_leave_float32(factor, solver, device, as_if_large):
     matrix = case("tall")[0] * np.float32(factor)
-    Reference(matrix).check(gpupca.pca(matrix, 5, solver=solver, device="cpu"))
+    Reference(matrix).check(gpupca.pca(matrix, 5, solver=solver, device=device))
+
+
+@pytest.mark.parametrize("solver", SOLVERS)
+@pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
+def test_one_huge_value_after_the_first_block(container, solver, device, as_if_large):
+    matrix = case("counts")[0].copy()
+    matrix[-1, 7] = 1e20
+    result = gpupca.pca(container(matrix), 5, solver=solver, device=device, memory="12MB")
+    Reference(matrix).check(result)
 
 
 def test_long_sparse_rows_of_raw_counts(device):
@@ -203,20 +204,20 @@ def test_logs_of_offset_values_are_not_rounded_away(as_if_large):
     Reference(np.log2(matrix.astype(float) + 1)).check(gpupca.pca(matrix, 5, normalize="log2"))
 
 
-@settings(max_examples=60, derandomize=True, deadline=None)
-@given(
-    st.integers(2, 40),
-    st.integers(1, 40),
-    st.floats(0.1, 1),
-    st.sampled_from(SOLVERS),
-    st.booleans(),
-    st.booleans(),
-)
-def test_any_small_shape(n_rows, n_columns, density, solver, scale, as_sparse):
-    rng = np.random.default_rng(n_rows * 100 + n_columns)
+@pytest.mark.parametrize("seed", range(60))
+def test_any_small_shape(seed, device):
+    rng = np.random.default_rng(seed)
+    n_rows, n_columns = (int(rng.choice([least, least + 1, *rng.integers(3, 41, 4)])) for least in (2, 1))
+    density, solver, (scale, as_sparse) = (
+        rng.uniform(0.1, 1),
+        SOLVERS[seed % 3],
+        (rng.random(2) < 0.5).tolist(),
+    )
     matrix = rng.normal(size=(n_rows, n_columns)) * (rng.random((n_rows, n_columns)) < density)
     matrix[0, 0] = 7
-    result = gpupca.pca(sparse.csr_array(matrix) if as_sparse else matrix, solver=solver, scale=scale)
+    result = gpupca.pca(
+        sparse.csr_array(matrix) if as_sparse else matrix, solver=solver, scale=scale, device=device
+    )
     assert result.scores.shape == (n_rows, min(n_rows - 1, n_columns))
     Reference(matrix, scale=scale).check(result, exact=True)
 

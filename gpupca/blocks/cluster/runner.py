@@ -36,6 +36,9 @@ class ClusterRunner:
     def sibling(self, source: Source, *, dense: bool) -> "ClusterRunner":
         return ClusterRunner(source, dense=dense, cluster=self._cluster)
 
+    def reserve(self, n_bytes: int) -> None:
+        """The driver caches nothing."""
+
     def close(self) -> None:
         while self._parts:
             self._parts.popitem()[1][1].release()

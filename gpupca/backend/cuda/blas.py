@@ -1,0 +1,66 @@
+"""The products that CuPy's `@` does not offer: symmetric ones, and float16 into float32."""
+
+import numpy as np
+
+from gpupca.backend.block import Array
+from gpupca.backend.cuda.cupy_import import cublas, cupy
+
+# The error of a float32 sum grows with its length, so long sums are taken in runs of this many rows.
+_SUM_ROWS = {np.dtype(np.float16): 8192, np.dtype(np.float32): 4096}
+
+
+def add_square(total: Array, dense: Array) -> None:
+    """Add at least the lower triangle of `dense.T @ dense` to the float64 `total`."""
+    if dense.dtype == np.float64:
+        _add_lower_triangle(total, dense)
+        return
+    partial, step = cupy.zeros(total.shape, np.float32), _SUM_ROWS[dense.dtype]
+    for start in range(0, len(dense), step):
+        rows = dense[start : start + step]
+        if dense.dtype == np.float16:
+            _half_product(rows.T, rows, partial, beta=1)
+        else:
+            _add_lower_triangle(partial, rows, beta=0)
+            total += partial
+    if dense.dtype == np.float16:
+        total += partial
+
+
+def half_product(left: Array, right: Array) -> Array:
+    """`left @ right` on tensor cores, in float32. Each is float16, and contiguous along one axis."""
+    out = cupy.empty((left.shape[0], right.shape[1]), np.float32)
+    _half_product(left, right, out, beta=0)
+    return out
+
+
+def _add_lower_triangle(total: Array, dense: Array, beta: float = 1) -> None:
+    # Transposed, C-ordered arrays are the Fortran-ordered ones that cuBLAS takes without a copy.
+    if dense.flags.f_contiguous and min(dense.shape) > 1:
+        cupy.cublas.syrk("T", dense, out=total.T, beta=beta)
+    else:
+        cupy.cublas.syrk("N", cupy.ascontiguousarray(dense).T, out=total.T, beta=beta)
+
+
+def _half_product(left: Array, right: Array, out: Array, beta: float) -> None:
+    # cuBLAS reads a C-ordered array as its transpose, so it is asked for right.T @ left.T.
+    (right_operation, *right_operand), (left_operation, *left_operand) = map(_operand, (right, left))
+    factors, handle = np.array([1, beta], np.float32), cupy.cuda.device.get_cublas_handle()
+    mode = cublas.getPointerMode(handle)
+    cublas.setPointerMode(handle, cublas.CUBLAS_POINTER_MODE_HOST)
+    try:
+        cublas.gemmEx(
+            *(handle, right_operation, left_operation, *out.shape[::-1], left.shape[1]),
+            *(factors.ctypes.data, *right_operand, *left_operand, factors[1:].ctypes.data),
+            *(out.data.ptr, cupy.cuda.runtime.CUDA_R_32F, out.shape[1]),
+            *(cublas.CUBLAS_COMPUTE_32F, cublas.CUBLAS_GEMM_DEFAULT),
+        )
+    finally:
+        cublas.setPointerMode(handle, mode)
+
+
+def _operand(array: Array) -> tuple[int, int, int, int]:
+    """The operation that gives cuBLAS the array's transpose, then its address, type and leading dimension."""
+    by_rows = array.strides[1] == array.itemsize
+    stride, length = (array.strides[0], array.shape[1]) if by_rows else (array.strides[1], array.shape[0])
+    operation = cublas.CUBLAS_OP_N if by_rows else cublas.CUBLAS_OP_T
+    return operation, array.data.ptr, cupy.cuda.runtime.CUDA_R_16F, max(stride // array.itemsize, length)

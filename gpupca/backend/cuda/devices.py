@@ -1,0 +1,48 @@
+"""The GPUs that this process sees, and making one of them current."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+
+from gpupca.backend.cuda.cupy_import import cupy
+from gpupca.backend.limits import format_size
+
+
+@contextmanager
+def using_gpu(gpu: int) -> Iterator[None]:
+    """Make a GPU this thread's current one.
+
+    Every thread starts on GPU 0, and going back there opens a context, which takes memory on a GPU that may
+    be another job's. So the thread goes back to GPU 0 only if CuPy holds memory there.
+    """
+    runtime = cupy.cuda.runtime
+    previous = runtime.getDevice()
+    goes_back = previous != 0 or cupy.get_default_memory_pool().total_bytes() > 0
+    runtime.setDevice(gpu)
+    try:
+        yield
+    finally:
+        if goes_back:
+            runtime.setDevice(previous)
+
+
+def count_cards() -> int:
+    return cupy.cuda.runtime.getDeviceCount()
+
+
+def describe_cards() -> list[str]:
+    runtime = cupy.cuda.runtime
+    lines = [
+        f"CuPy {cupy.__version__}, CUDA runtime {runtime.runtimeGetVersion()}, driver "
+        f"{runtime.driverGetVersion()}"
+    ]
+    for gpu in range(count_cards()):
+        name, memory = name_and_memory(gpu)
+        lines.append(f"GPU {gpu}: {name}, {format_size(memory)}")
+    return lines
+
+
+@cache
+def name_and_memory(gpu: int) -> tuple[str, int]:
+    properties = cupy.cuda.runtime.getDeviceProperties(gpu)
+    return properties["name"].decode(), properties["totalGlobalMem"]

@@ -1,0 +1,97 @@
+"""How small residuals must be for the accuracy contract to hold, and measuring them after an exact pass.
+
+With C = MᵀM, a vector's error is at most its residual Cv - λv over the gap to the eigenvalues that it could
+be mixed with. That holds however the vector was found, so it does not depend on how any device rounds.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpupca.backend.base import Backend
+from gpupca.backend.block import Array
+from gpupca.solvers.operator import Products
+
+TOLERANCE = 9e-5  # the contract allows 1e-4
+COVERED = 1e-4  # of the first eigenvalue; the contract covers none that is smaller
+_APART = 0.008  # relative; the contract covers the vectors of eigenvalues 1% from their neighbours
+_ROUNDING = 1e-15  # of the first eigenvalue; float64 gives no smaller residual
+N_PROBES = 16
+# The norm of a matrix times 16 Gaussian columns is at least its own times a χ variable with 16 degrees of
+# freedom. That is about 4, under 2 once in a thousand times, and under 1 less than once in ten million.
+_LEAST_PROBE_NORM = 2.0
+
+
+@dataclass(frozen=True)
+class Goal:
+    n_pairs: int
+    n_vectors: int  # the extra ones widen the gap to the eigenvalues that are not resolved
+    tolerance: float  # the error allowed in an eigenvector
+    seed: int
+    patience: int  # steps without progress before giving up
+    step_seconds: float  # about what a Lanczos step takes, which says how often to test for convergence
+    floor: float = 1e-9  # of the first eigenvalue; anything smaller is held to the tolerance of this
+
+
+@dataclass(frozen=True, eq=False)
+class Eigenpairs:
+    values: np.ndarray  # falling, with an estimate of the next one after the last vector's
+    vectors: Array  # in columns, on the backend
+
+
+@dataclass(frozen=True)
+class Certificate:
+    shortfall: float  # the largest error bound over what the goal allows; up to 1 passes
+    residual: float  # the largest ‖Cv - λv‖ / λ among the components that the contract covers
+
+
+def allowed_residuals(values: np.ndarray, goal: Goal, extra_residual: float = math.inf) -> np.ndarray:
+    """For the part of each residual outside the vectors' span, given the extra vectors' largest."""
+    scale, isolated = _scale_and_isolation(values, goal)
+    unresolved = min(values[goal.n_pairs], values[goal.n_vectors] + extra_residual)
+    gaps = np.clip(values[: goal.n_pairs] - unresolved, _APART * scale, scale)
+    # Among close neighbours a vector is ill-defined, and only its residual has to be small.
+    return np.maximum(goal.tolerance * np.where(isolated, gaps, 0.4 * scale), _ROUNDING * values[0])
+
+
+def probes(pairs: Eigenpairs, goal: Goal) -> np.ndarray:
+    """A few random combinations of the vectors, whose residuals bound those of them all."""
+    weights = pairs.values[0] / allowed_residuals(pairs.values, goal)
+    return np.random.default_rng(goal.seed).standard_normal((goal.n_vectors, N_PROBES)) * weights[:, None]
+
+
+def certify(
+    pairs: Eigenpairs, exact: Products, goal: Goal, backend: Backend, combinations: np.ndarray | None = None
+) -> Certificate:
+    """`exact` holds the image of the vectors, or of those `combinations` that `probes` gave."""
+    k, inner = goal.n_pairs, exact.inner
+    values = np.append(np.diag(inner), pairs.values[-1] * inner[0, 0] / pairs.values[0])
+    outside = exact.image - pairs.vectors @ backend.asarray(
+        inner if combinations is None else inner @ combinations
+    )
+    outside *= float(1 / pairs.values[0])  # so that its squares stay in range
+    square = backend.to_host(outside.T @ outside)
+    if not np.isfinite(square).all():
+        return Certificate(math.inf, math.inf)
+    if combinations is None:
+        norms = np.sqrt(np.diag(square)) * pairs.values[0]
+        allowed = allowed_residuals(values, goal, norms[k:].max(initial=0))
+    else:
+        bound = math.sqrt(np.linalg.norm(square, 2)) / _LEAST_PROBE_NORM
+        norms, allowed = bound * allowed_residuals(pairs.values, goal), allowed_residuals(values, goal)
+
+    # Within the vectors' span the residuals are known term by term, and so is the gap of each term.
+    scale, isolated = _scale_and_isolation(values, goal)
+    inside = (inner - np.diag(values[:-1]))[:, :k] / scale
+    gaps = np.clip(np.abs(values[:-1, None] - values[:k]) / scale, _APART, 1)
+    errors = np.linalg.norm(inside / np.where(isolated, gaps, 0.4), axis=0) / goal.tolerance
+    residuals = np.hypot(np.linalg.norm(inside, axis=0), norms[:k] / scale)
+    shortfall = np.hypot(errors, norms[:k] / allowed).max()
+    return Certificate(float(shortfall), float(residuals[values[:k] >= COVERED * values[0]].max()))
+
+
+def _scale_and_isolation(values: np.ndarray, goal: Goal) -> tuple[np.ndarray, np.ndarray]:
+    scale = np.maximum(values[: goal.n_pairs], goal.floor * values[0])
+    steps = np.abs(np.diff(values[: goal.n_pairs + 1], prepend=math.inf))
+    return scale, np.minimum(steps[:-1], steps[1:]) >= _APART * scale

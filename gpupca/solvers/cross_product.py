@@ -1,0 +1,77 @@
+"""The pass that sums a matrix's cross-product: dense for common columns, sparse for rare ones."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpupca.backend.base import Backend
+from gpupca.backend.block import Array, Block, take_columns
+from gpupca.blocks.matrix import Matrix
+from gpupca.blocks.moments import Moments, add_moments
+from gpupca.blocks.passes import Pass, Sums
+from gpupca.solvers.conversion import Conversion
+
+_SUM_BYTES = 16  # for each entry: its float64 sum, and one block's partial sum
+
+
+@dataclass(frozen=True, eq=False)
+class CrossProduct:
+    """YᵀY, where Y is the matrix after `conversion`. Its rows and columns are in `order`."""
+
+    total: Array
+    order: np.ndarray
+    conversion: Conversion
+    moments: Moments | None  # of the matrix's own columns, if they were asked for
+
+
+def sum_cross_product(
+    matrix: Matrix, conversion: Conversion, density: np.ndarray | None, label: str, *, moments: bool = False
+) -> CrossProduct:
+    backend, (n_rows, n_columns) = matrix.backend, matrix.shape
+    rare = np.empty(0, np.intp)
+    if density is not None:
+        rare = matrix.runner.worker.rates.rare_columns(density, n_rows)
+    common = np.delete(np.arange(n_columns), rare)
+    if conversion.by_row:
+        matrix, arguments = conversion.of(matrix), {}
+    else:
+        conversion = conversion.without_shift_of(rare)
+        arguments = {name: values[common] for name, values in conversion.arrays.items()}
+    layout = _Layout(common, rare, conversion.precision, moments)
+    task = Pass(label, _add_cross_product, arguments | {"layout": layout}, scratch=_SUM_BYTES * n_columns**2)
+    outcome = matrix.run_pass(task)
+
+    total = outcome.sums.pop("common")
+    if rare.size:
+        top = backend.xp.concat([total, backend.zeros(common.size, rare.size)], axis=1)
+        total = backend.xp.concat([top, outcome.sums.pop("rare")])
+    total = backend.xp.tril(total)
+    with np.errstate(all="ignore"):  # sums that overflowed are not used
+        total += backend.xp.tril(total, k=-1).T
+    measured = matrix.finite_moments(outcome) if moments else None
+    return CrossProduct(total, np.append(common, rare), conversion, measured)
+
+
+@dataclass(frozen=True, eq=False)
+class _Layout:
+    common: np.ndarray
+    rare: np.ndarray
+    precision: np.dtype
+    moments: bool
+
+
+def _add_cross_product(
+    backend: Backend, block: Block, sums: Sums, layout: _Layout, **conversion: Array
+) -> None:
+    common, rare = layout.common, layout.rare
+    if "common" not in sums:
+        sums["common"] = backend.zeros(common.size, common.size)
+        sums["rare"] = backend.zeros(rare.size, common.size + rare.size)
+    if layout.moments:
+        add_moments(backend, block, sums)
+    dense = backend.convert(
+        take_columns(block, common) if rare.size else block, layout.precision, **conversion
+    )
+    backend.add_square(sums["common"], dense)
+    if rare.size:
+        backend.add_rare_products(sums["rare"], take_columns(block, rare), dense)

@@ -1,0 +1,295 @@
+"""The matrix that is decomposed, and its products. No other module applies centring or scaling.
+
+    A = (X - U Bᵀ) D
+
+X is the prepared matrix and D is diagonal. U has a few values for each sample, and B their least-squares
+coefficients for each gene. For centring, U is a column of ones and B the means. A is never formed:
+blocks of X are multiplied by thin matrices, which are then corrected, so sparse blocks stay sparse.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from gpupca.backend.base import Backend
+from gpupca.backend.block import Array, Block
+from gpupca.backend.profile import DOUBLE, HALF, SINGLE
+from gpupca.blocks.matrix import Matrix
+from gpupca.blocks.moments import Moments
+from gpupca.blocks.passes import Pass, Sums
+from gpupca.solvers.conversion import Conversion
+from gpupca.solvers.cross_product import CrossProduct, sum_cross_product
+from gpupca.solvers.first_block import first_block_statistics
+
+# Centring after a product loses digits in proportion to the offset, so past these it is done first.
+_BEARABLE_OFFSET = {SINGLE: 10.0, DOUBLE: 100.0}
+_SPARSE_GRAM_OFFSET = 3.0  # a cross-product loses the square
+
+
+@dataclass(frozen=True, eq=False)
+class Products:
+    """What a pass gives for M, which is A or Aᵀ, and a thin V. What was not asked for is None."""
+
+    rows: Array  # the first columns of M V: scores on the host, and for Aᵀ on the backend
+    inner: Array  # (M V)ᵀ M V, on the host
+    image: Array  # Mᵀ M V, or some combinations of its columns
+
+
+@dataclass(frozen=True)
+class _Wanted:
+    precision: np.dtype
+    rows: tuple[int, np.dtype] | None = None
+    inner: bool = False
+    image: bool = True
+
+
+@dataclass(frozen=True, eq=False)
+class Operator:
+    """M = A, or M = Aᵀ if `by_rows`. Vectors over genes leave out the genes for which D is 0."""
+
+    matrix: Matrix  # X, or Xᵀ if `by_rows`
+    inverse_scale: np.ndarray  # the diagonal of D
+    coefficients: np.ndarray | None  # B; None if nothing is subtracted
+    design: np.ndarray | None = None  # U, whose first column is ones; None if it has no other
+    moments: Moments | None = None  # of the genes; without them, only `products` works
+    density: np.ndarray | None = None  # of each column of `matrix`; None if its blocks are dense
+    by_rows: bool = False
+
+    @cached_property
+    def non_constant(self) -> np.ndarray:
+        return np.flatnonzero(self.inverse_scale)
+
+    @property
+    def size(self) -> int:
+        """Of MᵀM."""
+        return self.matrix.shape[1] if self.by_rows else len(self.non_constant)
+
+    def transposed(self, reserved: int = 0) -> Self:
+        """Aᵀ, on a runner of its own, which the caller closes. It leaves `reserved` bytes free."""
+        dense = self.density is None or self._offset > _SPARSE_GRAM_OFFSET
+        matrix = self.matrix.transposed(dense=dense, reserved=reserved)
+        density = None if dense else first_block_statistics(matrix).density
+        return replace(self, matrix=matrix, density=density, by_rows=True)
+
+    def products(
+        self,
+        vectors: Array,
+        label: str,
+        *,
+        rows: tuple[int, np.dtype] | None = None,
+        image: bool = False,
+        combinations: np.ndarray | None = None,
+        reserved: int = 0,
+    ) -> Products:
+        """One pass in float64. `rows` is a number of columns and their type."""
+        conversion, wanted = self._thin_conversion(DOUBLE), _Wanted(DOUBLE, rows, True, image)
+        arguments = {"wanted": wanted, "combinations": combinations}
+        task = Pass(label, _add_products, arguments, reserved=reserved, last=rows is not None)
+        on_gpu = self.matrix.backend.gpu is not None
+        task = replace(task, tiled=self.matrix.dtype != DOUBLE, rows_stay=self.by_rows and on_gpu)
+        return self._multiply(conversion.of(self.matrix), conversion, vectors, task)
+
+    def implicit_square(self, precision: np.dtype, reserved: int) -> Callable[[Array], Array] | None:
+        """V -> MᵀM V, a pass a call. None if that precision does not suit the values."""
+        conversion = self._thin_conversion(precision)
+        if not self._suits(conversion) or (precision == SINGLE and self._is_sparse and conversion.arrays):
+            return None  # float64 costs a sparse matrix less than being made dense
+        # Float16 blocks are small and slow to make. Other shifted blocks would double the memory in use.
+        matrix = conversion.of(self.matrix, keep=precision == HALF)
+        task = Pass("Iterating", _add_products, {"wanted": _Wanted(precision)}, reserved=reserved)
+        return lambda vectors: self._multiply(matrix, conversion, vectors, task).image
+
+    def sum_cross_product(self, precision: np.dtype, *, moments: bool = False) -> CrossProduct:
+        """The pass behind `explicit_square`. It needs only estimates of the moments, and can measure them."""
+        label = "Gram matrix" if self.by_rows else "Covariance"
+        return sum_cross_product(
+            self.matrix, self._square_conversion(precision), self.density, label, moments=moments
+        )
+
+    def explicit_square(self, precision: np.dtype, summed: CrossProduct | None = None) -> Array | None:
+        """MᵀM, which uses up `summed`. None if that precision cannot hold the values."""
+        if summed is None or not self._suits(summed.conversion):
+            if not self._suits(self._square_conversion(precision)):
+                return None
+            summed = self.sum_cross_product(precision)
+        backend, conversion, total = self.matrix.backend, summed.conversion, summed.total
+        wanted = np.argsort(summed.order)[slice(None) if self.by_rows else self.non_constant]
+        if not np.array_equal(wanted, np.arange(total.shape[0])):
+            positions = backend.asarray(wanted)
+            total = backend.xp.take(backend.xp.take(total, positions, axis=0), positions, axis=1)
+        factors = self._factors(conversion)[self.non_constant]
+        if self.by_rows:
+            total = self._residuals(self._residuals(total).T)
+            total *= float(factors[0]) ** 2
+            return total
+        if self.coefficients is not None:
+            remaining = self._remaining(conversion)[self.non_constant]
+            total -= backend.asarray(remaining @ self._design_square) @ backend.asarray(remaining.T)
+        if (factors != 1).any():
+            total *= (on_device := backend.asarray(factors))
+            total *= on_device[:, None]
+        return total
+
+    def for_all_genes(self, vectors: Array, weights: np.ndarray | None = None) -> Array:
+        """Vectors over genes with zeros for the constant ones, and each gene's row times its weight."""
+        backend = self.matrix.backend
+        if len(self.non_constant) < len(self.inverse_scale):
+            varies = self.inverse_scale != 0
+            # A constant gene reads any row, and its weight then zeroes it.
+            vectors = backend.xp.take(vectors, backend.asarray(np.cumsum(varies).clip(min=1) - 1), axis=0)
+            weights = varies * (1.0 if weights is None else weights)
+        return vectors if weights is None else vectors * backend.asarray(weights[:, None])
+
+    def _multiply(self, matrix: Matrix, conversion: Conversion, vectors: Array, task: Pass) -> Products:
+        """Runs `task` on the converted blocks Y of `matrix`, for which A = (Y - U Kᵀ) C."""
+        backend, half = matrix.backend, conversion.precision == HALF
+        factors = self._factors(conversion)
+        # For float16, C is one number, which may be far outside its range and is applied last.
+        weights = None if half or (factors == 1).all() else factors
+        arguments, per_row, remaining = dict(task.arguments), {}, None
+        if self.by_rows:
+            thin = self._residuals(vectors)  # Aᵀ = C Yᵀ (I - P), where P projects on the columns of U
+            per_row = {} if weights is None else {"weights": weights[:, None]}
+        else:
+            thin = self.for_all_genes(vectors, weights)
+            if self.coefficients is not None:
+                remaining = backend.asarray(self._remaining(conversion))
+                fitted = remaining.T @ thin
+                if not half:  # whose shift leaves so little of B that it can be taken out afterwards
+                    arguments["fitted"] = fitted
+                    per_row = {} if self.design is None else {"design": self.design}
+        arguments["thin"] = backend.cast(thin, np.promote_types(conversion.precision, SINGLE))
+        scratch = 16 * thin.shape[0] * thin.shape[1]
+        outcome = matrix.run_pass(replace(task, arguments=arguments, per_row=per_row, scratch=scratch))
+
+        image, inner = outcome.sums.get("image"), outcome.sums.get("inner")
+        if image is not None:
+            if remaining is not None:
+                image -= remaining @ (
+                    backend.asarray(self._design_square) @ fitted if half else outcome.sums["totals"]
+                )
+            image = self._residuals(image) if self.by_rows else self._for_non_constant(image, weights)
+            if half:
+                image *= float(factors.max()) ** 2
+        return Products(outcome.rows, None if inner is None else backend.to_host(inner), image)
+
+    def _thin_conversion(self, precision: np.dtype) -> Conversion:
+        if precision == HALF:
+            return self._half_conversion
+        shift = self._means if self._offset > _BEARABLE_OFFSET[precision] else None
+        return Conversion(precision, shift, None, self.by_rows)
+
+    def _square_conversion(self, precision: np.dtype) -> Conversion:
+        assert self.moments is not None
+        if precision == HALF:
+            return self._half_conversion
+        shift = None if self.coefficients is None else self._means
+        if self.by_rows:
+            scale = None if (self.inverse_scale == 1).all() else self.inverse_scale
+            return Conversion(precision, shift if self.density is None else None, scale, by_row=True)
+        # Shifting a gene of mostly zeros would turn them into equal terms, whose rounding errors add up.
+        near_zero = np.flatnonzero(self.moments.mean**2 <= self.moments.variance)
+        return Conversion(precision, shift).without_shift_of(near_zero)
+
+    @cached_property
+    def _half_conversion(self) -> Conversion:
+        assert self.moments is not None
+        center = self.coefficients is not None
+        return Conversion.to_half(self.moments, self.inverse_scale, center=center, by_row=self.by_rows)
+
+    def _suits(self, conversion: Conversion) -> bool:
+        assert self.moments is not None
+        factors = self._factors(conversion)[self.non_constant]
+        # Float32 also holds the thin matrices, which these scale.
+        in_range = conversion.precision != SINGLE or 1e-12 < factors.min() <= factors.max() < 1e12
+        return in_range and conversion.suits(self.moments)
+
+    def _factors(self, conversion: Conversion) -> np.ndarray:
+        """C, which is the part of D that the conversion has not applied."""
+        if conversion.scale is None:
+            return self.inverse_scale
+        return self.inverse_scale / np.where(conversion.scale == 0, 1, conversion.scale)
+
+    def _remaining(self, conversion: Conversion) -> np.ndarray:
+        """K, which is the part of B that the conversion has not subtracted."""
+        assert self.coefficients is not None
+        remaining = self.coefficients.copy()
+        remaining[:, 0] -= conversion.arrays.get("shift", 0)
+        return remaining if conversion.scale is None else remaining * conversion.scale[:, None]
+
+    @property
+    def _is_sparse(self) -> bool:
+        return self.density is not None and self.matrix.runner.worker.rates.sparse is not None
+
+    @property
+    def _means(self) -> np.ndarray:
+        """Rounded to the blocks' type, so that subtracting them from nearby values is exact."""
+        assert self.moments is not None
+        return self.moments.mean.astype(self.matrix.dtype).astype(np.float64)
+
+    @cached_property
+    def _offset(self) -> float:
+        """How large the means are beside the spread."""
+        if self.moments is None or self.coefficients is None:
+            return 0.0
+        squares = self.inverse_scale**2
+        return float(np.sqrt((self.moments.mean**2 @ squares) / (self.moments.variance @ squares)))
+
+    @cached_property
+    def _design_square(self) -> np.ndarray:
+        """UᵀU."""
+        if self.design is not None:
+            return self.design.T @ self.design
+        return np.array([[float(self.matrix.shape[self.by_rows])]])
+
+    def _residuals(self, vectors: Array) -> Array:
+        """Vectors over samples, less their least-squares fit by U."""
+        if self.coefficients is None:
+            return vectors
+        backend = self.matrix.backend
+        design = np.ones((vectors.shape[0], 1)) if self.design is None else self.design
+        fit = backend.asarray(np.linalg.solve(self._design_square, design.T)) @ vectors
+        return vectors - (fit if self.design is None else backend.asarray(design) @ fit)
+
+    def _for_non_constant(self, vectors: Array, weights: np.ndarray | None) -> Array:
+        backend = self.matrix.backend
+        if weights is not None:
+            vectors *= backend.asarray(weights[:, None])
+        if self.size < len(self.inverse_scale):
+            vectors = backend.xp.take(vectors, backend.asarray(self.non_constant), axis=0)
+        return vectors
+
+
+def _add_products(
+    backend: Backend,
+    block: Block,
+    sums: Sums,
+    *,
+    thin: Array,
+    wanted: _Wanted,
+    combinations: Array | None = None,
+    fitted: Array | None = None,
+    design: Array | None = None,
+    weights: Array | None = None,
+) -> Array | None:
+    """S = weights * (block @ thin - design @ fitted), and the block's terms of the sums that need S."""
+    precision = wanted.precision
+    block = backend.for_products(block, precision)
+    scores = backend.product(block, backend.convert(thin, precision))
+    if fitted is not None:
+        scores -= backend.cast(fitted if design is None else design @ fitted, precision)
+    if weights is not None:
+        scores *= (weights := backend.cast(weights, precision))
+    if wanted.inner:
+        sums.add("inner", scores.T @ scores)
+    if wanted.image:
+        left = scores if combinations is None else scores @ combinations
+        left = backend.convert(left if weights is None else left * weights, precision)
+        sums.add("image", backend.cast(backend.product(block, left, transposed=True), np.float64))
+        if fitted is not None:
+            design = backend.zeros(left.shape[0], 1) + 1 if design is None else design
+            sums.add("totals", backend.cast(backend.cast(design, precision).T @ left, np.float64))
+    return None if wanted.rows is None else backend.cast(scores[:, : wanted.rows[0]], wanted.rows[1])

@@ -1,0 +1,174 @@
+"""Eigenvectors from the quickest products, refined until an exact pass certifies them."""
+
+import math
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from gpupca.backend.base import Backend
+from gpupca.backend.block import Array
+from gpupca.backend.profile import DOUBLE, HALF
+from gpupca.errors import ConvergenceError
+from gpupca.solvers.certificate import (
+    COVERED,
+    N_PROBES,
+    TOLERANCE,
+    Certificate,
+    Eigenpairs,
+    Goal,
+    certify,
+    probes,
+)
+from gpupca.solvers.cross_product import CrossProduct
+from gpupca.solvers.krylov import MOST_STEPS, Multiply, full_eigenpairs, leading_eigenpairs
+from gpupca.solvers.operator import Operator, Products
+from gpupca.solvers.plan import Plan
+
+_HALF_TOLERANCE = 5e-3  # about where iterating in float16 stops improving the vectors
+_ROUGH_PATIENCE = 25  # residuals that stop falling have met the products' rounding
+_LEAST_GAIN = 10  # a refinement that gains less has met it too
+
+
+@dataclass(frozen=True, eq=False)
+class Certified:
+    vectors: Array
+    exact: Products  # of the vectors
+    precision: np.dtype  # of the products that found them
+    residual: float
+
+
+@dataclass(eq=False)
+class Refinement:
+    operator: Operator
+    plan: Plan
+    goal: Goal
+    rows_dtype: np.dtype  # of the rows that the last pass gives
+    summed: CrossProduct | None = None  # in the first precision, if that pass has been made
+    _pairs: Eigenpairs | None = None  # the best so far
+    _image: Array | None = None  # of their vectors, exactly
+
+    def run(self, precisions: Sequence[np.dtype]) -> Certified:
+        """Each precision goes on from where the one before stopped. The last is float64."""
+        for precision in precisions[:-1]:
+            with suppress(ConvergenceError):
+                return self._run_in(precision)
+        return self._run_in(precisions[-1])
+
+    def _run_in(self, precision: np.dtype) -> Certified:
+        goal = replace(self.goal, patience=MOST_STEPS if precision == DOUBLE else _ROUGH_PATIENCE)
+        # Smaller components than the contract covers are also made good, as far as float64 can.
+        required = replace(goal, tolerance=TOLERANCE, floor=COVERED if precision == DOUBLE else goal.floor)
+        multiply, solve = self._solver(precision)
+        if self._image is None and precision == HALF:  # which never meets the contract unrefined
+            rough = solve(replace(goal, tolerance=_HALF_TOLERANCE))
+            exact = self._products(rough.vectors, "Refining", image=True)
+            self._pairs, self._image = rough, exact.image
+            # Tensor cores round toward zero, so all their sums fall short by about the same fraction.
+            multiply = _scaled(multiply, float(exact.inner[0, 0] / rough.values[0]))
+
+        shortfall = math.inf
+        while True:
+            if self._image is not None:
+                pairs = self._refined(multiply, goal)
+            else:  # the bound from probes is about twice the truth
+                pairs = solve(replace(goal, tolerance=goal.tolerance / 2) if self._uses_probes else goal)
+            if not self.operator.by_rows:  # the scores are written once, so they need their signs first
+                backend = self.operator.matrix.backend
+                pairs = replace(pairs, vectors=pairs.vectors * backend.asarray(signs(pairs.vectors, backend)))
+            exact, certificate = self._last_pass(pairs, required)
+            if certificate.shortfall <= 1:
+                return Certified(pairs.vectors, exact, precision, certificate.residual)
+            self._pairs, self._image = pairs, exact.image
+            del exact  # so that the scores never exist twice
+            if not certificate.shortfall < shortfall / _LEAST_GAIN:
+                raise ConvergenceError(
+                    f"The components' residuals stayed {certificate.shortfall:.3g} times too large for the "
+                    f"accuracy contract in {precision.name}. Ask for fewer components, or try another solver"
+                )
+            shortfall = certificate.shortfall
+
+    def _solver(self, precision: np.dtype) -> tuple[Multiply, Callable[[Goal], Eigenpairs]]:
+        """Products with MᵀM in that precision, and the way to its eigenpairs from nothing."""
+        operator, plan, backend = self.operator, self.plan, self.operator.matrix.backend
+        if plan.solver == "randomized":
+            multiply = operator.implicit_square(precision, plan.state_bytes)
+        else:
+            summed, self.summed = self.summed, None
+            square = operator.explicit_square(precision, summed)
+            multiply = None if square is None else square.__matmul__
+        if multiply is None:
+            raise ConvergenceError(f"The values do not suit {precision.name}")
+
+        def solve(goal: Goal) -> Eigenpairs:
+            if plan.solver != "randomized" and backend.profile.rates.decomposes_fully(
+                operator.size, goal.n_pairs
+            ):
+                return full_eigenpairs(square, goal.n_vectors, backend)
+            return leading_eigenpairs(multiply, operator.size, goal, plan.width, backend)
+
+        return multiply, solve
+
+    def _refined(self, multiply: Multiply, goal: Goal) -> Eigenpairs:
+        """Lanczos from the best vectors so far, with products that are exact wherever they involve those.
+
+        The other directions get tiny weights, so their rough products hardly matter.
+        """
+        assert self._pairs is not None and self._image is not None
+        vectors, image = self._pairs.vectors, self._image
+
+        def corrected(thin: Array) -> Array:
+            inside = vectors.T @ thin
+            outside = thin - vectors @ inside
+            rough = multiply(outside)
+            return image @ inside + rough + vectors @ (image.T @ outside - vectors.T @ rough)
+
+        backend = self.operator.matrix.backend
+        return leading_eigenpairs(
+            corrected, self.operator.size, goal, goal.n_vectors, backend, (vectors, image)
+        )
+
+    def _last_pass(self, pairs: Eigenpairs, goal: Goal) -> tuple[Products, Certificate]:
+        """The products and their certificate. Unless that passes, they hold the whole image."""
+        backend, rows = self.operator.matrix.backend, (goal.n_pairs, self.rows_dtype)
+        label = "Loadings" if self.operator.by_rows else "Scores"
+        if not self._uses_probes:
+            exact = self._products(pairs.vectors, label, rows=rows, image=True)
+            return exact, certify(pairs, exact, goal, backend)
+        combinations = probes(pairs, goal)
+        exact = self._products(pairs.vectors, label, rows=rows, image=True, combinations=combinations)
+        if (certificate := certify(pairs, exact, goal, backend, combinations)).shortfall <= 1:
+            return exact, certificate
+        exact = replace(exact, image=self._products(pairs.vectors, "Refining", image=True).image)
+        return exact, certify(pairs, exact, goal, backend)
+
+    @property
+    def _uses_probes(self) -> bool:
+        """The whole image costs more, and is needed only to refine and for scores by rows."""
+        return (
+            self._image is None
+            and not self.operator.by_rows
+            and N_PROBES < self.goal.n_pairs == self.goal.n_vectors
+        )
+
+    def _products(self, vectors: Array, label: str, **wanted: Any) -> Products:
+        return self.operator.products(vectors, label, reserved=self.plan.state_bytes, **wanted)
+
+
+def signs(loadings: Array, backend: Backend) -> np.ndarray:
+    """Of the loadings within 0.1% of the largest, the first is positive: a tie cannot flip a plot."""
+    high, low = (
+        backend.to_host(backend.xp.max(loadings, axis=0)),
+        -backend.to_host(backend.xp.min(loadings, axis=0)),
+    )
+    chosen, least = np.where(high >= low, 1.0, -1.0), 0.999 * np.maximum(high, low)
+    for tied in np.flatnonzero(np.minimum(high, low) >= least).tolist():
+        column = backend.to_host(loadings[:, tied])
+        chosen[tied] = np.sign(column[np.argmax(np.abs(column) >= least[tied])])
+    return chosen
+
+
+def _scaled(multiply: Multiply, factor: float) -> Multiply:
+    return lambda thin: multiply(thin) * factor

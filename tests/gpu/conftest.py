@@ -1,0 +1,12 @@
+import pytest
+
+from gpupca.backend.choose import gpu_problem
+
+
+@pytest.fixture(autouse=True)
+def cupy():
+    if problem := gpu_problem():
+        pytest.skip(problem)
+    import cupy
+
+    return cupy
