@@ -111,7 +111,9 @@ def _command(key: str, name: str, output: Path) -> list | None:
     if work.is_process and name == "gpupca":
         device = {"device": "cpu"} if work.place == "cpu" else {}
         return [sys.executable, *GPUPCA, "pca", work.data.path(), *flags(work.options | device), "-o", output]
-    return [sys.executable, "-m", "benchmarks.contestants", key, name, output]
+    # scikit-learn takes CuPy arrays only if this is set before SciPy is imported.
+    setting = ["env", "SCIPY_ARRAY_API=1"] if work.place == "gpu" and name.startswith("scikit-learn") else []
+    return [*setting, sys.executable, "-m", "benchmarks.contestants", key, name, output]
 
 
 def _row(name: str, work: Workload, runs: list[Run], output: Path) -> Row:

@@ -35,10 +35,10 @@ def _file(title, n_cells, form, peers=CPU_PEERS[:1], options=CELLS, **more) -> W
 _RAPIDS, _MILLION = ("rapids-singlecell",), Data(1_000_000, 2000, 0.16)
 _TIGHT = CELLS | {"memory": "2GB", "gpu_memory": "2GB"}
 GPU = {
-    "G1": Workload("1M x 2,000 CSR on the GPU", _MILLION, _RAPIDS, target=3, place="gpu"),
-    "G2": Workload("1M x 2,000 CSR from the host", _MILLION, _RAPIDS, target=4, place="host"),
+    "G1": Workload("1M x 2,000 CSR on the GPU", _MILLION, _RAPIDS, target=4, place="gpu"),
+    "G2": Workload("1M x 2,000 CSR from the host", _MILLION, _RAPIDS, target=5, place="host"),
     "G3": Workload(
-        "500k x 20,000 CSR on the GPU", Data(500_000, 20_000, 0.095), _RAPIDS, target=3, place="gpu"
+        "500k x 20,000 CSR on the GPU", Data(500_000, 20_000, 0.095), _RAPIDS, target=4, place="gpu"
     ),
     "G4": _file("gzip h5ad, 500k x 20,000", 500_000, "gzip.h5ad", _RAPIDS, target=10, place="host"),
     "G4-2GB": _file("the same within 2 GB", 500_000, "gzip.h5ad", (), _TIGHT, place="host"),

@@ -1,0 +1,77 @@
+"""What a call asks of a GPU, pass by pass, from the trace of the software CUDA device `softcuda`."""
+
+from collections import Counter
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from unittest.mock import patch
+
+import cupy
+import softcuda
+
+import gpupca
+from gpupca.backend.cuda import kernels
+from gpupca.blocks import local
+from gpupca.solvers import solve
+
+BETWEEN = "between passes"
+EXACT_PASSES = ("Refining", "Scores", "Loadings")
+
+
+@dataclass
+class Stage:
+    """A pass, or the work between two."""
+
+    label: str
+    totals: dict[str, Counter] = field(default_factory=dict)  # by the simulator's groups, and two more
+    n_blocks: int = 0
+
+    def __getitem__(self, group: str) -> Counter:
+        return self.totals.setdefault(group, Counter())
+
+
+def traced(data, options: dict, *, as_if_rows: int | None = None, shrink: float = 1):
+    """The result of `gpupca.pca` and its stages. It plans for `as_if_rows`, and cuts smaller blocks."""
+    stages = [Stage(BETWEEN)]
+
+    def end_stage(next_label: str) -> None:
+        for group, amounts in softcuda.mark().items():
+            stages[-1][group].update(amounts)
+        stages.append(Stage(next_label))
+
+    def run(runner, view, task, *, real):
+        end_stage(task.label)
+        outcome = real(runner, view, task)
+        stages[-1].n_blocks = len(runner._spans)
+        end_stage(BETWEEN)
+        return outcome
+
+    def launch(name, types, n_blocks, block_threads, *arguments, real):
+        # The trace counts threads, which says nothing of the memory that a looping kernel touches.
+        arrays = [x for x in arguments if isinstance(x, cupy.ndarray)]
+        stages[-1]["bytes of own kernels"][name] += sum(array.nbytes for array in arrays)
+        stages[-1]["values"][name] += arrays[0].size
+        real(name, types, n_blocks, block_threads, *arguments)
+
+    def choose_plan(work, *arguments, real):
+        return real(replace(work, n_rows=as_if_rows or work.n_rows), *arguments)
+
+    def plan_spans(*arguments, real, **keywords):
+        return real(*arguments, **keywords | {"shrink": shrink})
+
+    wrappers = [(local.LocalRunner, "run", run), (kernels, "_launch_blocks", launch)]
+    wrappers += [(solve, "choose_plan", choose_plan), (local, "plan_spans", plan_spans)]
+    with ExitStack() as stack:
+        for owner, name, wrapper in wrappers:
+            stack.enter_context(patch.object(owner, name, _wrapped(wrapper, getattr(owner, name))))
+        softcuda.mark()
+        result = gpupca.pca(data, device="gpu", **options)
+        end_stage("")
+    return result, stages[:-1]
+
+
+def total(stages: list[Stage], group: str) -> Counter:
+    return sum((stage[group] for stage in stages), Counter())
+
+
+def _wrapped(wrapper, real):
+    return lambda *arguments, **keywords: wrapper(*arguments, **keywords, real=real)
