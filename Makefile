@@ -1,14 +1,26 @@
 PYTHON ?= python3
 BIN := .venv/bin
 TESTS ?= tests
+SOFTCUDA ?= ../shared/softcuda
 
-.PHONY: demo test lint test-lowest test-packages conda
+.PHONY: demo test test-simulated-gpu lint test-lowest test-packages conda
 
 demo: .venv/.installed
 	$(BIN)/gpupca demo
 
 test: .venv/.installed-test
 	$(BIN)/pytest $(TESTS)
+
+# The GPU tests on a software CUDA device, then those that bear on streams and devices in harder settings.
+SIMULATED = $(SOFTCUDA)/run $(BIN)/pytest -k gpu
+DEVICE_TESTS = tests/gpu/test_devices.py tests/backend/test_operations.py tests/solvers/test_operator.py
+test-simulated-gpu: .venv/.installed-test
+	$(BIN)/python -m pip install --quiet 'cupy-cuda13x==14.3.*'
+	$(SOFTCUDA)/run $(BIN)/python -c 'from gpupca.backend.cuda import probe; probe(0)'
+	$(SIMULATED) $(TESTS)
+	SOFTCUDA_DEVICES=2 SOFTCUDA_ORDER=side-first $(SIMULATED) $(DEVICE_TESTS) tests/cluster
+	SOFTCUDA_CARD=consumer CUPY_CUDA_PER_THREAD_DEFAULT_STREAM=1 $(SIMULATED) $(DEVICE_TESTS) \
+		tests/solvers/test_certificate.py tests/gpu/test_float16.py::test_hard_spectra
 
 lint: .venv/.installed-test
 	$(BIN)/ruff check .
