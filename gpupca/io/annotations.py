@@ -14,11 +14,8 @@ SOURCE = "source"  # the column that says which of several inputs a sample came 
 
 
 def text_index(names: Iterable[object]) -> pd.Index:
-    return pd.Index([_storable_text(name) for name in names], dtype=object)
-
-
-def _storable_text(value: object) -> str:
-    return str(value).replace("\0", "")  # which would end a string in HDF5
+    """Without NULs, which would end a string in HDF5."""
+    return pd.Index([str(name).replace("\0", "") for name in names], dtype=object)
 
 
 def table_of(names: Iterable[object], columns: Iterable[tuple[object, Any]] = ()) -> pd.DataFrame:
@@ -77,7 +74,9 @@ def _storable(column: pd.Series) -> pd.Series:
         return column if is_plain else pd.to_numeric(column.astype(object).where(column.notna(), np.nan))
     if column.dtype.kind == "b" and not column.hasnans:
         return column.astype(bool)
-    text = column.astype(object).map(_storable_text, na_action="ignore").astype(object)
+    text = (
+        column.astype(object).map(lambda cell: str(cell).replace("\0", ""), na_action="ignore").astype(object)
+    )
     return text.astype("category") if text.hasnans else text  # plain text cannot be stored with gaps
 
 

@@ -195,9 +195,10 @@ def _without_totals(table: Table) -> Table:
     unwanted = summary_rows(table.rows.index)
     unwanted[-1] |= headers.is_total(table.rows.index[-1])
     compared = table.values[:, evenly_spaced(len(table.columns), 8)]
-    for rows in [np.flatnonzero(~unwanted)] + [np.arange(len(unwanted))] * bool(unwanted.any()):
-        if (total := total_row(compared[rows])) is not None:
-            unwanted[rows[total]] = True
+    if (total := total_row(compared)) is not None:
+        unwanted[total] = True
+    elif unwanted.any() and (total := total_row(compared[~unwanted])) is not None:
+        unwanted[np.flatnonzero(~unwanted)[total]] = True
     if not unwanted.any():
         return table
     if len(table.columns) > 1:  # in a file of one sample they are expected

@@ -17,12 +17,16 @@ _MOST_SUBSETS = 300  # of one size
 _RELATIVE_ERROR = 1e-3  # of numbers printed to four digits
 
 
-def derived_columns(values: np.ndarray, sources: np.ndarray, groups: list[list[int]]) -> np.ndarray:
-    """A mask of the columns that summarise two or more of the `sources`, to within their rounding.
+def derived_columns(
+    values: np.ndarray, sources: np.ndarray, suspects: np.ndarray, groups: list[list[int]]
+) -> np.ndarray:
+    """A mask of the `suspects` that summarise two or more of the `sources`, to within their rounding.
 
     `groups` hold the positions of columns that may have been summarised together. A copy of a column is not
     derived: it is a duplicated sample, which the checks must see.
     """
+    if not suspects.any():
+        return suspects
     rows = values[evenly_spaced(len(values), max(100, min(4 * _ROWS, _MOST_VALUES // len(sources))))].astype(
         float
     )
@@ -38,11 +42,11 @@ def derived_columns(values: np.ndarray, sources: np.ndarray, groups: list[list[i
     steps = _rounding_steps(rows)
     # One summary can hide another, so the search goes on among the sources that remain.
     while (rest := sources & ~derived).sum() > 1:
-        averaged = dict(_weighted_means(rows, steps, rest))
+        averaged = dict(_weighted_means(rows, steps, rest, suspects & ~derived))
         groups = [*groups, *averaged.values()]
-        found = _statistics(rows, steps, rest, groups)
+        found = _statistics(rows, steps, rest, suspects & ~derived, groups)
         found[list(averaged)] = True
-        if not (found & ~derived).any():
+        if not found.any():
             break
         derived |= found
     return derived
@@ -52,12 +56,10 @@ def total_row(values: np.ndarray) -> int | None:
     """The row that is the sum of the others in every column, if there is one."""
     if values.size < 20 or len(values) < 4:  # in a smaller table that may be chance
         return None
-    values = np.nan_to_num(values.astype(float), posinf=0, neginf=0)
-    half = values.sum(axis=0) / 2
-    row = int(np.abs(values - half).sum(axis=1).argmin())
-    # Centred columns sum to nothing, and so does an empty row.
-    is_largest = (np.abs(values[row]) > np.abs(np.delete(values, row, axis=0)).max(axis=0)).any()
-    return row if is_largest and np.allclose(values[row], half, rtol=1e-4, atol=0) else None
+    totals = np.sum(values, axis=0, dtype=float, where=np.isfinite(values))
+    # A total is the largest of its column. That rules out an empty row among centred values.
+    row = int(np.abs(np.nan_to_num(values[:, np.abs(totals).argmax()], posinf=0, neginf=0)).argmax())
+    return row if totals.any() and np.allclose(2.0 * values[row], totals, rtol=1e-4, atol=0) else None
 
 
 def _rounding_steps(rows: np.ndarray) -> np.ndarray:
@@ -81,7 +83,7 @@ def _is_telling(rows: np.ndarray, column: int, tolerance: float, terms: np.ndarr
 
 
 def _weighted_means(
-    rows: np.ndarray, steps: np.ndarray, sources: np.ndarray
+    rows: np.ndarray, steps: np.ndarray, sources: np.ndarray, suspects: np.ndarray
 ) -> Iterator[tuple[int, list[int]]]:
     """Each column that is a mean or sum of sources, perhaps normalised first, with their positions."""
     if len(rows) < 2 * sources.sum() or (rows[:, sources] < 0).mean() > 0.25:
@@ -89,7 +91,8 @@ def _weighted_means(
         return
     size = np.abs(rows[:, sources]).mean(axis=1, keepdims=True)
     scaled = rows / (size + np.median(size))  # or a few bright genes would decide the fit
-    for column in np.flatnonzero(_is_nearly_dependent(scaled, sources)).tolist():
+    rounding = (steps + steps[sources].max()) * np.linalg.norm(1 / (size + np.median(size)))
+    for column in np.flatnonzero(suspects & _is_nearly_dependent(scaled, sources, rounding)).tolist():
         from scipy.optimize import nnls  # slow to import, and seldom needed
 
         others = sources & (np.arange(len(sources)) != column)
@@ -114,32 +117,37 @@ def _are_averaging(weights: np.ndarray, parts: np.ndarray, *, is_whole: bool) ->
     return len(weights) > 3 or bool(parts.max() < 2 * parts.min() and not is_whole)
 
 
-def _is_nearly_dependent(scaled: np.ndarray, sources: np.ndarray) -> np.ndarray:
-    """Whether least squares on the (other) sources leaves under 2% of each column."""
-    unit = scaled / np.maximum(np.linalg.norm(scaled, axis=0), 1e-300)
+def _is_nearly_dependent(scaled: np.ndarray, sources: np.ndarray, rounding: np.ndarray) -> np.ndarray:
+    """Whether least squares on the (other) sources leaves no more of each column than its `rounding`."""
+    norms = np.maximum(np.linalg.norm(scaled, axis=0), 1e-100)
+    unit = scaled / norms
     products = unit[:, sources].T @ unit
     inverse = np.linalg.inv(products[:, sources] + 1e-10 * np.eye(len(products)))
     squared_residual = 1 - (products * (inverse @ products)).sum(axis=0)
     squared_residual[sources] = 1 / np.diag(inverse)
-    return (squared_residual < 0.02**2) & scaled.any(axis=0)
+    return (squared_residual < np.minimum(rounding / norms + _RELATIVE_ERROR, 0.02) ** 2) & scaled.any(axis=0)
 
 
 def _statistics(
-    rows: np.ndarray, steps: np.ndarray, sources: np.ndarray, groups: list[list[int]]
+    rows: np.ndarray, steps: np.ndarray, sources: np.ndarray, suspects: np.ndarray, groups: list[list[int]]
 ) -> np.ndarray:
-    """A mask of the columns that equal a statistic of a group of sources."""
+    """A mask of the suspects that equal a statistic of a group of sources."""
     found = np.zeros(len(sources), bool)
     tolerance = 0.51 * steps + steps[sources].max() * (steps[sources] < 1).all()
-    brightest = np.argsort(np.abs(rows[:, sources]).sum(axis=1))[len(rows) // 2 :]
+    brightest = np.argsort(np.abs(rows[:, sources]).sum(axis=1))[-max(_SCREENED_ROWS, len(rows) // 10) :]
     screened = rows[brightest[evenly_spaced(len(brightest), _SCREENED_ROWS)]]
-    for subsets in _subsets(sources, groups):
+    columns = np.flatnonzero(suspects & (np.abs(screened) > 5 * tolerance).any(axis=0))
+    for subsets in _subsets(sources, groups) if len(columns) else ():
         guesses = _summaries(screened[:, subsets])[..., None]  # statistics x rows x subsets x 1
-        passed = _agrees(screened[:, None], guesses, tolerance).sum(axis=1) >= len(screened) - 1
-        passed[:, np.arange(len(subsets))[:, None], subsets] = False
-        for statistic, subset, column in np.argwhere(passed)[:_MOST_SUBSETS]:
-            expected = _summaries(rows[:, subsets[subset]])[statistic]
+        n_agreeing = _agrees(screened[:, None, columns], guesses, tolerance[columns]).sum(axis=1)
+        is_term = (subsets[..., None] == columns).any(axis=1)
+        passed = np.argwhere((n_agreeing >= len(screened) - 1) & ~is_term)[:_MOST_SUBSETS]
+        for statistic, terms, column in (
+            (first, subsets[second], columns[third]) for first, second, third in passed
+        ):
+            expected = _summaries(rows[:, terms])[statistic]
             if _agrees(rows[:, column], expected, tolerance[column]).mean() > 0.98:
-                found[column] |= _is_telling(rows, column, tolerance[column], subsets[subset])
+                found[column] |= _is_telling(rows, column, tolerance[column], terms)
     return found
 
 

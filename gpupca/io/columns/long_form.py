@@ -11,19 +11,20 @@ from gpupca.io.table import Table
 from gpupca.messages import listing, say
 
 _MOST_NUMERIC = 12  # columns; a table with more has one for each sample or gene
+_FIRST_ROWS = 1000
 _ADVICE = "Pivot it to a row for each gene and a column for each sample"
 
 
 def long_form_keys(table: Table) -> tuple[pd.Series, pd.Series] | None:
     """The gene and the sample of each row, if the table is in long form."""
-    if len(table.columns) > _MOST_NUMERIC:
+    is_measured = any(map(headers.is_measure, table.columns.index[:_MOST_NUMERIC]))
+    if len(table.columns) > _MOST_NUMERIC or not (is_measured or len(table.rows.columns)):
         return None
     labels = [pd.Series(table.rows.index, table.rows.index, name=table.corner)]
     labels += [column for _, column in table.rows.items()]
-    named_as_genes = (column for column in labels if headers.means(headers.GENE, column.name))
-    genes = next(named_as_genes, None)
+    genes = next((column for column in labels if headers.means(headers.GENE, column.name)), None)
     if genes is None:
-        genes = next((column for column in labels if are_genes(pd.Index(column))), None)
+        genes = next((column for column in labels if are_genes(pd.Index(column[:_FIRST_ROWS]))), None)
     if genes is None or not 1 < (n_genes := genes.nunique()) <= 0.6 * len(genes):
         return None
     codes = pd.factorize(genes, use_na_sentinel=False)[0]
@@ -35,7 +36,6 @@ def long_form_keys(table: Table) -> tuple[pd.Series, pd.Series] | None:
         and 2 * len(genes) > n_genes * column.nunique() * (not headers.means(headers.SAMPLE, column.name))
     ]
     names_samples = any(headers.means(headers.SAMPLE, column.name) for column in others)
-    is_measured = any(map(headers.is_measure, table.columns.index))
     if keys and (names_samples or is_measured or len(table.columns) == 1):
         return genes, max(keys, key=lambda column: headers.means(headers.SAMPLE, column.name))
     if names_samples or (is_measured and pd.Series(codes).value_counts().nunique() == 1):

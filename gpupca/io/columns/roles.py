@@ -12,7 +12,8 @@ from gpupca.io.columns.series import find_series, form, replicates, stem
 from gpupca.io.columns.values import Role, is_of_kind, role_by_values
 
 _FEWEST_GENES = 10  # for a column's values to show anything
-_MOST_VALUES = 2**19  # that are compared
+_MOST_VALUES = 2**18  # that are compared
+_FEW = 12  # columns
 _SERIES_EXAMINED = 16
 
 
@@ -44,7 +45,11 @@ def column_roles(titles: Sequence[str], values: np.ndarray, named: np.ndarray) -
     if not alike.any():
         return np.full(len(titles), Role.UNCLEAR)
     sources = alike | (comparison.of_kind & (comparison.resemblance > UNLIKE))[:, alike].any(axis=1)
-    computed = derived_columns(values, for_all(sources), replicates(titles))[examined]
+    groups, suspects = replicates(titles), weights == 1
+    if len(titles) > _FEW:  # then the search is slow, and the larger sets of replicates are spared it
+        least = max(3, max(map(len, groups), default=0) / 2)
+        suspects[[column for group in groups if len(group) >= least for column in group]] = False
+    computed = derived_columns(values, for_all(sources), suspects, groups)[examined]
     chosen_titles = [titles[column] for column in examined.tolist()]
     return for_all(_judge(chosen_titles, comparison, alike, computed, named[examined], weights[examined]))
 

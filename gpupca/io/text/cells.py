@@ -20,7 +20,7 @@ _PLAIN_NUMBER = re.compile(r"[-+]?((0|[1-9][0-9]{0,14})(\.[0-9]*)?|\.[0-9]+)([eE
 
 
 def cleaned(cell: str) -> str:
-    return unicodedata.normalize("NFC", cell.replace("\0", "").strip())
+    return unicodedata.normalize("NFC", cell.strip())
 
 
 def is_number_like(cell: str) -> bool:

@@ -1,6 +1,5 @@
 """How many of a table's first rows are titles: none, one or several."""
 
-from collections.abc import Sequence
 from itertools import pairwise, takewhile
 
 import numpy as np
@@ -36,8 +35,8 @@ def is_header(first_row: list[str], numeric: np.ndarray, options: ReadOptions) -
     return True if are_titles else None
 
 
-def with_numbered_columns(layout: Layout, columns: Sequence[Sequence[str]]) -> Layout:
-    header = [f"column_{number}" if any(column) else "" for number, column in enumerate(columns, 1)]
+def with_numbered_columns(layout: Layout) -> Layout:
+    header = [f"column_{number}" if any(column) else "" for number, column in enumerate(layout.columns, 1)]
     return Layout(layout.delimiter, Row(layout.header.line - 1, header), [layout.header, *layout.rows])
 
 

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain, islice, pairwise, zip_longest
 from typing import NamedTuple
 
@@ -28,6 +29,12 @@ class Layout:
     delimiter: str
     header: Row  # as wide as the rows; whether it holds names or values is for the caller to tell
     rows: list[Row]  # those under the header, as far as the given lines go
+
+    @cached_property
+    def columns(self) -> list[tuple[str, ...]]:
+        """The cells of those rows under each cell of the header."""
+        cells = zip_longest(self.header.cells, *(row.cells for row in self.rows), fillvalue="")
+        return [column[1:] for column in cells][: len(self.header.cells)]
 
 
 def split_rows(lines: Iterable[str], delimiter: str, first_line: int = 1) -> Iterator[Row]:

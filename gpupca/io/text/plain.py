@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import zip_longest
 
 import numpy as np
 
@@ -36,11 +35,10 @@ def read_columns(file: TextFile, layout: Layout, options: ReadOptions) -> Table:
         raise InputError(
             f"{file.name} has no data rows under the line that begins {layout.header.cells[0][:40]!r}"
         )
-    columns = _first_cells(layout)
-    numeric = np.array([holds_numbers(column) for column in columns])
+    numeric = _numeric_columns(layout)
     if has_header := is_header(layout.header.cells, numeric, options):
-        return _read_titled(file, layout, numeric & np.array(list(map(any, columns))), options)
-    table = _read(file, with_numbered_columns(layout, columns), options)
+        return _read_titled(file, layout, numeric, options)
+    table = _read(file, with_numbered_columns(layout), numeric, options)
     if has_header is None and not summary_rows(table.rows.index).any():  # htseq-count writes no header
         raise InputError(
             f"{file.name}, line {layout.header.line:,}: {listing(layout.header.cells, 4)} could be a gene's "
@@ -53,35 +51,30 @@ def read_columns(file: TextFile, layout: Layout, options: ReadOptions) -> Table:
     return table
 
 
-def _read_titled(file: TextFile, layout: Layout, filled: np.ndarray, options: ReadOptions) -> Table:
-    """`filled` is a mask of the columns whose first cells hold numbers."""
+def _read_titled(file: TextFile, layout: Layout, numeric: np.ndarray, options: ReadOptions) -> Table:
+    filled = numeric & np.array(list(map(any, layout.columns)))
     filled[0] = False
     merged, annotations = merged_header(layout, filled)
-    table = _read(file, merged, options)
+    table = _read(file, merged, numeric if merged is layout else _numeric_columns(merged), options)
     if merged is not layout:
         n_rows = 1 + len(layout.rows) - len(merged.rows)
         say(f"{file.name} has {n_rows} rows of titles. Its columns are {listing(table.columns.index, 3)}.")
-        titles = np.array(merged.header.cells, dtype=object)[filled]
-        table = (
-            replace(table, columns=table_of(titles, annotations).reindex(table.columns.index))
-            if annotations
-            else table
-        )
+    if annotations:
+        described = table_of(np.array(merged.header.cells, dtype=object)[filled], annotations)
+        table = replace(table, columns=described.reindex(table.columns.index))
     if not headers.is_name(table.corner):
         say(f"{file.name}: took the row names from column {table.corner!r}.")
     return table
 
 
-def _first_cells(layout: Layout) -> list[tuple[str, ...]]:
-    cells = zip_longest(layout.header.cells, *(row.cells for row in layout.rows), fillvalue="")
-    return [column[1:] for column in cells][: len(layout.header.cells)]
+def _numeric_columns(layout: Layout) -> np.ndarray:
+    return np.array([holds_numbers(column) for column in layout.columns])
 
 
-def _read(file: TextFile, layout: Layout, options: ReadOptions) -> Table:
-    columns = _first_cells(layout)
-    numeric = np.array([holds_numbers(column) for column in columns])
+def _read(file: TextFile, layout: Layout, numeric: np.ndarray, options: ReadOptions) -> Table:
+    """`numeric` is a mask of the columns whose first cells hold numbers."""
     known = annotation_columns(text_index(layout.header.cells), options)
-    numeric &= ~known & ~_unnamed_or_naming(layout.header.cells, columns, numeric)
+    numeric = numeric & ~known & ~_unnamed_or_naming(layout.header.cells, layout.columns, numeric)
     body, rows, faults = _read_body(describe_body(file, layout, numeric), options)
     titles = [title for title, is_numeric in zip(body.header, body.numeric, strict=True) if not is_numeric]
     key = headers.naming_column(titles, list(rows.labels.T), starts_table=not body.numeric[0])
