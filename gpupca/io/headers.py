@@ -19,6 +19,7 @@ COUNTS = re.compile(r"(raw|read)?counts?|(num)?reads")
 UNIT = re.compile(rf"{COUNTS.pattern}|tpm|[fr]pkm|[cr]pm|intensity|lfq|ibaq|signal")
 P_VALUE = re.compile(r"[pq]val(ue)?|padj|fdr")
 STATISTIC = re.compile(rf"{P_VALUE.pattern}|(base)?mean|average|median|log2?(fc|foldchange)|lfcse")
+LIMIT = re.compile(r"conf|ci|(lower|upper)bound|sd|standarddeviation")
 LANE = re.compile(r"lane|run|flowcell|fastq[12]?|file(name)?s?")
 _PUNCTUATION = re.compile(r"[\W_]+")
 _QUALIFIER = re.compile(r"raw|read|gene|est(imated)?|expected|scaled|norm(ali[sz]ed)?|log(2|10)?")
@@ -64,6 +65,17 @@ def is_measure(title: str) -> bool:
     """Whether a title says what was measured, instead of which sample."""
     rest = [word for word in words(title) if not _QUALIFIER.fullmatch(word)]
     return bool(rest) and all(map(_VALUE.fullmatch, rest))
+
+
+def measure_mask(titles: Sequence[str]) -> np.ndarray:
+    """Which titles are measures. Beside `count.1`, as R and pandas number repeats, `count` is a sample."""
+    repeated = {title.rpartition(".")[0] for title in titles if title.rpartition(".")[2].isdecimal()}
+    return np.array([is_measure(title) and title not in repeated for title in titles], bool)
+
+
+def is_placeholder(title: str) -> bool:
+    """Whether a program made the title up, as R does `V2`."""
+    return re.fullmatch(r"(column|v)\d", _key(title)) is not None
 
 
 def is_total(name: str) -> bool:

@@ -201,10 +201,11 @@ def _match(samples: pd.DataFrame, sheet: pd.DataFrame, name: str) -> tuple[str, 
 def _nearest(names: pd.Index, sheet: pd.DataFrame) -> str:
     """The cells most like the first names that the sheet lacks."""
     cells = {cell: title for title, column in sheet.items() for cell in as_text(column[:_MOST_COMPARED])}
+    unused = cells.keys() - set(names)
     pairs = [
         f"{near!r} (column {cells[near]!r}) for {name!r}"
         for name in names[~names.isin(cells)][:3]
-        for near in get_close_matches(name, cells, n=1, cutoff=0.5)
+        for near in get_close_matches(name, unused, n=1, cutoff=0.5)
     ]
     if pairs:
         return f"The nearest in the sheet are {listing(pairs)}"

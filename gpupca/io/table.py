@@ -51,6 +51,11 @@ class Table:
         rows = table_of(self.rows.index, [*self.rows.items(), *moved])
         return replace(self.with_columns(np.flatnonzero(~aside)), rows=rows)
 
+    def with_row_annotations(self, rows: np.ndarray) -> "Table":
+        """The rows in the mask also describe the columns."""
+        added = zip(self.rows.index[rows], self.values[rows], strict=True)
+        return replace(self, columns=table_of(self.columns.index, [*self.columns.items(), *added]))
+
     def one_sample(self, column: int, sample: str) -> "Table":
         return replace(self, values=self.values[:, [column]], columns=table_of([sample]))
 

@@ -19,8 +19,15 @@ def evenly_spaced(size: int, most: int) -> slice:
     return slice(None, None, max(1, -(-size // most)))
 
 
+def ordinary(values: np.ndarray) -> np.ndarray:
+    """Those whose squares would overflow become missing, and those whose squares would vanish become 0."""
+    sizes = np.abs(values)
+    return np.where(sizes < 1e100, np.where(sizes > 1e-100, values, 0), np.nan)
+
+
 def fractional_part(values: np.ndarray) -> np.ndarray:
     """For each column, the fraction of its non-zero values that are not whole."""
+    values = np.nan_to_num(values, posinf=0, neginf=0)
     return (np.abs(values - np.rint(values)) > 0).sum(axis=0) / np.maximum(
         (np.abs(values) > 0).sum(axis=0), 1
     )
@@ -36,8 +43,8 @@ class Comparison:
     """Statistics of each column of `values`, and of each pair of columns. Missing values are passed over."""
 
     def __init__(self, values: np.ndarray) -> None:
-        self.values = np.where(np.isfinite(values), values, np.nan)
-        self.n_present = np.isfinite(values).sum(axis=0)
+        self.values = ordinary(values)
+        self.n_present = np.isfinite(self.values).sum(axis=0)
         self._sorted = np.sort(self.values.T)
         places = np.rint(np.outer(np.maximum(self.n_present - 1, 0), _LEVELS)).astype(int)
         quantiles = np.nan_to_num(np.take_along_axis(self._sorted, places, axis=1))
@@ -73,7 +80,7 @@ class Comparison:
         A few genes hold most of an unlogged sample, and noise or a lack of reads only makes that more so.
         Lengths, positions and ids are spread more evenly. A logged sample keeps to the others' range.
         """
-        inequality = -np.log(1 - self._gini().clip(_EVEN))
+        inequality = -np.log(1 - self.gini.clip(_EVEN))
         as_unlogged = inequality[:, None] / inequality
         width = np.maximum(self.high - self.low, 1e-9)
         ratio = width[:, None] / width
@@ -81,8 +88,9 @@ class Comparison:
         as_logged = np.minimum(np.minimum(ratio, 2.5 / ratio), 1.5 - offset)
         return np.where(self.is_unlogged, as_unlogged, as_logged).clip(0, 1)
 
-    def _gini(self) -> np.ndarray:
-        """Without the weight of the few brightest genes, which differs much between tissues."""
+    @cached_property
+    def gini(self) -> np.ndarray:
+        """Each column's Gini coefficient, with the brightest genes capped, as tissues differ in those."""
         ceiling = np.where(self.high > 0, self.high, np.inf)[:, None]
         values, n = np.nan_to_num(self._sorted).clip(0, ceiling), np.maximum(self.n_present, 1)
         weighted = values @ (np.arange(values.shape[1]) + 0.5) / np.maximum(values.sum(axis=1), 1e-300)

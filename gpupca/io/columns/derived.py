@@ -1,4 +1,4 @@
-"""Columns and rows that were computed from the others: means, sums, standard deviations and the like."""
+"""Columns that were computed from the others: means, sums, standard deviations and the like."""
 
 from collections.abc import Iterator
 from itertools import combinations, groupby
@@ -6,7 +6,7 @@ from math import comb
 
 import numpy as np
 
-from gpupca.io.columns.compare import evenly_spaced
+from gpupca.io.columns.compare import evenly_spaced, ordinary
 
 _ROWS = 600
 _MOST_VALUES = 2**18
@@ -30,6 +30,7 @@ def derived_columns(
     rows = values[evenly_spaced(len(values), max(100, min(4 * _ROWS, _MOST_VALUES // len(sources))))].astype(
         float
     )
+    rows = ordinary(rows)
     rows = rows[np.isfinite(rows[:, sources]).all(axis=1)]
     rows = rows[np.ptp(rows[:, sources], axis=1) > 0]
     rows = rows[evenly_spaced(len(rows), _ROWS)]
@@ -38,7 +39,7 @@ def derived_columns(
         return derived
     if not np.ptp(rows[:, sources] - rows[:, sources][:, :1], axis=0).any():  # one column, shifted
         return derived
-    rows = np.nan_to_num(rows, posinf=0, neginf=0)
+    rows = np.nan_to_num(rows)
     steps = _rounding_steps(rows)
     # One summary can hide another, so the search goes on among the sources that remain.
     while (rest := sources & ~derived).sum() > 1:
@@ -50,16 +51,6 @@ def derived_columns(
             break
         derived |= found
     return derived
-
-
-def total_row(values: np.ndarray) -> int | None:
-    """The row that is the sum of the others in every column, if there is one."""
-    if values.size < 20 or len(values) < 4:  # in a smaller table that may be chance
-        return None
-    totals = np.sum(values, axis=0, dtype=float, where=np.isfinite(values))
-    # A total is the largest of its column. That rules out an empty row among centred values.
-    row = int(np.abs(np.nan_to_num(values[:, np.abs(totals).argmax()], posinf=0, neginf=0)).argmax())
-    return row if totals.any() and np.allclose(2.0 * values[row], totals, rtol=1e-4, atol=0) else None
 
 
 def _rounding_steps(rows: np.ndarray) -> np.ndarray:

@@ -4,6 +4,8 @@ import numpy as np
 
 from gpupca.io.columns.compare import ALIKE, CORRELATED, UNLIKE, Comparison
 
+_EVEN = 0.42  # a Gini coefficient between that of uniform numbers and that of counts
+
 
 def agreement(comparison: Comparison) -> np.ndarray:
     """Which pairs of different columns agree as two samples of a study do."""
@@ -28,12 +30,12 @@ def _groups(linked: np.ndarray) -> list[np.ndarray]:
 
 
 def _support(comparison: Comparison, group: np.ndarray, weights: np.ndarray) -> float:
-    """A group's size. P-values and fold changes come in groups too, so their kinds count for less."""
-    is_usual_statistic = comparison.is_proportion[group].all() or (
-        comparison.negative[group].mean() > 0.35
-        and not agreement(comparison)[np.ix_(group, group)].any(axis=1).all()
-    )
-    return float(weights[group].sum()) / (3 if is_usual_statistic else 1)
+    """A group's size. P-values, fold changes, ids and positions come in groups too, and count for less."""
+    agree = agreement(comparison)[np.ix_(group, group)].any(axis=1).all()
+    are_changes = comparison.negative[group].mean() > 0.35 and not agree
+    are_even = (comparison.is_unlogged & (comparison.gini < _EVEN))[group].mean() > 0.5
+    is_usual_annotation = comparison.is_proportion[group].all() or are_changes or are_even
+    return float(weights[group].sum()) / (4 if is_usual_annotation else 1)
 
 
 def largest_group(comparison: Comparison, weights: np.ndarray) -> np.ndarray:

@@ -6,6 +6,7 @@ import pandas as pd
 from gpupca.errors import InputError
 from gpupca.io import headers
 from gpupca.io.annotations import table_of
+from gpupca.io.layers import choose_layer
 from gpupca.io.orientation import are_genes
 from gpupca.io.table import Table
 from gpupca.messages import listing, say
@@ -25,6 +26,8 @@ def long_form_keys(table: Table) -> tuple[pd.Series, pd.Series] | None:
     genes = next((column for column in labels if headers.means(headers.GENE, column.name)), None)
     if genes is None:
         genes = next((column for column in labels if are_genes(pd.Index(column[:_FIRST_ROWS]))), None)
+    if genes is None and (is_measured or len(table.columns) == 1):
+        genes = max(labels, key=pd.Series.nunique)
     if genes is None or not 1 < (n_genes := genes.nunique()) <= 0.6 * len(genes):
         return None
     codes = pd.factorize(genes, use_na_sentinel=False)[0]
@@ -44,6 +47,15 @@ def long_form_keys(table: Table) -> tuple[pd.Series, pd.Series] | None:
             f"column tells those rows apart. {_ADVICE}"
         )
     return None
+
+
+def long_form_measures(table: Table, layer: str | None) -> list[str]:
+    """The titles of the columns that may hold the values."""
+    titles = list(table.columns.index)
+    measures = [title for title in titles if headers.is_measure(title)]
+    if not measures and len(titles) > 1 and layer is None:
+        raise choose_layer(f"{table.name} is in long form, and has several columns of numbers", titles)
+    return measures or titles
 
 
 def pivoted(table: Table, column: int, genes: pd.Series, samples: pd.Series) -> Table:

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 
 from gpupca.io import headers
+from gpupca.io.layers import choose_layer
 
 Measures = dict[str, dict[str, int]]  # for each measure, the column of each sample
 
@@ -47,6 +48,20 @@ def preferred(measures: Iterable[str], values: Iterable[np.ndarray]) -> str:
         )
 
     return max(zip(measures, values, strict=True), key=lambda pair: rank(*pair))[0]
+
+
+def named_measure(measures: list[str], layer: str, name: str) -> str:
+    alike = [measure for measure in measures if headers.words(measure) == headers.words(layer)]
+    if not alike:
+        raise choose_layer(f"{name} has no measure {layer!r}", measures)
+    return layer if layer in measures else alike[0]
+
+
+def are_test_results(measures: Measures) -> bool:
+    """Whether they repeat for each comparison, as a fold change and a p-value do, and not for each sample."""
+    n_statistics = sum(headers.has_word(headers.STATISTIC, measure) for measure in measures)
+    has_unit = any(measure == UNNAMED or headers.has_word(headers.UNIT, measure) for measure in measures)
+    return n_statistics > 1 and not has_unit
 
 
 def _grids(titles: Sequence[str]) -> Iterator[Measures]:

@@ -90,4 +90,5 @@ def _judge(
 
 
 def _are_statistics(titles: Sequence[str]) -> np.ndarray:
-    return np.array([headers.has_word(headers.STATISTIC, title) for title in titles])
+    """Beside samples, a title such as `TPM` is that of a summary too."""
+    return headers.measure_mask(titles) | [headers.has_word(headers.STATISTIC, title) for title in titles]

@@ -18,8 +18,7 @@ def find_series(titles: Sequence[str], values: np.ndarray, named: np.ndarray) ->
     if len(titles) <= _MOST_EXAMINED:
         return []
     some = values[evenly_spaced(len(values), max(100, _MOST_VALUES // len(titles)))]
-    with np.errstate(invalid="ignore"):  # of infinite values
-        kinds = (fractional_part(some) > 0.1) + 2 * are_proportions(some)
+    kinds = (fractional_part(some) > 0.1) + 2 * are_proportions(some)
     forms = [form(title) for title in titles]
     sets: dict[tuple[str, int, bool], list[int]] = defaultdict(list)
     for column, key in enumerate(zip(forms, kinds.tolist(), named.tolist(), strict=True)):

@@ -37,7 +37,8 @@ def role_by_values(comparison: Comparison, column: int, samples: np.ndarray, *, 
             return Role.SAMPLE
         # Shuffling a sample's genes keeps its depth and its quartiles, and its row in the sheet.
         is_narrow = comparison.dispersion[column] < ALIKE * comparison.dispersion[samples].min()
-        if is_narrow or _is_too_deep(comparison, column, samples):
+        is_too_low = 10 * comparison.high[column] < comparison.high[samples].min()
+        if is_narrow or is_too_low or _is_too_deep(comparison, column, samples):
             return unclear
         return Role.UNCLEAR if has_sheet else Role.SAMPLE
     is_alike = resemblance > UNLIKE * min(1, len(comparison.values) / 100)  # a few genes show little
@@ -68,6 +69,7 @@ def _passes_among_unrelated(comparison: Comparison, column: int, samples: np.nda
     if np.median(comparison.detected[samples]) < 0.3:  # cells
         return bool(resemblance > UNLIKE / 2)
     is_odd = _is_too_deep(comparison, column, samples) or (_is_binary(comparison, column) and error < 0.3)
+    resemblance = np.minimum(comparison.resemblance[column], comparison.resemblance[:, column])[samples].max()
     return bool(resemblance > UNLIKE * (1 - error) and not is_odd)
 
 

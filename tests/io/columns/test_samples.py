@@ -157,6 +157,10 @@ def test_files_of_one_sample_with_several_measures(tmp_path):
     assert_holds(read(paths), COUNTS)
     assert_holds(read(paths, layer="FPKM"), FPKM)
     assert_holds(read(paths, samples="ctrl*"), COUNTS.iloc[:, :3])
+    for path in paths:
+        table = pd.DataFrame({f"{path.stem}_FPKM": FPKM[path.stem], f"{path.stem}_TPM": 2 * FPKM[path.stem]})
+        write(path, csv_text(table))
+    assert_holds(read(paths), FPKM)
 
 
 def test_long_form_is_pivoted_or_named(opened):
@@ -196,3 +200,53 @@ def test_hundreds_of_cells_keep_their_odd_ones_and_lose_their_annotations():
     cells = pd.DataFrame(rng.poisson(means), study(rng, 500).index, names)
     table = cells.assign(u=rng.integers(1, 10**5, 500), v=cells.mean(axis=1))
     assert_holds(read(table, orient_frames=True), cells)
+
+
+def test_a_row_of_words_in_every_sample_does_not_leave_annotations_as_the_samples(opened):
+    table = COUNTS.astype(object).assign(u=EXTRA["position"], v=EXTRA["position"] + EXTRA["length"])
+    table.iloc[150, :6] = "n.d."
+    with pytest.raises(InputError, match=r"'n\.d\.'"):
+        opened(table)
+
+
+def test_a_test_statistic_is_not_taken_for_a_shuffled_sample(opened):
+    results = {"logCPM": EXTRA["log mean"], "F": EXTRA["statistic"] ** 2, "PValue": EXTRA["p"]}
+    assert_holds(opened(FPKM.assign(**results)), FPKM)
+
+
+def test_results_of_several_comparisons(opened):
+    results = pd.concat([DESEQ2.iloc[:, 1:].add_prefix(f"{name}_") for name in ("AvB", "AvC", "BvC")], axis=1)
+    assert_holds(opened(COUNTS.join(results)), COUNTS)
+    with pytest.raises(InputError, match="holds test results"):
+        opened(results)
+
+
+def test_two_samples_outnumbered_by_ids_and_positions(opened):
+    samples = COUNTS.iloc[:, [0, 4]].set_axis(["wild", "mutant"], axis=1)
+    numbers = {
+        "uu": EXTRA["entrez"],
+        "vv": EXTRA["position"],
+        "ww": EXTRA["position"] + 900,
+        "xx": EXTRA["chromosome"],
+    }
+    assert_holds(opened(samples.assign(**numbers)), samples)
+
+
+def test_a_bare_measure_beside_samples(opened):
+    assert_holds(opened(FPKM.assign(TPM=1.7 * FPKM.iloc[:, :4].mean(axis=1))), FPKM)
+    pasted = COUNTS.iloc[:, :3].set_axis(["count", "count.1", "count.2"], axis=1)
+    assert_holds(opened(pasted), pasted)
+
+
+def test_fractions_at_the_end_of_a_count_table_describe_the_samples(opened):
+    quality = [7.1, 8.4, 9.2, 6.6, 8.0, 7.7]
+    dataset = opened(COUNTS.T.assign(RIN=quality))
+    assert_holds(dataset, COUNTS)
+    assert dataset.samples["RIN"].tolist() == quality
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("factor", [1e200, 1e-200, 0, np.inf])
+def test_extreme_values_are_left_to_later_steps(factor):
+    table = (FPKM + 1) * factor
+    assert_holds(read(table, orient_frames=True), table)
