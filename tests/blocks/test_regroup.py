@@ -8,8 +8,6 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from scipy import sparse
 
 from gpupca.backend.block import Csr
@@ -18,6 +16,9 @@ from gpupca.blocks.regroup import transpose
 from gpupca.blocks.regroup.slabs import cut_slabs
 from gpupca.errors import InputError, RunError
 from tests.io.binary.reading import values
+
+hypothesis = pytest.importorskip("hypothesis")
+given, settings, st = hypothesis.given, hypothesis.settings, pytest.importorskip("hypothesis.strategies")
 
 
 class RowsOnly(DenseSource):

@@ -41,6 +41,8 @@ def column_roles(titles: Sequence[str], values: np.ndarray, named: np.ndarray) -
 
     rows = evenly_spaced(len(values), _MOST_VALUES // len(examined))
     comparison = Comparison(values[rows][:, examined].astype(float))
+    if not comparison.n_present.any():
+        return np.full(len(titles), Role.SAMPLE)
     alike = named[examined] if named.any() else largest_group(comparison, weights[examined])
     if not alike.any():
         return np.full(len(titles), Role.UNCLEAR)
