@@ -15,7 +15,6 @@ from gpupca.io.filenames import without_extensions
 
 Candidates = list[list[int]]  # for each name, the rows that it could mean
 ROW_NAMES = "row names"  # the title of a sheet's index, or of a first column that has none
-_MOST_SOUGHT = 5000  # names, of which a sheet may list a small part
 _FIRST_WORDS = "by their first words"
 _SEPARATORS = re.compile(r"[\W_]")
 
@@ -78,7 +77,7 @@ def listed_in(sheet: object, names: pd.Index, *, exactly: bool = False) -> np.nd
     if not isinstance(sheet, pd.DataFrame):
         return np.zeros(len(names), bool)
     different = names.unique()
-    is_short = len(different) <= _MOST_SOUGHT
+    is_short = len(different) <= max(200, 10 * len(sheet))  # or they are genes, and seeking them is slow
     least = (min(len(different), max(len(sheet), 3) if is_short else len(different)) + 1) // 2
     # A sheet with samples in columns names them in its titles.
     for table in (sheet, pd.DataFrame({"titles": sheet.columns})):

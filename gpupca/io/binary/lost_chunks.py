@@ -14,6 +14,7 @@ import zarr
 from gpupca.errors import InputError
 
 _CHANCE = 1e-3  # below which a run of empty lines is no coincidence
+_FAMILY = 10  # lines
 _LINES = 256  # beside a run, that are read
 _MOST_RUNS = 16  # that are examined
 
@@ -117,12 +118,16 @@ def _is_abrupt(array: zarr.Array, box: tuple[slice, ...], axis: int, n_chunks: i
     n_others = len(before) + len(after) - n_adjoining
     if n_others == 0:
         return False
-    n_empty = before.sum() + after.sum() - n_adjoining
+    n_empty, length = before.sum() + after.sum() - n_adjoining, span.stop - span.start
+    if array.ndim == 2 and n_empty:
+        # Genes come in families and cells in types, so empty ones often stand together.
+        if n_adjoining:
+            return False
+        length //= _FAMILY
     are_only_empty_rows = n_empty == 0 and axis == 0 and box[1:] == (slice(0, array.shape[-1]),)
-    by_chance = n_chunks * ((n_empty + 0.5) / (n_others + 1)) ** (span.stop - span.start)
-    return bool(
-        (are_only_empty_rows or by_chance < _CHANCE) and (n_empty / n_others) ** n_adjoining > _CHANCE
-    )
+    by_chance = n_chunks * ((n_empty + 0.5) / (n_others + 1)) ** length
+    could_adjoin = (n_empty / n_others) ** n_adjoining > _CHANCE
+    return bool((are_only_empty_rows or by_chance < _CHANCE) and could_adjoin)
 
 
 def _empty_lines(array: zarr.Array, box: tuple[slice, ...], axis: int, start: int, stop: int) -> np.ndarray:

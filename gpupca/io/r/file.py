@@ -16,7 +16,7 @@ from gpupca.messages import listing, say
 
 # `save` adds the first line. Then come the format and its version, in binary or as text.
 _SIGNATURE = re.compile(rb"(RD[XAB][23]\r?\n)?([XB]\n[\0\2\3]\0\0[\0\2\3]|A\r?\n[23]\r?\n\d{6}\r?\n)")
-_COPIES = 3  # of the unpacked bytes, while they are parsed
+_COPIES = 4  # of the unpacked bytes, while they are parsed
 _PIECE_BYTES = 2**24
 
 

@@ -24,15 +24,19 @@ def is_header(first_row: list[str], numeric: np.ndarray, options: ReadOptions) -
     could_be_names = len(set(cells)) == len(cells) > 1 and all(map(str.isdecimal, cells))
     if not could_be_names or numeric[0] or is_gene_id(corner):
         return False
-    are_consecutive = all(0 < int(right) - int(left) < 3 for left, right in pairwise(cells))
     are_titles = (
-        are_consecutive
-        or any(cell.startswith("0") and cell != "0" for cell in cells)
+        any(cell.startswith("0") and cell != "0" for cell in cells)
         or any(map(headers.is_name, headers.words(corner)))
         or " " in corner
         or listed_in(options.sample_sheet, text_index(cells)).any()
     )
     return True if are_titles else None
+
+
+def counts_up(first_row: list[str]) -> bool:
+    """Whether its numbers run on as those of samples do, perhaps with one left out here and there."""
+    numbers = [int(cell) for cell in first_row if cell.isdecimal()]
+    return len(numbers) > 2 and all(0 < right - left < 3 for left, right in pairwise(numbers))
 
 
 def with_numbered_columns(layout: Layout) -> Layout:

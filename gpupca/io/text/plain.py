@@ -17,7 +17,7 @@ from gpupca.io.table import MixedColumn, Table
 from gpupca.io.text.body import Body, Rows, WordsAmongNumbers
 from gpupca.io.text.cells import MISSING_NUMBER, holds_numbers, is_number_like, is_readable
 from gpupca.io.text.file import TextFile
-from gpupca.io.text.header_rows import is_header, merged_header, with_numbered_columns
+from gpupca.io.text.header_rows import counts_up, is_header, merged_header, with_numbered_columns
 from gpupca.io.text.layout import Layout
 from gpupca.io.text.table import as_table, describe_body
 from gpupca.messages import listing, say
@@ -40,6 +40,8 @@ def read_columns(file: TextFile, layout: Layout, options: ReadOptions) -> Table:
         return _read_titled(file, layout, numeric, options)
     table = _read(file, with_numbered_columns(layout), numeric, options)
     if has_header is None and not summary_rows(table.rows.index).any():  # htseq-count writes no header
+        if counts_up(layout.header.cells):
+            return _read_titled(file, layout, numeric, options)
         raise InputError(
             f"{file.name}, line {layout.header.line:,}: {listing(layout.header.cells, 4)} could be a gene's "
             "counts or the samples' numbers. If they are titles, call the first column `gene` or `sample`; "

@@ -266,6 +266,8 @@ def test_a_first_row_of_whole_numbers(tmp_path):
         {"orientation": "genes-in-rows"},
     )
     assert_holds(read(write(path, text + "__no_feature,1,2,3,4\n"), **options), numbered)
+    faint = read(write(path, "Abc,0,1,2,3\n" + text + "__no_feature,1,2,3,4\n"), **options)
+    assert faint.genes.index[0] == "Abc"
     with pytest.raises(InputError, match="could be a gene's counts or the samples' numbers"):
         read(write(path, text), **options)
     for top in ("Tag,11,12,13,14", "Probe Set,907,12,455,3"):
