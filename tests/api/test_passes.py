@@ -1,0 +1,89 @@
+"""Which passes over the matrix each main job makes. A pass over a large file is what takes the time."""
+
+import anndata
+import numpy as np
+import pandas as pd
+import pytest
+
+import gpupca
+from gpupca.blocks.local import LocalRunner
+from tests.matrices import cell_counts, structured
+
+
+@pytest.fixture
+def passes(monkeypatch):
+    """The labels of the whole passes made so far."""
+    labels, run = [], LocalRunner.run
+
+    def recorded(runner, view, task):
+        if not task.first_block_only:
+            labels.append(task.label)
+        return run(runner, view, task)
+
+    monkeypatch.setattr(LocalRunner, "run", recorded)
+    return labels
+
+
+def cells():
+    donors = pd.DataFrame({"donor": [f"d{i % 8}" for i in range(2400)]}, [f"c{i}" for i in range(2400)])
+    return anndata.AnnData(cell_counts(2400, 2500), obs=donors)
+
+
+def bulk():
+    return pd.DataFrame(cell_counts(12, 3000, level=4).toarray()).add_prefix("g").add_prefix("s", axis=0)
+
+
+def logs_with_a_gap():
+    logs = np.log2(bulk() + 1.5)
+    logs.iloc[3, 5] = np.nan
+    return logs
+
+
+BY_GENES, BY_SAMPLES = {"solver": "covariance", "n_comps": 5}, {"solver": "gram"}
+JOBS = {
+    "pca": lambda: gpupca.pca(structured(200, 30), **BY_GENES),
+    "pca by samples": lambda: gpupca.pca(structured(30, 200), **BY_SAMPLES),
+    "pca clipped": lambda: gpupca.pca(structured(200, 30), scale=True, max_value=3, **BY_GENES),
+    "pca of cells": lambda: gpupca.pca(cells(), normalize="lognorm", top_genes=200, **BY_GENES),
+    "pca of deep cells": lambda: gpupca.pca(
+        cells(), min_counts=500, normalize="lognorm", top_genes=200, **BY_GENES
+    ),
+    "pca logcpm": lambda: gpupca.pca(bulk(), normalize="logcpm", top_genes=200, **BY_SAMPLES),
+    "qc of bulk": lambda: gpupca.qc(bulk(), **BY_SAMPLES).result,
+    "qc of logs": lambda: gpupca.qc(np.log2(bulk() + 1.5), **BY_SAMPLES).result,
+    "qc with a gap": lambda: gpupca.qc(logs_with_a_gap(), **BY_SAMPLES).result,
+    "qc of cells": lambda: gpupca.qc(cells(), top_genes=200, **BY_GENES).result,
+    "qc of sums": lambda: gpupca.qc(cells(), pseudobulk="donor", **BY_SAMPLES).result,
+}
+COVARIANCE, GRAM = ["Covariance", "Scores"], ["Measuring genes", "Gram matrix", "Loadings"]
+VST = ["Reading counts", "Fitting size factors", "Averaging genes", "Fitting dispersions"]
+PASSES = {
+    "pca": COVARIANCE,
+    "pca by samples": GRAM,
+    "pca clipped": ["Measuring genes", *COVARIANCE],
+    "pca of cells": ["Reading counts", *COVARIANCE],
+    "pca of deep cells": ["Summing samples", "Reading counts", *COVARIANCE],
+    "pca logcpm": ["Reading counts", "Choosing a reference sample", "Fitting TMM factors", *GRAM],
+    "qc of bulk": [*VST, *GRAM, "Collecting genes"],
+    "qc of logs": [*GRAM, "Collecting genes"],
+    "qc with a gap": ["Measuring genes", "Finding missing values", *GRAM, "Collecting genes"],
+    "qc of cells": ["Reading counts", *COVARIANCE],
+    "qc of sums": ["Summing cells", *VST, *GRAM, "Collecting genes"],
+}
+
+
+@pytest.mark.parametrize("job", JOBS)
+def test_fitting(job, passes):
+    JOBS[job]()
+    assert passes == PASSES[job]
+
+
+@pytest.mark.parametrize(
+    ("job", "data", "expected"),
+    [("pca logcpm", bulk, ["Projecting"]), ("pca of cells", cells, ["Summing samples", "Projecting"])],
+)
+def test_projecting(job, data, expected, passes):
+    result = JOBS[job]()
+    passes.clear()
+    result.project(data())
+    assert passes == expected
