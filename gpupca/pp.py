@@ -14,8 +14,6 @@ from anndata import AnnData
 from anndata.abc import CSCDataset, CSRDataset
 from numpy.typing import DTypeLike
 
-from gpupca.api.fit import DEFAULT_COMPONENTS, fit
-from gpupca.api.options import Options, check_switch
 from gpupca.api.result import PCAResult
 from gpupca.backend.block import to_host
 from gpupca.errors import InputError
@@ -23,6 +21,9 @@ from gpupca.io.binary.annotated import from_anndata
 from gpupca.io.binary.h5ad import matrix_source
 from gpupca.io.dataset import Dataset, ReadOptions
 from gpupca.messages import listing, say
+from gpupca.pipeline.defaults import DEFAULT_COMPONENTS
+from gpupca.pipeline.fit import fit
+from gpupca.pipeline.options import Options, check_switch
 
 __all__ = ["pca"]
 
@@ -133,8 +134,8 @@ def pca(
     asked = _asked_mask(var, mask_var, mask, use_highly_variable)
     genes = _gene_mask(asked, var, len(dataset.genes), embedding="obsm" in slot)
     n_comps = _n_comps(n_comps, len(dataset.samples), len(dataset.genes) if genes is None else genes.sum())
-    with fit(dataset, replace(options, n_comps=n_comps, genes=genes), will_project=False) as fitted:
-        result = fitted.result
+    decomposition, model = fit(dataset, replace(options, n_comps=n_comps, genes=genes), will_project=False)
+    result = PCAResult(**vars(decomposition), model=model)
 
     scores, *rest = _as_scanpy_reports(result)
     scores = scores.astype(score_type, copy=False)

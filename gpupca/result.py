@@ -42,8 +42,12 @@ class Decomposition:
     @property
     def gene_labels(self) -> pd.Index:
         """The used genes' symbols where a `gene_name` column knows them, else their ids."""
-        ids = self.genes.index.astype(str)
-        if "gene_name" not in self.genes:
-            return ids
-        symbols = self.genes["gene_name"].astype("string").fillna("").str.strip().to_numpy(dtype=object)
-        return ids.where(symbols == "", symbols)
+        return labels_of(self.genes)
+
+
+def labels_of(genes: pd.DataFrame) -> pd.Index:
+    ids = genes.index.astype(str)
+    if "gene_name" not in genes:
+        return ids
+    symbols = genes["gene_name"].astype("string").fillna("").str.strip().to_numpy(dtype=object)
+    return ids.where(symbols == "", symbols)

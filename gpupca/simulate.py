@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from gpupca.quality.sex import MARKERS
+from gpupca.quality.checks.sex import MARKERS
 
 # What `study` plants: the samples that each kind of finding should name.
 PLANTED: dict[str, tuple[str, ...]] = {

@@ -10,7 +10,7 @@ def device(request, monkeypatch):
         return request.param
     from tests.strict_backend import Strict
 
-    monkeypatch.setattr("gpupca.api.engine.choose_backend", lambda resources, **_: Strict(resources))
+    monkeypatch.setattr("gpupca.pipeline.engine.choose_backend", lambda resources, **_: Strict(resources))
     return "cpu"
 
 

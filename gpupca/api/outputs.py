@@ -5,9 +5,9 @@ from collections.abc import Iterable, Sequence
 from os import PathLike
 from pathlib import Path
 
-from gpupca.api import saved
 from gpupca.errors import InputError
 from gpupca.io.atomic import check_writable
+from gpupca.pipeline import saved
 from gpupca.report import ownership
 from gpupca.report.folder import FIGURE_FILES, REPORT_FILES
 from gpupca.report.tables import DELIMITERS

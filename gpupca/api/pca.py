@@ -1,14 +1,14 @@
 """`gpupca.pca`."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
-from gpupca.api.fit import fit
-from gpupca.api.options import Options
 from gpupca.api.outputs import files_read
 from gpupca.api.result import PCAResult
-from gpupca.api.samples import read
+from gpupca.choices import GeneSelection, Normalize, Orientation, Precision, Solver
+from gpupca.pipeline.fit import fit
+from gpupca.pipeline.load import read
+from gpupca.pipeline.options import Options
 
 
 def pca(
@@ -17,22 +17,22 @@ def pca(
     *,
     layer: str | None = None,
     sample_sheet: Any = None,
-    orientation: str = "auto",
+    orientation: Orientation = "auto",
     samples: str | Sequence[str] | None = None,
     cells: bool | None = None,
     genes: Any = None,
     exclude: Any = None,
     min_counts: float | None = None,
     pseudobulk: str | None = None,
-    normalize: str | None = None,
+    normalize: Normalize | None = None,
     target_sum: float | None = None,
     top_genes: int | None = None,
-    gene_selection: str = "auto",
+    gene_selection: GeneSelection = "auto",
     center: bool = True,
     scale: bool = False,
     max_value: float | None = None,
-    solver: str = "auto",
-    precision: str = "auto",
+    solver: Solver = "auto",
+    precision: Precision = "auto",
     seed: int = 0,
     device: str = "auto",
     threads: int | None = None,
@@ -83,5 +83,5 @@ def pca(
     keywords = dict(locals())
     del keywords["data"]
     options = Options(**keywords)
-    with fit(read(data, options, orient_frames=False), options) as fitted:
-        return replace(fitted.result, inputs=files_read(data, sample_sheet, genes))
+    decomposition, model = fit(read(data, options, orient_frames=False), options)
+    return PCAResult(**vars(decomposition), model=model, inputs=files_read(data, sample_sheet, genes))

@@ -6,17 +6,19 @@ from importlib.metadata import version
 from os import PathLike
 from typing import Any
 
+import pandas as pd
+
 from gpupca import choices
-from gpupca.api import saved
-from gpupca.api.evidence import gather_evidence
-from gpupca.api.fit import fit
-from gpupca.api.options import Options
 from gpupca.api.outputs import MODEL_FILE, check_folder, files_read, input_paths
 from gpupca.api.result import PCAResult
-from gpupca.api.samples import read
 from gpupca.errors import InputError
 from gpupca.io.atomic import atomic_folder
 from gpupca.messages import listing, recording
+from gpupca.pipeline import saved
+from gpupca.pipeline.evidence import fit_with_evidence
+from gpupca.pipeline.load import read
+from gpupca.pipeline.options import Options
+from gpupca.pipeline.pseudobulk import columns_after_summing
 from gpupca.quality.assess import assess, check_design
 from gpupca.quality.assessment import Assessment, Check, Finding
 from gpupca.quality.evidence import Design
@@ -105,10 +107,11 @@ def qc(
     design = Design(group, batch, _as_tuple(categorical), _as_tuple(numeric), settings.seed)
     with recording() as notes:
         dataset = read(data, settings, orient_frames=True)
-        if settings.pseudobulk is None:  # which has columns of its own
+        if settings.pseudobulk is None:
             check_design(design, dataset.samples)
-        with fit(dataset, settings, for_qc=True) as fitted:
-            evidence = gather_evidence(fitted)
+        else:
+            check_design(design, pd.DataFrame(columns=columns_after_summing(dataset)))
+        decomposition, model, evidence = fit_with_evidence(dataset, settings)
         assessment = assess(evidence, design)
     versions = {"gpupca": __version__} | {name: version(name) for name in ("numpy", "scipy")}
     paths, command = input_paths(data), _call(data, given)
@@ -117,7 +120,10 @@ def qc(
         or f"{len(evidence.pca.samples):,} {'cells' if evidence.cells else 'samples'}"
     )
     content = Content(evidence.pca, assessment, title, command, tuple(notes), versions, settings.pseudobulk)
-    return QCReport(replace(fitted.result, inputs=files_read(data, sample_sheet, settings.genes)), content)
+    if (normalization := model.preparation.normalization) is not None:
+        content = replace(content, normalization=normalization.description)
+    inputs = files_read(data, sample_sheet, settings.genes)
+    return QCReport(PCAResult(**vars(decomposition), model=model, inputs=inputs), content)
 
 
 def _as_tuple(names: str | Sequence[str]) -> tuple[str, ...]:

@@ -6,15 +6,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 
-from gpupca.api import saved
-from gpupca.api.options import InputOptions
 from gpupca.api.outputs import check_file, files_read, input_paths
-from gpupca.api.project import project
 from gpupca.io.atomic import atomic_file
-from gpupca.preprocess.model import Model
+from gpupca.pipeline import saved
+from gpupca.pipeline.evidence import with_symbols
+from gpupca.pipeline.model import Model
+from gpupca.pipeline.options import InputOptions
+from gpupca.pipeline.project import project
 from gpupca.report import tables
-from gpupca.result import Decomposition
+from gpupca.result import Decomposition, labels_of
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -27,6 +29,11 @@ class PCAResult(Decomposition):
 
     model: Model
     inputs: tuple[Path, ...] = ()  # the files that were read, which `save` never replaces
+
+    @property
+    def gene_labels(self) -> pd.Index:
+        """The used genes' symbols where the gene table has them, else their ids."""
+        return labels_of(with_symbols(self.genes))
 
     def transform(self, data: Any, **options: Any) -> np.ndarray:
         """The scores of new samples. See `project`."""

@@ -1,6 +1,6 @@
 """The fitted steps from input values to the matrix that is decomposed: normalise, select genes, clip."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -9,12 +9,15 @@ from gpupca.backend.base import Backend
 from gpupca.backend.block import Block, take_columns
 from gpupca.blocks.matrix import Matrix
 from gpupca.preprocess import negatives
-from gpupca.preprocess.normalization import Normalization
+from gpupca.preprocess.normalize.base import Normalization
+from gpupca.preprocess.step import Step
 
 
 @dataclass(frozen=True, eq=False)
-class Clip:
+class Clip(Step):
     """clip(x, low, high) - clip(0, low, high). The second term keeps zeros zero, and centring removes it."""
+
+    gene_fields = ("low", "high")
 
     low: np.ndarray
     high: np.ndarray
@@ -33,16 +36,23 @@ class Preparation:
     columns: np.ndarray | None = None  # rising positions of the used genes; None for all
     clip: Clip | None = None
     floor: bool = False  # negative values become 0 before they are normalised
+    factors: np.ndarray | None = None  # for normalising each sample; without them, a pass finds them
 
     def __call__(self, backend: Backend, block: Block, rows: slice) -> Block:
         if self.floor:
             block = negatives.floor(backend, block, rows)
-        factors = self.normalization.sample_factors(backend, block) if self.normalization else None
+        if self.factors is not None:
+            factors = backend.asarray(self.factors[rows])
+        else:
+            factors = self.normalization.sample_factors(backend, block) if self.normalization else None
         if self.columns is not None:
             block = take_columns(block, self.columns)
         if self.normalization:
             block = self.normalization.apply(backend, block, factors)
         return self.clip.apply(backend, block) if self.clip else block
+
+    def for_new_samples(self) -> "Preparation":
+        return replace(self, factors=None)
 
     def of(self, raw: Matrix, dtype: DTypeLike, *, keep: bool = False) -> Matrix:
         idle = self.normalization is None and self.columns is None and self.clip is None

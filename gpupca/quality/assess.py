@@ -7,22 +7,22 @@ import pandas as pd
 
 from gpupca.quality.assessment import Assessment, Association, Finding
 from gpupca.quality.associations import associate, drivers, variance_explained
-from gpupca.quality.batches import batch_mixing, check_batch_effect, check_confounding, check_mixing
+from gpupca.quality.checks.batches import batch_mixing, check_batch_effect, check_confounding, check_mixing
+from gpupca.quality.checks.depth import check_depth
+from gpupca.quality.checks.duplicates import check_duplicates
+from gpupca.quality.checks.mislabels import check_mislabels
+from gpupca.quality.checks.outliers import check_outliers
+from gpupca.quality.checks.separation import check_separation
+from gpupca.quality.checks.sex import check_sex
 from gpupca.quality.clusters import describe_clusters, find_clusters
 from gpupca.quality.cohort import Cohort
 from gpupca.quality.components import count_informative, describe_components
 from gpupca.quality.covariates import categorical_names, check_design, read_covariates
-from gpupca.quality.depth import check_depth
 from gpupca.quality.distances import sample_distances
-from gpupca.quality.duplicates import check_duplicates
 from gpupca.quality.evidence import Design, Evidence
-from gpupca.quality.mislabels import check_mislabels
 from gpupca.quality.outcome import Outcome, not_testable
-from gpupca.quality.outliers import check_outliers
 from gpupca.quality.peers import choose_peers
 from gpupca.quality.roles import Factor, choose_batch, choose_group, factor_of
-from gpupca.quality.separation import check_separation
-from gpupca.quality.sex import check_sex
 
 __all__ = ["assess", "check_design"]
 

@@ -15,3 +15,4 @@ class Content:
     notes: tuple[str, ...]  # the decisions said during the run
     versions: dict[str, str]
     pseudobulk: str | None = None  # the column by which cells were summed into samples
+    normalization: str = "Values were used as given, without normalisation."  # for the methods paragraph

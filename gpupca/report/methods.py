@@ -6,15 +6,6 @@ from gpupca.report.wording import check_title, unit
 from gpupca.result import Method
 from gpupca.version import __version__
 
-_NORMALIZATIONS = {
-    "none": "Values were used as given, without normalisation.",
-    "vst": "Counts were divided by size factors and variance-stabilised, blind to the design, with "
-    "gpupca's implementation of the method of DESeq2 (Love et al. 2014).",
-    "lognorm": "Counts were scaled to the same total in each {unit} and transformed as ln(x + 1).",
-    "logcpm": "Counts were converted to log2 counts per million with TMM factors, using gpupca's "
-    "implementation of the method of edgeR (Robinson and Oshlack 2010).",
-    "log2": "Values were transformed as log2(x + 1).",
-}
 _SELECTIONS = {
     "all": "{used} of {total} genes",
     "given": "a given list of {used} of {total} genes",
@@ -40,7 +31,7 @@ def methods_paragraph(content: Content) -> str:
         f"Principal component analysis of {count(len(pca.scores), noun)} was carried out with "
         f"gpupca {__version__}.",
         *([f"Each sample is the sum of the cells with the same “{summed_by}”."] if summed_by else []),
-        _NORMALIZATIONS[method.normalize].format(unit=noun),
+        content.normalization.format(unit=noun),
         f"The analysis used {genes}, {_standardisation(method)}.",
         f"It computed {count(n_comps, 'component')}, holding {pca.variance_ratio.sum():.1%} of the "
         f"variance, by {_SOLVERS[method.solver].format(unit=noun)} ({method.precision}, {method.hardware}).",

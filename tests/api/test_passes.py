@@ -74,8 +74,27 @@ PASSES = {
 
 @pytest.mark.parametrize("job", JOBS)
 def test_fitting(job, passes):
-    JOBS[job]()
+    result = JOBS[job]()
     assert passes == PASSES[job]
+    assert result.method.passes == len(passes)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"genes": ["absent"]}, "selects none"),
+        ({"pseudobulk": "donr"}, "no column 'donr'"),
+        ({"pseudobulk": "donor", "group": "tisue"}, "no column 'tisue'"),
+        ({"batch": "run"}, "no column 'run'"),
+        ({"exclude": ["nobody"]}, "no sample"),
+        ({"normalize": "vst", "target_sum": 1e4}, "target_sum belongs"),
+    ],
+    ids=str,
+)
+def test_bad_options_are_refused_before_the_first_pass(options, message, passes):
+    with pytest.raises(gpupca.InputError, match=message):
+        gpupca.qc(cells(), min_counts=500, **options)
+    assert passes == []
 
 
 @pytest.mark.parametrize(

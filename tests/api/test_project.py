@@ -140,3 +140,22 @@ def test_the_models_genes_show_which_way_a_table_runs(tmp_path):
     table.T.to_csv(tmp_path / "columns.csv")
     for data in (table.T, tmp_path / "rows.csv", tmp_path / "columns.csv"):
         np.testing.assert_allclose(result.transform(data), result.scores)
+
+
+def test_a_model_of_sums_sums_new_cells(tmp_path):
+    donors = pd.DataFrame({"donor": [f"d{i % 6}" for i in range(900)]}, [f"c{i}" for i in range(900)])
+    cells = anndata.AnnData(cell_counts(900, 2500), obs=donors)
+    gpupca.pca(cells, pseudobulk="donor", normalize="logcpm").save(tmp_path / "sums.h5ad")
+    result = gpupca.load(tmp_path / "sums.h5ad")
+    np.testing.assert_allclose(result.transform(cells), result.scores, atol=1e-8)
+
+    sums = pd.DataFrame(cells.X.toarray(), cells.obs_names, cells.var_names).groupby(donors["donor"]).sum()
+    np.testing.assert_allclose(result.transform(sums), result.scores, atol=1e-8)
+    with pytest.raises(gpupca.InputError, match=r"summed by 'donor', and .* holds single cells"):
+        result.project(anndata.AnnData(cells.X))
+
+
+def test_gene_labels_are_symbols_under_any_title():
+    genes = pd.DataFrame({"Symbol": ["Actb", None, "Xist"]}, ["e1", "e2", "e3"])
+    result = gpupca.pca(anndata.AnnData(np.random.default_rng(0).normal(size=(9, 3)), var=genes))
+    assert list(result.gene_labels) == ["Actb", "e2", "Xist"]

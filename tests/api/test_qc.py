@@ -7,6 +7,8 @@ import pytest
 
 import gpupca
 from gpupca import simulate
+from gpupca.report.methods import methods_paragraph
+from tests.matrices import cell_counts
 
 
 @pytest.fixture(scope="module")
@@ -95,3 +97,18 @@ def test_a_pseudobulk_sample_is_excluded_by_its_name(study):
     cells = study[0].T.assign(donor=[f"d{row % 4}" for row in range(study[0].shape[1])])
     report = gpupca.qc(cells, pseudobulk="donor", exclude="d2", orientation="samples-in-rows")
     assert list(report.result.samples.index) == ["d0", "d1", "d3"]
+
+
+@pytest.mark.parametrize(
+    ("normalize", "said", "unsaid"),
+    [
+        ("vst", "gpupca's implementation of the method of DESeq2", "edgeR"),
+        ("logcpm", "TMM", "DESeq2"),
+        ("lognorm", "the same total in each sample", "DESeq2"),
+        ("none", "without normalisation", "DESeq2"),
+    ],
+)
+def test_the_methods_name_the_normalisation(normalize, said, unsaid):
+    paragraph = methods_paragraph(gpupca.qc(cell_counts(12, 3000, level=4), normalize=normalize).content)
+    assert said in paragraph
+    assert unsaid not in paragraph

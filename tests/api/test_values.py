@@ -9,7 +9,7 @@ from scipy import sparse
 import gpupca
 from gpupca import InputError
 from gpupca.messages import recording
-from gpupca.preprocess.row_sample import RowSample
+from gpupca.preprocess.values.row_sample import RowSample
 from tests.matrices import structured
 from tests.preprocess.bulk import bulk_counts, mirna_counts, per_million
 

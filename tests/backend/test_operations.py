@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from gpupca.api import engine
 from gpupca.backend.block import Csr, take_columns, take_rows
 from gpupca.backend.limits import Resources
+from gpupca.pipeline import engine
 
 
 @pytest.fixture(params=[0, 1e9], ids=["short job", "long job"])

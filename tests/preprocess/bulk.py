@@ -12,8 +12,8 @@ from gpupca.backend.limits import Resources
 from gpupca.blocks.local import LocalRunner
 from gpupca.blocks.matrix import Matrix
 from gpupca.blocks.memory import CsrSource, DenseSource
+from gpupca.preprocess.count_statistics import count_statistics
 from gpupca.preprocess.preparation import Preparation
-from gpupca.preprocess.survey import survey
 from tests.shared_data import shared
 from tests.strict_backend import Strict
 
@@ -86,7 +86,7 @@ def _raw(data):
 
 def fitted(kind, data):
     raw = _raw(data)
-    return kind.fit(raw, survey(raw, count_detected=False))
+    return kind.fit(raw, count_statistics(raw, count_detected=False))[0]
 
 
 def factors(rule, data):

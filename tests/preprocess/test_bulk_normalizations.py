@@ -8,8 +8,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import gpupca
-from gpupca.preprocess.logcpm import LogCpm
-from gpupca.preprocess.vst import Vst
+from gpupca.preprocess.normalize.logcpm import LogCpm
+from gpupca.preprocess.normalize.vst import Vst
 from tests.preprocess.bulk import LAYOUTS, factors, fitted, from_r, normalized
 
 pytestmark = [

@@ -9,9 +9,9 @@ from gpupca.blocks.memory import DenseSource
 from gpupca.blocks.source import Source
 from gpupca.io.dataset import ReadOptions
 from gpupca.io.inputs import open_dataset
-from gpupca.preprocess.cells import are_cells
-from gpupca.preprocess.detect import detect
-from gpupca.preprocess.row_sample import RowSample
+from gpupca.preprocess.values.cells import are_cells
+from gpupca.preprocess.values.detect import detect
+from gpupca.preprocess.values.row_sample import RowSample
 from tests.matrices import cell_counts
 from tests.preprocess.bulk import STUDIES, bulk_counts, source_of, table, z_scores
 from tests.shared_data import shared

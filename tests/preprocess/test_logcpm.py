@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
 
-from gpupca.preprocess.logcpm import LogCpm
+from gpupca.preprocess.normalize.logcpm import LogCpm
 from tests.preprocess.bulk import SIMULATIONS, STUDIES, factors, fitted, from_r, normalized, table
 
 

@@ -4,7 +4,7 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 
 from gpupca.errors import InputError
-from gpupca.preprocess.seurat_v3 import variance_ranking
+from gpupca.preprocess.gene_selection.seurat_v3 import variance_ranking
 from tests.matrices import cell_counts
 from tests.preprocess.bulk import LAYOUTS, matrix_of
 from tests.shared_data import shared

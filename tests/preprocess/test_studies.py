@@ -6,9 +6,9 @@ import pytest
 
 from gpupca import simulate
 from gpupca.blocks.memory import DenseSource
-from gpupca.preprocess.cells import are_cells
-from gpupca.preprocess.detect import detect
-from gpupca.preprocess.row_sample import RowSample
+from gpupca.preprocess.values.cells import are_cells
+from gpupca.preprocess.values.detect import detect
+from gpupca.preprocess.values.row_sample import RowSample
 from tests.matrices import cell_counts
 from tests.preprocess.bulk import STUDIES, bulk_counts, mirna_counts, per_million, table, z_scores
 from tests.shared_data import shared

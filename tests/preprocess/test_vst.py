@@ -7,9 +7,9 @@ from scipy import optimize, stats
 
 import gpupca
 from gpupca.messages import recording
-from gpupca.preprocess import vst
-from gpupca.preprocess.dispersion import gene_dispersions
-from gpupca.preprocess.vst import Vst
+from gpupca.preprocess.normalize import vst
+from gpupca.preprocess.normalize.dispersion import gene_dispersions
+from gpupca.preprocess.normalize.vst import Vst
 from tests.preprocess.bulk import (
     SIMULATIONS,
     STUDIES,
@@ -109,14 +109,14 @@ def test_samples_without_variation_get_a_fixed_dispersion(weights):
     assert rule.asymptotic_dispersion == 0.01
 
 
-def test_a_subset_of_many_samples_gives_the_same_trend_in_one_pass_less(monkeypatch):
+def test_a_subset_of_many_samples_gives_the_same_trend(monkeypatch):
     counts, _ = bulk_counts(160, 1500)
     whole, part = matrix_of(counts), matrix_of(counts)
     expected = normalized(fitted(Vst, whole), counts)
     monkeypatch.setattr(vst, "TREND_SAMPLES", 80)
     rule, notes = fitted_with_notes(part)
     assert "80 of the 160 samples" in notes
-    assert len(part.log) == len(whole.log) - 1
+    assert part.log == whole.log
     assert_allclose(normalized(rule, counts), expected, atol=0.1)
 
 

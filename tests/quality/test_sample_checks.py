@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from gpupca.quality.sex import marker_genes
+from gpupca.quality.checks.sex import marker_genes
 from tests.quality.studies import check, judge, noise, sheet_of, values_of, verdicts
 
 SHEET = sheet_of(a=6, b=6)

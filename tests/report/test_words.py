@@ -60,11 +60,8 @@ def test_verdicts_put_the_worst_first_and_join_equal_excuses():
 @pytest.mark.parametrize(
     ("changes", "said", "unsaid"),
     [
-        ({}, "gpupca's implementation of the method of DESeq2", "edgeR"),
         ({}, "the 60 of 1,000 genes with the highest variance, centred but not scaled", "clipped"),
         ({}, "(outliers, sample labels) were run with “tissue” as the group;", "sex"),
-        ({"normalize": "none"}, "without normalisation", "DESeq2"),
-        ({"normalize": "logcpm"}, "TMM", "DESeq2"),
         ({"n_input_genes": 60}, "all 60 genes", "highest"),
         (
             {"scale": True, "max_value": 10},

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from gpupca.api import engine
 from gpupca.backend.limits import Resources
 from gpupca.blocks.local import LocalRunner
 from gpupca.blocks.matrix import Matrix
 from gpupca.blocks.wrap import as_source
+from gpupca.pipeline import engine
 from gpupca.solvers.first_block import first_block_statistics
 from gpupca.solvers.operator import Operator
 from tests.matrices import log_cells

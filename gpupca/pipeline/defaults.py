@@ -1,0 +1,173 @@
+"""Resolving each "auto" once, from the options and a look at the values."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from gpupca.errors import InputError
+from gpupca.io.dataset import Dataset
+from gpupca.messages import say
+from gpupca.pipeline.engine import Engine
+from gpupca.pipeline.non_finite import with_genes
+from gpupca.pipeline.odd_values import genes_to_set_aside
+from gpupca.pipeline.options import Options, check_target_sum
+from gpupca.pipeline.values import Inspection
+from gpupca.preprocess.normalize import Normalization, normalization_named
+from gpupca.preprocess.values.detect import FEW_GENES, KIND_NAMES, UNLOGGED, Kind
+
+DEFAULT_COMPONENTS = 50
+CELL_GENES, BULK_GENES = 2000, 500
+
+
+@dataclass(frozen=True, eq=False)
+class Recipe:
+    """The options, and what was decided where they left a choice."""
+
+    options: Options
+    inspection: Inspection | None
+    normalize: str
+    given_genes: np.ndarray | None  # rising positions
+    top_genes: int | None  # fewer than there are to choose from
+    gene_selection: str
+
+    @property
+    def normalization(self) -> type[Normalization] | None:
+        return normalization_named(self.normalize)
+
+    @property
+    def held(self) -> Kind | None:
+        """The kind of values that the input holds, if they were looked at."""
+        return self.inspection.values.kind if self.inspection else None
+
+    def n_comps(self, n_samples: int, n_used: int) -> int:
+        asked, most = self.options.n_comps, min(n_samples - self.options.center, n_used)
+        if asked is not None and asked > most:
+            raise InputError(
+                f"n_comps is {asked:,}, and {n_samples:,} samples x {n_used:,} genes have at "
+                f"most {most:,} components"
+            )
+        return asked or min(DEFAULT_COMPONENTS, most)
+
+    def values_in_use(self, dataset: Dataset) -> Dataset:
+        """The dataset without the genes that the job ignores. A normalisation looks at them all."""
+        if self.given_genes is None or self.normalization is not None:
+            return dataset
+        return with_genes(dataset, self.given_genes)
+
+    def without_genes(self, positions: np.ndarray, dataset: Dataset) -> "Recipe":
+        """With these genes left out of the choice."""
+        if not positions.size:
+            return self
+        given = np.arange(len(dataset.genes)) if self.given_genes is None else self.given_genes
+        if not (left := np.setdiff1d(given, positions)).size:
+            raise InputError(f"All the given genes of {dataset.name} were set aside")
+        return replace(self, given_genes=left)
+
+    def with_genes(self, positions: np.ndarray, dataset: Dataset) -> "Recipe":
+        """For the dataset cut to these genes."""
+        given = self.given_genes
+        if given is not None:
+            left = self.without_genes(np.setdiff1d(given, positions), dataset).given_genes
+            given = np.flatnonzero(np.isin(positions, np.asarray(left)))
+        return replace(
+            self, given_genes=given, inspection=self.inspection and self.inspection.with_genes(positions)
+        )
+
+
+def depends_on_values(dataset: Dataset, options: Options) -> bool:
+    """Whether anything is decided by the values. Nothing is for an array without `normalize`."""
+    plain = options.normalize in (None, "none") and options.gene_selection in ("auto", "variance")
+    return not plain or _must_ask(dataset, options)
+
+
+def resolve_defaults(
+    dataset: Dataset,
+    options: Options,
+    seen: Inspection | None,
+    given: np.ndarray | None,
+    engine: Engine,
+    *,
+    automatic: bool,
+) -> Recipe:
+    """Decide how to normalise and which genes to use. With `automatic`, variable genes are chosen unasked."""
+    deciding = seen if automatic or depends_on_values(dataset, options) else None
+    normalize = "none" if deciding is None else _normalization(dataset, options, deciding, automatic)
+    check_target_sum(options.target_sum, normalize)
+
+    top, selection = options.top_genes, options.gene_selection
+    if top is None and given is None and deciding is not None and automatic:
+        top = CELL_GENES if deciding.cells else BULK_GENES
+    if top is None or top >= (len(dataset.genes) if given is None else len(given)):
+        top, selection = None, "all" if given is None else "given"
+    elif selection == "auto":
+        selection = "seurat" if normalize == "lognorm" else "variance"
+    recipe = Recipe(options, seen, normalize, given, top, selection)
+    if deciding is None:
+        return recipe
+    _check_selection(dataset.name, selection, normalize, deciding)
+    if normalize != "none":
+        return recipe
+    odd = genes_to_set_aside(dataset, deciding, engine, as_given=options.normalize == "none")
+    return recipe.without_genes(odd, dataset)
+
+
+def _must_ask(dataset: Dataset, options: Options) -> bool:
+    return dataset.from_file or options.pseudobulk is not None
+
+
+def _normalization(dataset: Dataset, options: Options, seen: Inspection, automatic: bool) -> str:
+    asked, values = options.normalize, seen.values
+    if asked is None and _must_ask(dataset, options):
+        _refuse_unlogged(dataset, seen, options.scale)
+    if asked == "auto" and values.in_doubt:
+        raise _question(dataset.name, seen)
+    if automatic and seen.cells is None:
+        raise InputError(
+            f"{dataset.name} holds so few counts a sample that it could be single cells, or a small panel of "
+            "bulk samples. Set cells to True (--cells) or False (--no-cells)"
+        )
+    if asked != "auto":
+        if asked not in (None, "none") and values.kind == "logged":
+            say(f"The values look like {seen.description}. If so, {asked} logs them a second time.")
+        return asked or "none"
+    chosen = _suited(values.kind, seen)
+    action = "they are used as they are" if chosen == "none" else f"normalising with {chosen}"
+    say(f"The values look like {seen.description}: {action}.")
+    return chosen
+
+
+def _suited(kind: Kind, seen: Inspection) -> str:
+    return {"counts": "lognorm" if seen.cells else "vst", "abundance": "log2"}.get(kind, "none")
+
+
+def _refuse_unlogged(dataset: Dataset, seen: Inspection, scale: bool) -> None:
+    kind = seen.values.kind
+    # Scaling is the usual way to decompose a few measurements in different units.
+    if kind not in UNLOGGED or (kind == "abundance" and scale and len(dataset.genes) < FEW_GENES):
+        return
+    if seen.values.in_doubt:
+        raise _question(dataset.name, seen)
+    held, effect = seen.description, "the few most abundant genes"
+    if kind == "counts":
+        held, effect = f"raw {held}", "sequencing depth"
+    raise InputError(
+        f"{dataset.name} holds {held}, whose first component would mostly be {effect}. "
+        "Set normalize to 'auto' (--normalize auto), or to 'none' to take the values as they are"
+    )
+
+
+def _question(name: str, seen: Inspection) -> InputError:
+    answers = [f"'{_suited(kind, seen)}' for {KIND_NAMES[kind]}" for kind in seen.values.kinds]
+    return InputError(
+        f"{name} holds {seen.description}, and the components depend on which. "
+        f"Set normalize (--normalize) to {'; '.join(answers[:-1])}; or {answers[-1]}"
+    )
+
+
+def _check_selection(name: str, selection: str, normalize: str, seen: Inspection) -> None:
+    if selection == "seurat_v3" and "counts" not in seen.values.kinds:
+        raise InputError(f"gene_selection 'seurat_v3' needs counts, and {name} holds {seen.description}")
+    if selection == "seurat" and normalize == "none" and seen.values.kind != "logged":
+        raise InputError(
+            f"gene_selection 'seurat' needs logged values, and {name} holds {seen.description}. Set normalize"
+        )

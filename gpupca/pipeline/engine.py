@@ -1,0 +1,77 @@
+"""Where a job's passes run: on a device of this process, or on a cluster."""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from functools import partial
+
+import numpy as np
+
+from gpupca.backend.choose import choose_backend
+from gpupca.backend.cpu import Cpu
+from gpupca.backend.limits import Resources, format_size, job_memory
+from gpupca.backend.profile import Profile
+from gpupca.blocks.local import LocalRunner, out_of_memory
+from gpupca.blocks.matrix import Matrix
+from gpupca.blocks.passes import Runner
+from gpupca.blocks.source import Source
+from gpupca.errors import InputError
+from gpupca.pipeline.options import InputOptions
+from gpupca.solvers.plan import Workload, quickest_seconds
+
+
+class Engine:
+    """Opens one matrix at a time, so that two caches never share the budget."""
+
+    def __init__(self, make_runner: Callable[..., Runner]) -> None:
+        self._make_runner, self._open = make_runner, ExitStack()
+        self.log: list[str] = []
+
+    def open(self, source: Source, *, dense: bool = False) -> Matrix:
+        """`dense` says that sparse blocks will be made dense."""
+        self.close()
+        runner = self._open.enter_context(closing(self._make_runner(source, dense=dense)))
+        return Matrix.of(runner, self.log)
+
+    def close(self) -> None:
+        self._open.close()
+
+
+@contextmanager
+def start_engine(options: InputOptions, source: Source, *, n_genes: int, n_comps: int) -> Iterator[Engine]:
+    """`n_genes` and `n_comps` say roughly how large the job is."""
+    with ExitStack() as stack:
+        if (options.client, options.workers, options.gpus) != (None, None, None):
+            from gpupca.blocks.cluster import ClusterRunner, connect
+
+            seconds = _cpu_seconds(Cpu(Resources(threads=1)).profile, source, n_genes, n_comps)
+            cluster = stack.enter_context(
+                connect(options.client, options.workers, options.gpus, options.resources, seconds)
+            )
+            make_runner: Callable[..., Runner] = partial(ClusterRunner, cluster=cluster)
+        else:
+            seconds = _cpu_seconds(Cpu(options.resources).profile, source, n_genes, n_comps)
+            backend = choose_backend(options.resources, cpu_seconds=seconds, data_on=source.gpu)
+            stack.enter_context(backend.activate())
+            stack.callback(backend.release)
+            make_runner = partial(LocalRunner, backend=backend)
+        try:
+            yield stack.enter_context(closing(Engine(make_runner)))
+        except MemoryError as error:
+            raise out_of_memory(error) from None
+
+
+def refuse_oversized_scores(n_samples: int, n_comps: int, dtype: np.dtype) -> None:
+    if (size := n_samples * n_comps * dtype.itemsize) > job_memory() * 0.8:
+        raise InputError(
+            f"The scores of {n_samples:,} samples on {n_comps} components need "
+            f"{format_size(size)} of memory, and "
+            f"this job has {format_size(job_memory())} in all. Ask for more memory or for fewer components"
+        )
+
+
+def _cpu_seconds(cpu: Profile, source: Source, n_genes: int, n_comps: int) -> float:
+    n_values = source.n_stored
+    density = None if source.nnz is None else np.full(n_genes, n_values / math.prod(source.shape))
+    work = Workload(source.shape[0], n_genes, n_comps, density, 0)
+    return quickest_seconds(work, cpu) + n_values * cpu.rates.read / cpu.threads

@@ -1,0 +1,100 @@
+"""Fitting components: the stages in their order, and the last of them, which solves."""
+
+from contextlib import AbstractContextManager
+
+from gpupca.blocks.matrix import Matrix
+from gpupca.errors import InputError
+from gpupca.io.dataset import Dataset
+from gpupca.pipeline.defaults import CELL_GENES, DEFAULT_COMPONENTS, depends_on_values, resolve_defaults
+from gpupca.pipeline.engine import Engine, start_engine
+from gpupca.pipeline.given_genes import given_genes
+from gpupca.pipeline.load import select_samples
+from gpupca.pipeline.model import Model
+from gpupca.pipeline.non_finite import locating_non_finite
+from gpupca.pipeline.options import Options
+from gpupca.pipeline.prepare import Prepared, measure, prepare, refusing_constant
+from gpupca.pipeline.values import Inspection, inspect_values
+from gpupca.result import Decomposition, Method
+from gpupca.solvers.solve import SolverOptions, solve
+
+
+def fit(dataset: Dataset, options: Options, *, will_project: bool = True) -> tuple[Decomposition, Model]:
+    """Run every stage. Without `will_project`, the model need not know what kind of values it was given."""
+    automatic = options.normalize == "auto"
+    given = given_genes(dataset, options.genes)
+    with start_fitting(dataset, options, automatic=automatic) as engine:
+        dataset = samples_to_fit(dataset, options, engine)
+        inspection = _inspection(dataset, options, will_project)
+        recipe = resolve_defaults(dataset, options, inspection, given, engine, automatic=automatic)
+        with locating_non_finite(recipe.values_in_use(dataset), engine), refusing_constant(dataset, recipe):
+            measured = measure(dataset, recipe, engine)
+            return solve_components(prepare(measured), engine)
+
+
+def start_fitting(dataset: Dataset, options: Options, *, automatic: bool) -> AbstractContextManager[Engine]:
+    """The engine for a job of about this size. With `automatic`, variable genes are chosen unasked."""
+    n_genes = min(options.top_genes or (CELL_GENES if automatic else len(dataset.genes)), len(dataset.genes))
+    return start_engine(
+        options, dataset.matrix, n_genes=n_genes, n_comps=options.n_comps or DEFAULT_COMPONENTS
+    )
+
+
+def samples_to_fit(dataset: Dataset, options: Options, engine: Engine) -> Dataset:
+    dataset = select_samples(dataset, options, engine)
+    if len(dataset.samples) < 2:
+        raise InputError(
+            f"PCA needs at least 2 samples, and {dataset.name} has 1: {dataset.samples.index[0]}"
+        )
+    return dataset
+
+
+def solve_components(prepared: Prepared, engine: Engine) -> tuple[Decomposition, Model]:
+    dataset, recipe = prepared.measured.dataset, prepared.measured.recipe
+    options, matrix = recipe.options, prepared.matrix
+    solving = SolverOptions(recipe.n_comps(*matrix.shape), options.solver, options.seed, options.precision)
+    solution = solve(matrix, prepared.standardization, prepared.moments, solving)
+
+    frame = solution.frame
+    model = Model(
+        input_genes=dataset.genes,
+        named_genes=dataset.named_genes,
+        values="",
+        preparation=prepared.preparation.for_new_samples(),
+        mean=frame.moments.mean,
+        centre=frame.centre,
+        weight=frame.weight,
+        pseudobulk=options.pseudobulk,
+    )
+    if recipe.inspection is not None:
+        model = recipe.inspection.recorded_in(model)
+    method = Method(
+        normalize=recipe.normalize,
+        gene_selection=recipe.gene_selection,
+        n_input_genes=len(dataset.genes),
+        center=bool(options.center),
+        scale=bool(options.scale),
+        max_value=options.max_value,
+        solver=solution.solver,
+        device=matrix.runner.worker.kind,
+        hardware=_hardware(matrix),
+        precision=solution.precision,
+        passes=len(engine.log),
+        residual=solution.residual,
+    )
+    numbers = solution.scores, solution.loadings, solution.variance, frame.variance
+    return Decomposition(*numbers, dataset.samples, dataset.genes.iloc[model.used], method), model
+
+
+def _inspection(dataset: Dataset, options: Options, will_project: bool) -> Inspection | None:
+    if depends_on_values(dataset, options):
+        return inspect_values(dataset, options)
+    # Reading a few rows of a Dask array would compute whole chunks.
+    cheap = dataset.matrix.in_memory or bool(dataset.matrix.paths())
+    return inspect_values(dataset, options, quick=True) if will_project and cheap else None
+
+
+def _hardware(matrix: Matrix) -> str:
+    runner = matrix.runner
+    return runner.worker.hardware + (
+        f" on each of {runner.n_workers} workers" if runner.n_workers > 1 else ""
+    )

@@ -1,0 +1,112 @@
+"""Reading the input, and choosing which of its samples take part."""
+
+from dataclasses import replace
+from functools import partial
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gpupca.blocks.subset import Rows
+from gpupca.errors import InputError
+from gpupca.io import headers
+from gpupca.io.dataset import Dataset
+from gpupca.io.inputs import open_dataset
+from gpupca.io.orientation import are_genes
+from gpupca.io.sheet import attach_sheet, load_sheet
+from gpupca.messages import listing, say
+from gpupca.pipeline.engine import Engine
+from gpupca.pipeline.masks import mask_or_names
+from gpupca.pipeline.non_finite import locating_non_finite
+from gpupca.pipeline.options import InputOptions, Options
+from gpupca.pipeline.pseudobulk import check_can_sum, pseudobulk
+from gpupca.pipeline.values import check_same_scale
+from gpupca.preprocess.count_statistics import looks_like_droplets, sample_totals
+
+
+def read(
+    data: Any, options: InputOptions, *, orient_frames: bool, known_genes: pd.Index | None = None
+) -> Dataset:
+    reading = replace(options.reading(orient_frames=orient_frames), known_genes=known_genes)
+    check = partial(check_same_scale, as_given=isinstance(options, Options) and options.normalize == "none")
+    if options.pseudobulk is None or options.sample_sheet is None:
+        dataset = open_dataset(data, reading, check)
+        if options.orientation == "auto" and not orient_frames and known_genes is None:
+            _refuse_genes_as_samples(data, dataset)
+        return dataset
+    # A sheet that describes the summed samples waits for them. One that holds the column is needed now.
+    dataset = open_dataset(data, replace(reading, sample_sheet=None), check)
+    sheet = load_sheet(options.sample_sheet)
+    if options.pseudobulk in dataset.samples and 2 * len(sheet) < len(dataset.samples):
+        return replace(dataset, pending_sheet=sheet)
+    return replace(dataset, samples=attach_sheet(dataset.samples, sheet, dataset.name))
+
+
+def _refuse_genes_as_samples(data: Any, dataset: Dataset) -> None:
+    """`pca` takes the rows of a data frame for samples, and an expression table usually has genes there."""
+    frame = data[0] if isinstance(data, list | tuple) else data
+    if not isinstance(frame, pd.DataFrame):
+        return
+    # A title can survive the transposing of a file, so the shape must agree with it.
+    titled = headers.means(headers.GENE, str(frame.index.name)) and len(frame) > frame.shape[1]
+    if (titled or are_genes(dataset.samples.index)) and not are_genes(dataset.genes.index):
+        raise InputError(
+            f"The data frame's rows are named like genes ({listing(dataset.samples.index, 3)}), and would be "
+            "taken for the samples. Set orientation to 'genes-in-rows', or else to 'samples-in-rows'"
+        )
+
+
+def select_samples(dataset: Dataset, options: InputOptions, engine: Engine) -> Dataset:
+    """Leave out the excluded and the shallow samples, then sum cells into samples if asked to."""
+    if (column := options.pseudobulk) is not None:
+        check_can_sum(dataset, column)
+    if options.exclude is not None:
+        excluded = _excluded(dataset, options.exclude, column)
+        dataset = _without(dataset, excluded, f"as asked ({listing(dataset.samples.index[excluded])})")
+    if options.min_counts is not None:
+        with locating_non_finite(dataset, engine):
+            shallow = sample_totals(engine.open(dataset.matrix)) < options.min_counts
+        dataset = _without(dataset, shallow, f"with totals under {options.min_counts:g}")
+    if column is None:
+        return dataset
+    dataset = _without(dataset, dataset.samples[column].isna().to_numpy(), f"that have no '{column}'")
+    return pseudobulk(dataset, column, engine)
+
+
+def refuse_droplets(dataset: Dataset, totals: np.ndarray, options: InputOptions) -> None:
+    if options.min_counts is None and looks_like_droplets(totals):
+        raise InputError(
+            f"{dataset.name} looks like an unfiltered droplet matrix: half of its "
+            f"{len(totals):,} barcodes hold "
+            f"{np.median(totals):g} counts or fewer. Use the filtered matrix, or set min_counts, such as 500"
+        )
+
+
+def _excluded(dataset: Dataset, exclude: Any, summed_by: str | None) -> np.ndarray:
+    """The name of a pseudobulk sample stands for all its cells."""
+    samples = dataset.samples
+    given = [exclude] if isinstance(exclude, str | Integral) else exclude
+    names = samples.index
+    if isinstance(given, pd.Series) and "input_name" in samples and not names.isin(given.index).all():
+        names = pd.Index(samples["input_name"])  # as they were before a sheet shortened them
+    given = mask_or_names(given, names, "exclude", f"{dataset.name} has {len(samples):,} samples")
+    if given.dtype == bool:
+        return given
+    columns = [samples[title] for title in ("input_name", summed_by) if title in samples]
+    known = [pd.Index(column).astype(str) for column in (samples.index, *columns)]
+    wanted = pd.Index(given)
+    if len(unknown := wanted[~wanted.isin(known[0].append(known[1:]))]):
+        raise InputError(
+            f"exclude: {dataset.name} has no sample {listing(unknown)}. It has {listing(samples.index)}"
+        )
+    return np.logical_or.reduce([column.isin(wanted) for column in known])
+
+
+def _without(dataset: Dataset, dropped: np.ndarray, why: str) -> Dataset:
+    if not dropped.any():
+        return dataset
+    if dropped.all():
+        raise InputError(f"{dataset.name} has no samples left after leaving out those {why}")
+    say(f"Left out {dropped.sum():,} of {len(dropped):,} samples {why}.")
+    return replace(dataset, matrix=Rows(dataset.matrix, ~dropped), samples=dataset.samples[~dropped])

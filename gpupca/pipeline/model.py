@@ -1,0 +1,35 @@
+"""All that was fitted besides the loadings: what it takes to treat new samples as the training ones were."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+
+from gpupca.preprocess.preparation import Preparation
+from gpupca.preprocess.values.scale import Scale
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    input_genes: pd.DataFrame
+    named_genes: bool  # otherwise new data is matched by position
+    values: str  # the kind of values that the input held, as `detect` names it; "" if it is not known
+    preparation: Preparation
+    mean: np.ndarray  # of each used gene, as prepared
+    centre: np.ndarray  # the mean, or zeros
+    weight: np.ndarray
+    cells: bool | None = None  # whether the rows were single cells, if that is known
+    pseudobulk: str | None = None  # the column by which cells were summed into the samples
+    # Of the input's values, over "all" genes and the "used" ones: new data may have only the latter.
+    scales: dict[str, Scale] = field(default_factory=dict)
+
+    @property
+    def used(self) -> np.ndarray:
+        columns = self.preparation.columns
+        return np.arange(len(self.input_genes)) if columns is None else columns
+
+    def for_all_genes(self, values: np.ndarray) -> np.ndarray:
+        """A row for each input gene, zero where unused, from a row for each used one."""
+        spread = np.zeros((len(self.input_genes), *values.shape[1:]), values.dtype)
+        spread[self.used] = values
+        return spread

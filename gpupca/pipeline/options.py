@@ -1,0 +1,128 @@
+"""The callers' keywords, checked once."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+from difflib import get_close_matches
+from numbers import Integral, Real
+from typing import Any, Self
+
+import numpy as np
+
+from gpupca import choices
+from gpupca.backend.limits import Resources, parse_size
+from gpupca.errors import InputError, UnknownKeywordError
+from gpupca.io.dataset import ReadOptions
+from gpupca.io.selection import checked_patterns
+
+_CHOICES = {
+    "normalize": (None, *choices.NORMALIZATIONS),
+    "gene_selection": choices.GENE_SELECTIONS,
+    "orientation": choices.ORIENTATIONS,
+    "solver": choices.SOLVERS,
+    "precision": choices.PRECISIONS,
+}
+_LEAST_INTEGERS = {"n_comps": 1, "top_genes": 1, "threads": 1, "workers": 1, "seed": 0}
+_SWITCHES = ("cells", "center", "scale")
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class InputOptions:
+    """What to read and where to compute: the keywords that fitting and projecting share."""
+
+    layer: str | None = None
+    sample_sheet: Any = None
+    orientation: Any = "auto"
+    samples: str | Sequence[str] | None = None
+    cells: bool | None = None
+    exclude: Any = None
+    min_counts: float | None = None
+    pseudobulk: str | None = None
+    device: str = "auto"
+    threads: int | None = None
+    memory: str | int | None = None
+    gpu_memory: str | int | None = None
+    client: Any = None
+    workers: int | None = None
+    gpus: str | int | None = None
+
+    @classmethod
+    def from_keywords(cls, keywords: dict[str, Any], call: str, others: Sequence[str] = ()) -> Self:
+        """For a `call` that takes `**options`. `others` are the keywords that it names itself."""
+        known = [field.name for field in fields(cls)]
+        for name in keywords:
+            if name not in known:
+                guesses = get_close_matches(name, [*known, *others], 1)
+                advice = (
+                    f"Did you mean {guesses[0]}?" if guesses else f"It takes {', '.join([*others, *known])}"
+                )
+                raise UnknownKeywordError(f"{call} has no keyword {name!r}. {advice}")
+        return cls(**keywords)
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if name in _CHOICES and not (isinstance(value, str | None) and value in _CHOICES[name]):
+                allowed = ", ".join(f"'{choice}'" for choice in _CHOICES[name] if choice)
+                raise InputError(f"{name} should be one of {allowed}, not {value!r}")
+            if value is None:
+                continue
+            if name in _SWITCHES:
+                check_switch(name, value)
+            if name in _LEAST_INTEGERS and not (_is(value, Integral) and value >= _LEAST_INTEGERS[name]):
+                raise InputError(
+                    f"{name} should be a whole number from {_LEAST_INTEGERS[name]}, not {value!r}"
+                )
+            if name in ("target_sum", "max_value") and not (_is(value, Real) and 0 < value < math.inf):
+                raise InputError(f"{name} should be a number above 0, not {value!r}")
+            if name == "min_counts" and not (_is(value, Real) and value >= 0):
+                raise InputError(f"min_counts should be a number from 0, not {value!r}")
+
+    @property
+    def resources(self) -> Resources:
+        sizes = parse_size(self.memory, "memory"), parse_size(self.gpu_memory, "gpu_memory")
+        return Resources(self.device, self.threads, *sizes)
+
+    def reading(self, *, orient_frames: bool) -> ReadOptions:
+        budget = self.resources.memory_budget(), self.resources.thread_count()
+        reading = ReadOptions(self.layer, self.sample_sheet, self.orientation, orient_frames, *budget)
+        return replace(reading, samples=checked_patterns(self.samples))
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Options(InputOptions):
+    n_comps: int | None = None
+    genes: Any = None
+    normalize: str | None = None
+    target_sum: float | None = None
+    top_genes: int | None = None
+    gene_selection: str = "auto"
+    center: bool = True
+    scale: bool = False
+    max_value: float | None = None
+    solver: str = "auto"
+    precision: str = "auto"
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.max_value is not None and not self.scale:
+            raise InputError("max_value clips scaled values, so it needs scale")
+        if self.normalize != "auto":
+            check_target_sum(self.target_sum, self.normalize or "none")
+        if self.gene_selection != "auto" and self.top_genes is None and self.normalize != "auto":
+            raise InputError(f"gene_selection '{self.gene_selection}' needs top_genes")
+
+
+def check_target_sum(target_sum: float | None, normalize: str) -> None:
+    if target_sum is not None and normalize != "lognorm":
+        raise InputError(f"target_sum belongs to normalize 'lognorm', and this run uses '{normalize}'")
+
+
+def check_switch(name: str, value: object) -> None:
+    """Any text is true to Python, even "False"."""
+    if not (isinstance(value, Integral | np.bool_) and value in (0, 1)):
+        raise InputError(f"{name} should be True or False, not {value!r}")
+
+
+def _is(value: object, kind: type) -> bool:
+    return isinstance(value, kind) and not isinstance(value, bool)

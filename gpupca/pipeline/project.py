@@ -1,0 +1,175 @@
+"""Placing new samples on fitted components."""
+
+from dataclasses import replace
+from typing import Any, cast
+
+import numpy as np
+import pandas as pd
+
+from gpupca.blocks.matrix import Matrix, NotFiniteError
+from gpupca.errors import InputError
+from gpupca.io.dataset import Dataset
+from gpupca.io.names import match_genes
+from gpupca.messages import listing, say
+from gpupca.pipeline.engine import refuse_oversized_scores, start_engine
+from gpupca.pipeline.load import read, refuse_droplets, select_samples
+from gpupca.pipeline.model import Model
+from gpupca.pipeline.non_finite import locating_non_finite, with_genes
+from gpupca.pipeline.options import InputOptions
+from gpupca.pipeline.values import titles_of
+from gpupca.preprocess.count_statistics import sample_totals
+from gpupca.preprocess.preparation import Preparation
+from gpupca.preprocess.values.cells import are_cells
+from gpupca.preprocess.values.detect import COUNTS, EQUAL_TOTALS, KIND_NAMES, UNLOGGED, Kind, Values, detect
+from gpupca.preprocess.values.row_sample import RowSample
+from gpupca.preprocess.values.scale import Scale, contradiction
+from gpupca.solvers.operator import Operator
+from gpupca.solvers.solve import score_dtype
+
+_MOST_MISSING = 0.1  # of a component's squared loadings
+
+
+def project(
+    model: Model, loadings: np.ndarray, data: Any, options: InputOptions
+) -> tuple[np.ndarray, pd.DataFrame]:
+    known = model.input_genes.index if model.named_genes else None
+    dataset = read(data, options, orient_frames=_has_genes_in_rows(data, known), known_genes=known)
+    options = _summed_as_fitted(model, dataset, options)
+    positions = _positions(model, dataset)
+    present = positions[model.used] >= 0
+    _check_coverage(model, loadings, present, dataset.name)
+    with start_engine(options, dataset.matrix, n_genes=1, n_comps=loadings.shape[1]) as engine:
+        dataset = select_samples(dataset, options, engine)
+        dtype = score_dtype(dataset.matrix, len(model.used))
+        refuse_oversized_scores(len(dataset.samples), loadings.shape[1], dtype)
+        _check_values(model, dataset, positions)
+        dataset, preparation, order = _aligned(model, dataset, positions)
+        normalization = preparation.normalization
+        raw = engine.open(dataset.matrix, dense=normalization is not None and not normalization.keeps_zeros)
+        thin = loadings * model.weight[:, None]
+        with locating_non_finite(dataset, engine):
+            if normalization is not None and normalization.name == "lognorm" and options.min_counts is None:
+                refuse_droplets(dataset, sample_totals(raw), options)
+            scores = _scores(preparation.of(raw, np.float64), model.centre[order], thin[order], dtype)
+    # A missing gene takes its training mean, which is not the centre when the fit was uncentred.
+    scores += ((model.mean - model.centre)[~present] @ thin[~present]).astype(dtype)
+    return scores, dataset.samples
+
+
+def _summed_as_fitted(model: Model, dataset: Dataset, options: InputOptions) -> InputOptions:
+    """A model of summed cells cannot place single ones, so new cells are summed by the same column."""
+    column = model.pseudobulk
+    if column is None or options.pseudobulk is not None or options.cells is False:
+        return options
+    cells = options.cells or are_cells(RowSample.of(dataset.matrix), "counts", len(dataset.samples))
+    if column in dataset.samples:
+        repeats = cells is not False and dataset.samples[column].duplicated().any()
+        return replace(options, pseudobulk=column) if repeats else options
+    if cells:
+        raise InputError(
+            f"The model was fitted on cells summed by '{column}', and {dataset.name} holds single cells. "
+            "Set pseudobulk to the column to sum them by, or cells to False (--no-cells) if they are sums"
+        )
+    return options
+
+
+def _has_genes_in_rows(data: Any, genes: pd.Index | None) -> bool:
+    """`qc` takes a data frame either way round, so its model must too."""
+    if genes is None or not isinstance(data, pd.DataFrame):
+        return False
+    return genes.isin(data.index.astype(str)).sum() > genes.isin(data.columns.astype(str)).sum()
+
+
+def _scores(matrix: Matrix, centre: np.ndarray, thin: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    operator = Operator(matrix, np.ones(len(centre)), centre[:, None])
+    found = operator.products(matrix.backend.asarray(thin), "Projecting", rows=(thin.shape[1], dtype))
+    if not np.isfinite(found.inner).all():
+        raise NotFiniteError
+    return found.rows
+
+
+def _positions(model: Model, dataset: Dataset) -> np.ndarray:
+    """Where each of the training input's genes is in the new data; -1 if nowhere."""
+    if model.named_genes and dataset.named_genes:
+        return match_genes(model.input_genes, dataset.genes)
+    if len(dataset.genes) != len(model.input_genes):
+        raise InputError(
+            f"{dataset.name} has {len(dataset.genes):,} genes and the training data had "
+            f"{len(model.input_genes):,}. Without gene names on both sides, the columns must be the same"
+        )
+    return np.arange(len(dataset.genes))
+
+
+def _check_coverage(model: Model, loadings: np.ndarray, present: np.ndarray, name: str) -> None:
+    if present.all():
+        return
+    lost = (loadings[~present] ** 2).sum(axis=0)
+    missing = model.input_genes.index[model.used[~present]]
+    fact = f"{name} lacks {len(missing):,} of the {len(present):,} genes in use ({listing(missing, 3)})"
+    harmed = np.flatnonzero(lost > _MOST_MISSING)
+    shares = ", ".join(f"{lost[pc]:.1%} of PC{pc + 1}" for pc in (harmed if harmed.size else [lost.argmax()]))
+    if lost[:2].max() > _MOST_MISSING:
+        raise InputError(
+            f"{fact}, which carry {shares}; at most {_MOST_MISSING:.0%} of PC1 or PC2 may be missing. "
+            "Are its genes named the same way?"
+        )
+    doubt = " Do not rely on the scores of these components." if harmed.size else ""
+    say(f"{fact}, which carry {shares}. They take their training means.{doubt}")
+
+
+def _check_values(model: Model, dataset: Dataset, positions: np.ndarray) -> None:
+    if not model.values:
+        return
+    sample, normalization = RowSample.of(dataset.matrix), model.preparation.normalization
+    values = detect(sample, titles_of(dataset))
+    # lognorm divides by the totals, whatever they are.
+    takes_any_total = normalization is not None and normalization.name == "lognorm"
+    if not (takes_any_total and values.kind in UNLOGGED):
+        compared = "all" if np.mean(positions >= 0) > 0.9 or "used" not in model.scales else "used"
+        genes = positions if compared == "all" else positions[model.used]
+        scale = Scale.of(sample.with_genes(genes[genes >= 0]))
+        trained = _trained_on(model, values)
+        if (remark := contradiction(trained, model.scales.get(compared), values, scale)) is not None:
+            raise InputError(
+                f"{dataset.name} holds {values.describe()}, and the components were fitted on "
+                f"{trained.describe()}.{remark} Give values of the kind that was fitted"
+            )
+    if normalization is not None and (sample.values < 0).any():
+        say(f"Set the negative values of {dataset.name} to 0 before normalising.")
+
+
+def _trained_on(model: Model, new: Values) -> Values:
+    trained = Values(cast(Kind, model.values), KIND_NAMES[model.values])
+    if model.scales:
+        return trained
+    # Version 0.1.0 saved no scales. It mixed up fractional counts and FPKM, and called odd tables scaled.
+    if trained.kind in UNLOGGED:
+        return (
+            trained
+            if new in (COUNTS, EQUAL_TOTALS)
+            else replace(trained, alternatives=("counts", "abundance"))
+        )
+    return replace(trained, alternatives=("scaled",) if trained.kind == "logged" else ("logged", "abundance"))
+
+
+def _aligned(
+    model: Model, dataset: Dataset, positions: np.ndarray
+) -> tuple[Dataset, Preparation, np.ndarray]:
+    """The new data cut to the genes that matter, its preparation, and the used gene that each column is."""
+    fitted = model.preparation
+    # A normalisation looks at whole samples, so it gets all the training genes and no others.
+    wanted = model.used if fitted.normalization is None else np.arange(len(positions))
+    wanted = wanted[positions[wanted] >= 0]
+    wanted = wanted[np.argsort(positions[wanted])]
+    if len(wanted) < len(dataset.genes):
+        dataset = with_genes(dataset, positions[wanted])
+    columns = np.flatnonzero(np.isin(wanted, model.used))
+    order = np.searchsorted(model.used, wanted[columns])
+    preparation = replace(
+        fitted,
+        normalization=fitted.normalization and fitted.normalization.for_genes(wanted),
+        columns=columns if len(columns) < len(wanted) else None,
+        clip=fitted.clip and fitted.clip.for_genes(order),
+        floor=fitted.normalization is not None,
+    )
+    return dataset, preparation, order

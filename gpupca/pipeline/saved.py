@@ -1,0 +1,172 @@
+"""pca.h5ad: a result in scanpy's slots, and the model under `var["gpupca_*"]` and `uns["gpupca"]`."""
+
+import warnings
+from dataclasses import asdict, fields
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, BinaryIO
+
+import numpy as np
+import pandas as pd
+
+from gpupca import choices
+from gpupca.errors import InputError
+from gpupca.io.annotations import table_of
+from gpupca.io.shielded import write_shielded
+from gpupca.pipeline.model import Model
+from gpupca.preprocess.normalize import normalization_named
+from gpupca.preprocess.preparation import Clip, Preparation
+from gpupca.preprocess.values.scale import Scale
+from gpupca.result import Decomposition, Method
+from gpupca.version import __version__
+
+if TYPE_CHECKING:
+    from anndata import AnnData
+
+FORMAT_VERSION = 1
+_PREFIX = "gpupca_"
+
+
+def to_anndata(pca: Decomposition, model: Model) -> "AnnData":
+    from anndata import AnnData
+
+    normalization, clip = model.preparation.normalization, model.preparation.clip
+    per_gene = {"used": np.ones(len(model.used), bool), "variance": pca.gene_variance}
+    per_gene |= {"mean": model.mean, "centre": model.centre, "weight": model.weight}
+    per_gene |= clip.gene_parameters if clip else {}
+    per_gene = {name: model.for_all_genes(values) for name, values in per_gene.items()}
+    per_gene |= normalization.gene_parameters if normalization else {}
+    var = _storable(model.input_genes)
+    var = _without_model(var).assign(**{_PREFIX + k: v for k, v in per_gene.items()})
+
+    params = {"zero_center": pca.method.center, "mask_var": _PREFIX + "used"}
+    own = {
+        "format_version": FORMAT_VERSION,
+        "version": __version__,
+        "method": _without_none(asdict(pca.method)),
+        "normalization": normalization.other_parameters if normalization else {},
+        "values": model.values,
+        "named_genes": model.named_genes,
+        "scales": {genes: vars(scale) for genes, scale in model.scales.items()},
+        **_without_none({"cells": model.cells, "pseudobulk": model.pseudobulk}),
+    }
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".* names are not unique")
+        return AnnData(
+            obs=_storable(pca.samples),
+            var=var,
+            obsm={"X_pca": pca.scores},
+            varm={"PCs": model.for_all_genes(pca.loadings)},
+            uns={
+                "pca": {"params": params, "variance": pca.variance, "variance_ratio": pca.variance_ratio},
+                "gpupca": own,
+            },
+        )
+
+
+def write(adata: "AnnData", path: Path) -> None:
+    import anndata
+    import h5py
+
+    def fill(stream: BinaryIO) -> None:
+        with h5py.File(stream, "w") as file, anndata.settings.override(allow_write_nullable_strings=True):
+            file.attrs.update({"encoding-type": "anndata", "encoding-version": "0.1.0"})
+            for name in ("obs", "var"):
+                anndata.io.write_elem(file, name, getattr(adata, name))
+            for name in ("obsm", "varm", "obsp", "varp", "layers", "uns"):
+                anndata.io.write_elem(file, name, dict(getattr(adata, name)))
+
+    write_shielded(path, fill)
+
+
+def is_result(path: Path) -> bool:
+    """Whether the file is a result and no more: one that was given a matrix is someone's data."""
+    import h5py
+
+    if not path.is_file():
+        return False
+    try:
+        with path.open("rb") as handle, h5py.File(handle) as file:
+            return "uns/gpupca" in file and not (
+                "X" in file or "raw/X" in file or len(file.get("layers", ()))
+            )
+    except OSError:
+        return False
+
+
+def read(path: Path) -> tuple[Decomposition, Model]:
+    import h5py
+    from anndata.io import read_elem
+
+    if not path.is_file():
+        raise InputError(f"{path}: no such file")
+    try:
+        with path.open("rb") as handle, h5py.File(handle) as file:  # a Python file needs no HDF5 lock
+            if "uns/gpupca" not in file:
+                raise InputError(f"{path} is not a gpupca result. Make one with `gpupca pca` or `gpupca qc`")
+            own = read_elem(file["uns/gpupca"])
+            if own["format_version"] > FORMAT_VERSION:
+                raise InputError(
+                    f"{path} was written by the newer gpupca {own['version']}. Upgrade to read it"
+                )
+            parts = [
+                read_elem(file[key]) for key in ("obs", "var", "obsm/X_pca", "varm/PCs", "uns/pca/variance")
+            ]
+        return _restored(own, *parts)
+    except (OSError, KeyError) as error:
+        raise InputError(f"{path} is damaged or not a gpupca result: {error}") from error
+
+
+def _restored(
+    own: dict[str, Any],
+    obs: pd.DataFrame,
+    var: pd.DataFrame,
+    scores: np.ndarray,
+    loadings: np.ndarray,
+    variance: np.ndarray,
+) -> tuple[Decomposition, Model]:
+    method = Method(**{field.name: _plain(own["method"].get(field.name)) for field in fields(Method)})
+    if len(var) != method.n_input_genes:
+        raise KeyError(f"it has {len(var):,} of its {method.n_input_genes:,} genes")
+    used = np.flatnonzero(var[_PREFIX + "used"])
+
+    def per_input_gene(name: str) -> np.ndarray | None:
+        return var[_PREFIX + name].to_numpy() if _PREFIX + name in var else None
+
+    def per_gene(name: str) -> np.ndarray:
+        return var[_PREFIX + name].to_numpy()[used]
+
+    if method.normalize not in choices.NORMALIZATIONS:
+        raise KeyError(f"it names the unknown normalisation {method.normalize!r}")
+    kind = normalization_named(method.normalize)
+    parameters = {name: _plain(value) for name, value in own["normalization"].items()}
+    normalization = None if kind is None else kind.restored(per_input_gene, parameters)
+    clip = None if method.max_value is None else Clip.restored(per_gene, {})
+    preparation = Preparation(normalization, used if len(used) < len(var) else None, clip)
+    genes = _without_model(var)
+    mean, centre, weight = map(per_gene, ("mean", "centre", "weight"))
+    scales = {name: Scale(**entry) for name, entry in own.get("scales", {}).items()}
+    named, cells = bool(own["named_genes"]), _plain(own.get("cells"))
+    model = Model(
+        genes, named, own["values"], preparation, mean, centre, weight, cells, own.get("pseudobulk"), scales
+    )
+    return Decomposition(
+        scores, loadings[used], variance, per_gene("variance"), obs, genes.iloc[used], method
+    ), model
+
+
+def _without_model(var: pd.DataFrame) -> pd.DataFrame:
+    return var.loc[:, [not name.startswith(_PREFIX) for name in var.columns]]
+
+
+def _storable(table: pd.DataFrame) -> pd.DataFrame:
+    storable, title = table_of(table.index, table.items()), table.index.name
+    is_key = isinstance(title, str) and title.strip(".") and "/" not in title and title not in storable
+    return storable.rename_axis(title if is_key else None)
+
+
+def _without_none(values: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def _plain(value: Any) -> Any:
+    return value.item() if isinstance(value, np.generic) else value

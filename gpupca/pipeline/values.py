@@ -1,0 +1,91 @@
+"""The one look that a job takes at its values, and the refusal to join inputs on different scales."""
+
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+import numpy as np
+
+from gpupca.errors import InputError
+from gpupca.io.annotations import INPUT_NAME
+from gpupca.io.dataset import Dataset
+from gpupca.io.join import shared_genes
+from gpupca.messages import say
+from gpupca.pipeline.model import Model
+from gpupca.pipeline.options import Options
+from gpupca.preprocess.normalize import normalization_named
+from gpupca.preprocess.values.cells import are_cells
+from gpupca.preprocess.values.detect import COUNTS, Kind, Values, detect
+from gpupca.preprocess.values.row_sample import RowSample
+from gpupca.preprocess.values.scale import Scale, contradiction
+
+
+@dataclass(frozen=True, eq=False)
+class Inspection:
+    sample: RowSample
+    values: Values
+    cells: bool | None  # None if neither the values nor the caller tell
+
+    @property
+    def description(self) -> str:
+        return self.values.describe(self.cells)
+
+    def with_genes(self, positions: np.ndarray) -> "Inspection":
+        return replace(self, sample=self.sample.with_genes(positions))
+
+    def recorded_in(self, model: Model) -> Model:
+        """The model with what `project` compares new samples with."""
+        if model.preparation.normalization is None and "other" in self.values.kinds:
+            return model
+        scales = {"all": Scale.of(self.sample)}
+        if model.preparation.columns is not None:
+            scales["used"] = Scale.of(self.sample.with_genes(model.used))
+        known = {genes: scale for genes, scale in scales.items() if scale}
+        return replace(model, values=self.values.kind, cells=self.cells, scales=known)
+
+
+def inspect_values(dataset: Dataset, options: Options, *, quick: bool = False) -> Inspection:
+    sample = RowSample.of(dataset.matrix, quick=quick)
+    if options.pseudobulk is not None:  # sums of few cells still look like cells
+        return Inspection(sample, replace(COUNTS, phrase="pseudobulk counts"), False)
+    values = detect(sample, titles_of(dataset))
+    # By choosing a normalisation, the caller says which of the possible kinds it is.
+    if values.in_doubt and options.normalize not in (None, "auto"):
+        normalization = normalization_named(options.normalize)
+        meant: Kind = "logged" if normalization is None else normalization.meant_for
+        if meant in values.alternatives:
+            values = replace(values, kind=meant, alternatives=(), in_doubt=False)
+    if options.cells is not None:
+        return Inspection(sample, values, bool(options.cells))
+    return Inspection(sample, values, are_cells(sample, values.kind, len(dataset.samples)))
+
+
+def titles_of(dataset: Dataset) -> list[str]:
+    """What the input called its first samples, such as `liver_FPKM`."""
+    first = dataset.samples.head(100)
+    return list(map(str, first.get(INPUT_NAME, first.index)))
+
+
+def check_same_scale(parts: list[Dataset], *, as_given: bool) -> None:
+    """Inputs on different scales would differ by that alone, along the first component."""
+    found = []
+    for number, (part, genes) in enumerate(zip(parts, shared_genes(parts), strict=True), 1):
+        sample = RowSample.of(part.matrix)
+        if scale := Scale.of(sample.with_genes(genes)):
+            found.append(
+                (part.name if part.from_file else f"input {number}", detect(sample, titles_of(part)), scale)
+            )
+    # In order of level, inputs of one scale lie together, so only neighbours need comparing.
+    found.sort(key=lambda entry: entry[2].level[1])
+    for (name, values, scale), (other_name, other_values, other_scale) in pairwise(found):
+        if (remark := contradiction(values, scale, other_values, other_scale, joining=True)) is None:
+            continue
+        fact = (
+            f"The inputs are on different scales: {name} holds {values.describe()}, "
+            f"and {other_name} holds {other_values.describe()}.{remark}"
+        )
+        if not as_given:
+            raise InputError(
+                f"{fact} Give the same kind of values for all. If they are the same, set normalize to 'none'"
+            )
+        say(f"{fact} They are joined as they are.")
+        return

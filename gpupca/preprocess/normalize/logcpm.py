@@ -1,0 +1,147 @@
+"""edgeR's log2 counts per million, on library sizes corrected by TMM (Robinson and Oshlack 2010).
+
+With L a sample's corrected library size and p = 2 / (the mean L), it is log2(1e6 (x / L + p) / (1 + 2p)).
+"""
+
+import math
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Self
+
+import numpy as np
+
+from gpupca.backend.base import Backend
+from gpupca.backend.block import Array, Block, take_columns
+from gpupca.blocks.matrix import Matrix
+from gpupca.blocks.passes import Sums
+from gpupca.errors import InputError
+from gpupca.preprocess.count_statistics import SMALLEST_DIVISOR, CountStatistics, reciprocal
+from gpupca.preprocess.normalize.base import Normalization
+from gpupca.preprocess.normalize.rowwise import by_tiles, count_true, pick, replace_unless
+
+_PRIOR_COUNT = 2
+_RATIO_TRIM, _ABUNDANCE_TRIM = 0.3, 0.05  # from each end
+
+
+@dataclass(frozen=True, eq=False)
+class LogCpm(Normalization):
+    """`reference` holds the counts of the sample that the others are compared with."""
+
+    name, keeps_zeros = "logcpm", False
+    description = (
+        "Counts were converted to log2 counts per million with TMM factors, using gpupca's "
+        "implementation of the method of edgeR (Robinson and Oshlack 2010)."
+    )
+
+    factor_scale: float = 1.0  # gives the fitted samples' TMM factors a product of 1
+    mean_library: float = 1e6
+
+    @classmethod
+    def fit(cls, raw: Matrix, statistics: CountStatistics) -> tuple[Self, np.ndarray]:
+        filled = statistics.totals > 0
+        if not filled.any():
+            raise InputError("logcpm needs counts, but every value is 0.")
+        reference = _reference_sample(raw, statistics)
+        libraries = raw.run("Fitting TMM factors", _libraries, rule=cls(reference)).rows
+        scale = float(np.exp(np.log(statistics.totals[filled] / libraries[filled]).mean()))
+        return cls(reference, scale, scale * float(libraries[filled].mean())), scale * libraries
+
+    def sample_factors(self, backend: Backend, block: Block) -> Array:
+        """The corrected library sizes: each sample's total times its TMM factor."""
+        assert self.reference is not None
+        factors = by_tiles(backend, block, _Tmm(backend, self.reference))
+        return backend.row_sums(block) * factors * float(self.factor_scale)
+
+    def apply(self, backend: Backend, block: Block, factors: Array | None) -> Block:
+        prior = _PRIOR_COUNT / float(self.mean_library)
+        offset = math.log2(1e6 / (1 + 2 * prior))
+
+        def transform(tile: Array, per_count: Array) -> Array:
+            return backend.xp.log2(tile * per_count + prior) + offset
+
+        return by_tiles(backend, block, transform, reciprocal(backend, factors))
+
+    def for_genes(self, positions: np.ndarray) -> Self:
+        # TMM sizes a library as a multiple of the reference's, which shrinks with the genes.
+        assert self.reference is not None
+        present = self.reference[positions]
+        shrinkage = present.sum() / self.reference.sum() or 1.0
+        return replace(self, reference=present, factor_scale=self.factor_scale / shrinkage)
+
+
+class _Tmm:
+    """Each row's weighted mean ratio to the reference, over genes of middling ratio and abundance."""
+
+    def __init__(self, backend: Backend, reference: np.ndarray) -> None:
+        genes, total = np.flatnonzero(reference), reference.sum()
+        counts = reference[genes]
+        self.backend, self.genes = backend, backend.asarray(genes)
+        self.fractions, self.log_fractions, self.variances = map(
+            backend.asarray, (counts / total, np.log2(counts / total), 1 / counts - 1 / total)
+        )
+
+    def __call__(self, tile: Array) -> Array:
+        backend, xp = self.backend, self.backend.xp
+        totals, counts = xp.sum(tile, axis=1, keepdims=True), xp.take(tile, self.genes, axis=1)
+        counts = replace_unless(backend, counts > SMALLEST_DIVISOR, counts, 0)
+        if not counts.shape[1]:
+            return xp.ones_like(totals[:, 0])
+        # Which genes tie depends on rounding, so the order of these operations is part of the method.
+        fractions, present = counts / totals, counts > 0
+        log_ratios = xp.log2(fractions / self.fractions)
+        kept = self._middle(log_ratios, present, _RATIO_TRIM)
+        kept &= self._middle(xp.log2(fractions) + self.log_fractions, present, _ABUNDANCE_TRIM)
+        weights = 1 / (1 / counts - 1 / totals + self.variances)
+        weighted, weight = (
+            xp.sum(replace_unless(backend, kept, terms, 0), axis=1)
+            for terms in (weights * log_ratios, weights)
+        )
+        return 2 ** replace_unless(backend, xp.isfinite(weighted / weight), weighted / weight, 0)
+
+    def _middle(self, values: Array, present: Array, trim: float) -> Array:
+        """Which present values rank outside the trimmed ends. Equal values share their mean rank."""
+        backend, xp = self.backend, self.backend.xp
+        ordered = xp.sort(values, axis=1, stable=False)  # absent genes, at minus infinity, come first
+        n_present = count_true(backend, present)
+        n_trimmed = xp.floor(n_present * trim)
+        first, last = values.shape[1] - n_present + n_trimmed, values.shape[1] - 1 - n_trimmed
+
+        def cut(position: Array) -> tuple[Array, Array]:
+            value = pick(backend, ordered, position)
+            return value, (
+                count_true(backend, ordered < value) + count_true(backend, ordered <= value) - 1
+            ) / 2
+
+        (low, low_rank), (high, high_rank) = cut(first), cut(last)
+        above = (values > low) | ((values == low) & (low_rank >= first))
+        return present & above & ((values < high) | ((values == high) & (high_rank <= last)))
+
+
+def _reference_sample(raw: Matrix, statistics: CountStatistics) -> np.ndarray:
+    """The sample whose upper quartile is most typical; if most quartiles are 0, the best covered one."""
+    filled = np.flatnonzero(statistics.totals > 0)
+    expressed = np.flatnonzero(statistics.fractions.mean > 0)
+    outcome = raw.run("Choosing a reference sample", partial(_quartiles_and_coverage, expressed=expressed))
+    quartiles, coverage = outcome.rows[filled].T
+    quartiles = quartiles / statistics.totals[filled]
+    best = np.abs(quartiles - quartiles.mean()).argmin() if np.median(quartiles) > 0 else coverage.argmax()
+    counts = raw.runner.source.dense_row(int(filled[best]))
+    return np.where(counts > SMALLEST_DIVISOR, counts, 0)  # this row has not been floored
+
+
+def _quartiles_and_coverage(backend: Backend, block: Block, sums: Sums, expressed: np.ndarray) -> Array:
+    xp, position = backend.xp, 0.75 * (expressed.shape[0] - 1)
+
+    def measure(tile: Array) -> Array:
+        ordered = xp.sort(tile, axis=1, stable=False)
+        low, high = ordered[:, math.floor(position)], ordered[:, math.ceil(position)]
+        return xp.stack([low + (high - low) * (position % 1), xp.sum(xp.sqrt(tile), axis=1)], axis=1)
+
+    return by_tiles(backend, take_columns(block, expressed), measure)
+
+
+def _libraries(backend: Backend, block: Block, sums: Sums, rule: LogCpm) -> Array:
+    return rule.sample_factors(backend, block)
+
+
+METHOD = LogCpm

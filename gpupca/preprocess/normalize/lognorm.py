@@ -1,0 +1,45 @@
+"""log(1 + x * target_sum / the sample's total): scanpy's `normalize_total`, then `log1p`."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from gpupca.backend.base import Backend
+from gpupca.backend.block import Array, Block
+from gpupca.blocks.matrix import Matrix
+from gpupca.preprocess.count_statistics import CountStatistics, reciprocal
+from gpupca.preprocess.normalize.base import Normalization
+
+
+@dataclass(frozen=True, eq=False)
+class LogNorm(Normalization):
+    """`reference` is each gene's mean fraction of a sample's total."""
+
+    name, log_base = "lognorm", math.e
+    description = "Counts were scaled to the same total in each {unit} and transformed as ln(x + 1)."
+
+    target_sum: float = 1e4
+
+    @classmethod
+    def fit(cls, raw: Matrix, counts: CountStatistics) -> tuple[Self, np.ndarray]:
+        return cls(counts.fractions.mean, float(np.median(counts.totals[counts.totals > 0]))), counts.totals
+
+    def sample_factors(self, backend: Backend, block: Block) -> Array:
+        """The totals."""
+        return backend.row_sums(block)
+
+    def apply(self, backend: Backend, block: Block, factors: Array | None) -> Block:
+        scaled = backend.scale_rows(block, self.target_sum * reciprocal(backend, factors))
+        return backend.map_values(scaled, backend.xp.log1p)
+
+    def for_genes(self, positions: np.ndarray) -> Self:
+        # Totals over fewer genes are smaller, and would inflate every value unless the target shrank too.
+        assert self.reference is not None
+        present = self.reference[positions]
+        fraction = float(present.sum() / self.reference.sum())
+        return replace(self, reference=present, target_sum=self.target_sum * fraction)
+
+
+METHOD = LogNorm
