@@ -14,6 +14,7 @@ from gpupca.backend.block import Array
 from gpupca.solvers.operator import Products
 
 TOLERANCE = 9e-5  # the contract allows 1e-4
+_VALUE_TOLERANCE = 0.01  # of that, since it allows 1e-6 in an eigenvalue
 COVERED = 1e-4  # of the first eigenvalue; the contract covers none that is smaller
 _APART = 0.008  # relative; the contract covers the vectors of eigenvalues 1% from their neighbours
 _ROUNDING = 1e-15  # of the first eigenvalue; float64 gives no smaller residual
@@ -50,9 +51,15 @@ def allowed_residuals(values: np.ndarray, goal: Goal, extra_residual: float = ma
     """For the part of each residual outside the vectors' span, given the extra vectors' largest."""
     scale, isolated = _scale_and_isolation(values, goal)
     unresolved = min(values[goal.n_pairs], values[goal.n_vectors] + extra_residual)
-    gaps = np.clip(values[: goal.n_pairs] - unresolved, _APART * scale, scale)
+    wanted = values[: goal.n_pairs]
     # Among close neighbours a vector is ill-defined, and only its residual has to be small.
-    return np.maximum(goal.tolerance * np.where(isolated, gaps, 0.4 * scale), _ROUNDING * values[0])
+    for_vector = goal.tolerance * np.where(isolated, np.clip((wanted - unresolved) / scale, _APART, 1), 0.4)
+    # An eigenvalue's error is at most the residual, and at most its square over the gap. Gaps this small
+    # need the nearest neighbour, since rough products cannot place the unresolved ones so finely.
+    error = goal.tolerance * _VALUE_TOLERANCE
+    for_value = np.maximum(error, np.sqrt(error * np.clip((wanted - values[goal.n_pairs]) / scale, 0, 1)))
+    for_value[wanted < COVERED * values[0]] = math.inf
+    return np.maximum(np.minimum(for_vector, for_value) * scale, _ROUNDING * values[0])
 
 
 def probes(pairs: Eigenpairs, goal: Goal) -> np.ndarray:
@@ -66,7 +73,7 @@ def certify(
 ) -> Certificate:
     """`exact` holds the image of the vectors, or of those `combinations` that `probes` gave."""
     k, inner = goal.n_pairs, exact.inner
-    values = np.append(np.diag(inner), pairs.values[-1] * inner[0, 0] / pairs.values[0])
+    values = np.append(np.diag(inner), pairs.values[-1] * (inner[0, 0] / pairs.values[0]))
     outside = exact.image - pairs.vectors @ backend.asarray(
         inner if combinations is None else inner @ combinations
     )

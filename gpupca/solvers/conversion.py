@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from gpupca.backend.base import Backend
-from gpupca.backend.block import Block
+from gpupca.backend.block import Block, Csr
 from gpupca.backend.profile import HALF
 from gpupca.blocks.matrix import Matrix
 from gpupca.blocks.moments import Moments
@@ -68,8 +68,6 @@ class Conversion:
     def __call__(self, backend: Backend, block: Block, rows: slice) -> Block:
         genes = rows if self.by_row else slice(None)
         arrays = {name: backend.asarray(values[genes]) for name, values in self.arrays.items()}
-        if self.by_row and self.shift is None and self.precision != HALF:  # sparse blocks stay sparse
-            return backend.scale_rows(
-                backend.cast(block, self.precision), backend.cast(arrays["scale"], self.precision)
-            )
+        if isinstance(block, Csr) and self.by_row and self.shift is None and self.precision != HALF:
+            return backend.cast(backend.scale_rows(block, arrays["scale"]), self.precision)  # it stays sparse
         return backend.convert(block, self.precision, **arrays, by_row=self.by_row)

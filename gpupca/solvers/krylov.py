@@ -11,6 +11,7 @@ from gpupca.errors import ConvergenceError
 from gpupca.solvers.certificate import Eigenpairs, Goal, allowed_residuals
 
 MOST_STEPS = 500
+_MOST_REPEATS = 4  # of orthogonalising a block
 Multiply = Callable[[Array], Array]
 
 
@@ -43,8 +44,11 @@ def leading_eigenpairs(
         image = multiply(block) if step or image is None else image
         overlap = known @ image
         block, remainder = _orthonormal(image - known.T @ overlap, backend, most_growth=1e5)
-        # Once more: when the image lies almost within the basis, what was left of it is mostly rounding.
-        block = _orthonormal(block - known.T @ (known @ block), backend, most_growth=10)[0]
+        # Again: when the image lies almost within the basis, what was left of it is mostly rounding.
+        for _ in range(_MOST_REPEATS):
+            block, left = _orthonormal(block - known.T @ (known @ block), backend, most_growth=10)
+            if np.abs(np.diag(left)).min() > 0.5:
+                break
         projected[newest, :filled], projected[:filled, newest] = overlap.T, overlap
 
         full = filled + width > capacity

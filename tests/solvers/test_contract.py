@@ -12,7 +12,7 @@ import gpupca
 from gpupca.backend.choose import gpu_problem
 from gpupca.solvers import krylov, plan
 from tests.contract import Reference
-from tests.matrices import SHAPES, cell_counts, log_cells, structured
+from tests.matrices import SHAPES, cell_counts, log_cells, structured, with_spectrum
 
 SOLVERS = ["covariance", "gram", "randomized"]
 
@@ -227,3 +227,27 @@ def test_no_convergence_raises(monkeypatch):
     monkeypatch.setattr(krylov, "MOST_STEPS", 4)
     with pytest.raises(gpupca.ConvergenceError, match="after 4 passes"):
         gpupca.pca(case("flat")[0], 5, solver="randomized")
+
+
+@pytest.mark.parametrize("solver", SOLVERS)
+@pytest.mark.parametrize("spacing", [2e-7, 1e-5])
+def test_variances_that_nearly_tie(spacing, solver, device, as_if_large):
+    matrix = with_spectrum(70, 300, 1 - np.arange(69) * spacing)
+    Reference(matrix).check(gpupca.pca(matrix, 10, solver=solver, device=device))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_iterating_far_past_the_rank(seed, device):
+    matrix = sparse.csr_array(with_spectrum(900, 700, [3, 2], seed) * (np.arange(700) % 5 > 0))
+    result = gpupca.pca(matrix, 120, solver="randomized", center=False, device=device)
+    Reference(matrix, center=False).check(result)
+
+
+@pytest.mark.parametrize("solver", SOLVERS)
+@pytest.mark.parametrize("scale", [False, True])
+@pytest.mark.filterwarnings("error::RuntimeWarning:gpupca")
+def test_float64_values_far_beyond_float32(scale, solver, device, as_if_large):
+    matrix, options = structured(60, 300), {"center": False, "scale": scale}
+    result = gpupca.pca(matrix * 1e90, 5, solver=solver, device=device, **options)
+    expected = Reference(matrix, **options).variance[:5] * (1 if scale else 1e180)
+    np.testing.assert_allclose(result.variance, expected, rtol=1e-6)
