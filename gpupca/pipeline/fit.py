@@ -54,15 +54,15 @@ def solve_components(prepared: Prepared, engine: Engine) -> tuple[Decomposition,
     solving = SolverOptions(recipe.n_comps(*matrix.shape), options.solver, options.seed, options.precision)
     solution = solve(matrix, prepared.standardization, prepared.moments, solving)
 
-    frame = solution.frame
+    scaling = solution.scaling
     model = Model(
         input_genes=dataset.genes,
         named_genes=dataset.named_genes,
         values="",
         preparation=prepared.preparation.for_new_samples(),
-        mean=frame.moments.mean,
-        centre=frame.centre,
-        weight=frame.weight,
+        mean=scaling.moments.mean,
+        shift=scaling.shift,
+        inverse_scale=scaling.inverse_scale,
         pseudobulk=options.pseudobulk,
     )
     if recipe.inspection is not None:
@@ -81,7 +81,7 @@ def solve_components(prepared: Prepared, engine: Engine) -> tuple[Decomposition,
         passes=len(engine.log),
         residual=solution.residual,
     )
-    numbers = solution.scores, solution.loadings, solution.variance, frame.variance
+    numbers = solution.scores, solution.loadings, solution.variance, scaling.variance
     return Decomposition(*numbers, dataset.samples, dataset.genes.iloc[model.used], method), model
 
 

@@ -16,8 +16,8 @@ class Model:
     values: str  # the kind of values that the input held, as `detect` names it; "" if it is not known
     preparation: Preparation
     mean: np.ndarray  # of each used gene, as prepared
-    centre: np.ndarray  # the mean, or zeros
-    weight: np.ndarray
+    shift: np.ndarray  # the mean, or zeros
+    inverse_scale: np.ndarray
     cells: bool | None = None  # whether the rows were single cells, if that is known
     pseudobulk: str | None = None  # the column by which cells were summed into the samples
     # Of the input's values, over "all" genes and the "used" ones: new data may have only the latter.

@@ -22,8 +22,8 @@ from gpupca.preprocess.gene_selection.seurat_v3 import variance_ranking
 from gpupca.preprocess.preparation import Clip, Preparation
 from gpupca.preprocess.values.detect import MOST_NEGATIVE
 from gpupca.quality.outcome import count
-from gpupca.solvers.frame import ConstantError, Standardization
 from gpupca.solvers.plan import Workload, choose_plan
+from gpupca.solvers.scaling import ConstantError, Standardization
 from gpupca.solvers.solve import score_dtype
 
 
@@ -83,10 +83,10 @@ def prepare(measured: Measured) -> Prepared:
 
     standardization = Standardization(options.center, options.scale, _resolution(raw.runner.source.dtype))
     if options.max_value is not None:
-        frame = standardization.fit(moments or preparation.of(raw, np.float64).moments())
-        reach = options.max_value / np.where(frame.weight > 0, frame.weight, 1)
-        preparation = replace(preparation, clip=Clip(frame.centre - reach, frame.centre + reach))
-        standardization, moments = replace(standardization, weight=frame.weight), None
+        scaling = standardization.fit(moments or preparation.of(raw, np.float64).moments())
+        reach = options.max_value / np.where(scaling.inverse_scale > 0, scaling.inverse_scale, 1)
+        preparation = replace(preparation, clip=Clip(scaling.shift - reach, scaling.shift + reach))
+        standardization, moments = replace(standardization, inverse_scale=scaling.inverse_scale), None
 
     n_used = raw.shape[1] if preparation.columns is None else len(preparation.columns)
     matrix = preparation.of(raw, score_dtype(raw.runner.source, n_used), keep=True)

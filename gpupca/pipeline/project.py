@@ -46,13 +46,13 @@ def project(
         dataset, preparation, order = _aligned(model, dataset, positions)
         normalization = preparation.normalization
         raw = engine.open(dataset.matrix, dense=normalization is not None and not normalization.keeps_zeros)
-        thin = loadings * model.weight[:, None]
+        thin = loadings * model.inverse_scale[:, None]
         with locating_non_finite(dataset, engine):
             if normalization is not None and normalization.name == "lognorm" and options.min_counts is None:
                 refuse_droplets(dataset, sample_totals(raw), options)
-            scores = _scores(preparation.of(raw, np.float64), model.centre[order], thin[order], dtype)
-    # A missing gene takes its training mean, which is not the centre when the fit was uncentred.
-    scores += ((model.mean - model.centre)[~present] @ thin[~present]).astype(dtype)
+            scores = _scores(preparation.of(raw, np.float64), model.shift[order], thin[order], dtype)
+    # A missing gene takes its training mean, which adds to its scores only if the fit was uncentred.
+    scores += ((model.mean - model.shift)[~present] @ thin[~present]).astype(dtype)
     return scores, dataset.samples
 
 
@@ -80,8 +80,8 @@ def _has_genes_in_rows(data: Any, genes: pd.Index | None) -> bool:
     return genes.isin(data.index.astype(str)).sum() > genes.isin(data.columns.astype(str)).sum()
 
 
-def _scores(matrix: Matrix, centre: np.ndarray, thin: np.ndarray, dtype: np.dtype) -> np.ndarray:
-    operator = Operator(matrix, np.ones(len(centre)), centre[:, None])
+def _scores(matrix: Matrix, shift: np.ndarray, thin: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    operator = Operator(matrix, np.ones(len(shift)), shift[:, None])
     found = operator.products(matrix.backend.asarray(thin), "Projecting", rows=(thin.shape[1], dtype))
     if not np.isfinite(found.inner).all():
         raise NotFiniteError

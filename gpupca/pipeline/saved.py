@@ -31,7 +31,7 @@ def to_anndata(pca: Decomposition, model: Model) -> "AnnData":
 
     normalization, clip = model.preparation.normalization, model.preparation.clip
     per_gene = {"used": np.ones(len(model.used), bool), "variance": pca.gene_variance}
-    per_gene |= {"mean": model.mean, "centre": model.centre, "weight": model.weight}
+    per_gene |= {"mean": model.mean, "centre": model.shift, "weight": model.inverse_scale}
     per_gene |= clip.gene_parameters if clip else {}
     per_gene = {name: model.for_all_genes(values) for name, values in per_gene.items()}
     per_gene |= normalization.gene_parameters if normalization else {}
@@ -143,12 +143,11 @@ def _restored(
     clip = None if method.max_value is None else Clip.restored(per_gene, {})
     preparation = Preparation(normalization, used if len(used) < len(var) else None, clip)
     genes = _without_model(var)
-    mean, centre, weight = map(per_gene, ("mean", "centre", "weight"))
+    mean, shift, inverse_scale = map(per_gene, ("mean", "centre", "weight"))
     scales = {name: Scale(**entry) for name, entry in own.get("scales", {}).items()}
     named, cells = bool(own["named_genes"]), _plain(own.get("cells"))
-    model = Model(
-        genes, named, own["values"], preparation, mean, centre, weight, cells, own.get("pseudobulk"), scales
-    )
+    fitted = preparation, mean, shift, inverse_scale
+    model = Model(genes, named, own["values"], *fitted, cells, own.get("pseudobulk"), scales)
     return Decomposition(
         scores, loadings[used], variance, per_gene("variance"), obs, genes.iloc[used], method
     ), model

@@ -15,11 +15,11 @@ from gpupca.messages import logger
 from gpupca.solvers.certificate import COVERED, Goal
 from gpupca.solvers.cross_product import CrossProduct
 from gpupca.solvers.first_block import FirstBlock, first_block_statistics
-from gpupca.solvers.frame import Frame, Standardization
 from gpupca.solvers.krylov import MOST_STEPS, inverse_cholesky
 from gpupca.solvers.operator import Operator
 from gpupca.solvers.plan import Plan, Workload, choose_plan
 from gpupca.solvers.refine import Certified, Refinement, signs
+from gpupca.solvers.scaling import Scaling, Standardization
 
 _SMALL_ENTRIES = 10**7
 # What iterations aim at, which leaves room for rounding within the certificate's tolerance.
@@ -40,7 +40,7 @@ class Solution:
     scores: np.ndarray
     loadings: np.ndarray  # float64
     variance: np.ndarray
-    frame: Frame
+    scaling: Scaling
     solver: str
     precision: str
     residual: float
@@ -118,8 +118,8 @@ class _Job:
     ) -> Solution:
         matrix.runner.reserve(reserved)
         summed = None if moments else self._early_cross_product(matrix, first, precisions[0])
-        frame = self.standardization.fit(moments or (summed and summed.moments) or matrix.moments())
-        operator = self._operator(matrix, frame.weight, frame.moments, first)
+        scaling = self.standardization.fit(moments or (summed and summed.moments) or matrix.moments())
+        operator = self._operator(matrix, scaling.inverse_scale, scaling.moments, first)
         n_pairs, size = min(self.goal.n_pairs, operator.size), min(operator.size, matrix.shape[0])
         goal = replace(self.goal, n_pairs=n_pairs, n_vectors=max(n_pairs, min(self.goal.n_vectors, size)))
 
@@ -138,7 +138,7 @@ class _Job:
         loadings = backend.to_host(loadings + 0.0)  # which makes -0.0 into 0.0
         variance = np.linalg.eigvalsh(found.exact.inner)[::-1][:n_pairs].clip(min=0) / (matrix.shape[0] - 1)
         solution = Solution(
-            scores, loadings, variance, frame, self.plan.solver, found.precision.name, found.residual
+            scores, loadings, variance, scaling, self.plan.solver, found.precision.name, found.residual
         )
         return _completed(solution, self.goal.n_pairs)
 
@@ -184,7 +184,7 @@ def _completed(solution: Solution, n_comps: int) -> Solution:
     loadings = solution.loadings
     if not (n_extra := n_comps - loadings.shape[1]):
         return solution
-    extra = np.arange(len(loadings))[:, None] == np.flatnonzero(solution.frame.weight == 0)[:n_extra]
+    extra = np.arange(len(loadings))[:, None] == np.flatnonzero(solution.scaling.inverse_scale == 0)[:n_extra]
     scores, variance = (
         np.pad(solution.scores, ((0, 0), (0, n_extra))),
         np.pad(solution.variance, (0, n_extra)),
@@ -199,12 +199,14 @@ def _rounding_held(matrix: Matrix, solution: Solution, standardization: Standard
     """
     if matrix.dtype == DOUBLE or (not matrix.rearranges and is_narrow(matrix.runner.source.dtype)):
         return True
-    frame, variance = solution.frame, solution.variance
-    size, constant = np.abs(frame.moments.mean), frame.weight == 0
+    scaling, variance = solution.scaling, solution.variance
+    size, constant = np.abs(scaling.moments.mean), scaling.inverse_scale == 0
     if standardization.scale and size[constant].any():
         # Scaling would blow up any spread that rounding hid, so look for it.
         wide = first_block_statistics(matrix.widened()).moments
         if (np.sqrt(wide.variance) > standardization.resolution * size)[constant].any():
             return False
-    weight = frame.weight if standardization.scale else 1
-    return bool((size * weight).max() <= 100 * np.sqrt(variance[variance >= COVERED * variance[0]][-1]))
+    inverse_scale = scaling.inverse_scale if standardization.scale else 1
+    return bool(
+        (size * inverse_scale).max() <= 100 * np.sqrt(variance[variance >= COVERED * variance[0]][-1])
+    )
