@@ -8,7 +8,7 @@ import numpy as np
 from gpupca.backend.base import Backend
 from gpupca.backend.block import Array
 from gpupca.errors import ConvergenceError
-from gpupca.solvers.certificate import Eigenpairs, Goal, allowed_residuals
+from gpupca.solvers.certificate import COVERED, Eigenpairs, Goal, allowed_residuals
 
 MOST_STEPS = 500
 _MOST_REPEATS = 4  # of orthogonalising a block
@@ -59,9 +59,10 @@ def leading_eigenpairs(
         values = ritz.values[: m + 1]
         residuals = (remainder / values[0]) @ backend.to_host(ritz.vectors[newest, :m])
         extra = np.linalg.norm(residuals[:, k:], axis=0).max(initial=0) * values[0]
-        shortfall = float(
-            np.linalg.norm(residuals[:, :k] * (values[0] / allowed_residuals(values, goal, extra)), 2)
-        )
+        errors = residuals[:, :k] * (values[0] / allowed_residuals(values, goal, extra))
+        # The certificate's probes see the covered residuals together, and so must this.
+        together = np.linalg.norm(errors[:, values[:k] >= COVERED * values[0]], 2)
+        shortfall = float(max(together, np.linalg.norm(errors, axis=0).max()))
         if shortfall <= 1:
             if _may_hide_repeats(values[:k], width, goal):
                 del basis, known
