@@ -14,7 +14,8 @@ from numpy.typing import DTypeLike
 from gpupca.backend import limits
 from gpupca.backend.base import Backend
 from gpupca.backend.block import Array, Block, Csr, take_columns
-from gpupca.backend.profile import DOUBLE, SINGLE, Profile, Rates
+from gpupca.backend.profile import DOUBLE, SINGLE, Profile
+from gpupca.backend.rates import Rates
 
 # For one AVX2 core in float32.
 CORE_RATES = Rates(

@@ -1,8 +1,16 @@
 """Blocks kept between passes."""
 
 import threading
+from collections.abc import Generator
+from contextlib import closing
 
-from gpupca.backend.block import Block, size_in_bytes
+from gpupca.backend.base import Backend
+from gpupca.backend.block import Block, size_in_bytes, values_of
+from gpupca.blocks.passes import View
+from gpupca.blocks.source import Source
+from gpupca.blocks.spans import Span
+
+_SMALL_INPUT_BYTES = 2**27
 
 
 class BlockCache:
@@ -34,3 +42,56 @@ class BlockCache:
         self.capacity = max(capacity, 0)
         while self._blocks and self.size > self.capacity:
             self.discard(next(reversed(self._blocks)))
+
+
+class CachedBlocks:
+    """A source's blocks on a device, as read and as transformed."""
+
+    def __init__(self, source: Source, backend: Backend, cache: BlockCache) -> None:
+        self.source, self.backend, self.cache = source, backend, cache
+        self._kept_views: dict[int, str] = {}  # one for each number of transforms
+        on_gpu = backend.profile.kind == "gpu"
+        # Blocks that are on the GPU already gain nothing from being read ahead or cached.
+        self._resident = on_gpu and source.gpu is not None
+        # A GPU has nothing better to hold. On the host, rereading a large file costs less than the memory.
+        small_file = not source.in_memory and source.n_stored * 8 < _SMALL_INPUT_BYTES
+        self._keeps_input = not self._resident and (on_gpu or small_file)
+
+    def evict_others(self, view: View, spans: list[Span]) -> None:
+        """Drop the cached views that this one and its bases replace."""
+        for depth, each in enumerate(view.chain):
+            if each.keep and (kept := self._kept_views.setdefault(depth, each.key)) != each.key:
+                for span in spans:
+                    self.cache.discard((kept, span))
+                self._kept_views[depth] = each.key
+
+    def of(self, view: View, spans: list[Span], n_blocks: int, *, last: bool) -> Generator[Block, None, None]:
+        """Each span's block, taken up from its latest transform that is cached. The source has `n_blocks`."""
+        cache, views = self.cache, view.chain
+        keys = [None, *(each.key for each in views)]
+        cached = [
+            max((i for i, key in enumerate(keys) if (key, span) in cache), default=None) for span in spans
+        ]
+        unread = [span for span, done in zip(spans, cached, strict=True) if done is None]
+
+        def read(span: Span) -> Block:
+            return self.source.read(*span)
+
+        stream = (read(span) for span in unread) if self._resident else self.backend.stream(read, unread)
+        with closing(stream) as fresh:
+            for span, done in zip(spans, cached, strict=True):
+                block = next(fresh) if done is None else cache[keys[done], span]
+                if views[0].keep:
+                    cache.discard((None, span))
+                elif self._keeps_input and not done and not last:
+                    cache.offer((None, span), block)
+                for each in views[done or 0 :]:
+                    given = values_of(block)
+                    if each.transform is not None:
+                        block = each.transform(self.backend, block, slice(*span))
+                    if each.keep and not last and not (self._resident and values_of(block) is given):
+                        # Compacting stalls a GPU, so it is done only if room is short.
+                        if size_in_bytes(block) * n_blocks > cache.capacity > cache.size:
+                            block = self.backend.compact(block)
+                        cache.offer((each.key, span), block)
+                yield block

@@ -1,23 +1,16 @@
 """A source seen through a transform: what preprocessing and the solvers work on."""
 
-import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
-from scipy import sparse
 
 from gpupca.backend.base import Backend
-from gpupca.backend.block import Array, Block, Csr, to_host
-from gpupca.backend.cpu import Cpu
-from gpupca.blocks.memory import DenseSource
+from gpupca.backend.block import Block
 from gpupca.blocks.moments import Moments, add_moments
-from gpupca.blocks.passes import Outcome, Pass, Runner, Sums, Transform, View
-from gpupca.blocks.regroup import transpose
-from gpupca.blocks.source import Source
-from gpupca.blocks.spans import CACHE_SHARE, plan_spans
+from gpupca.blocks.passes import Outcome, Pass, Runner, Transform, View
 
 
 class NotFiniteError(ValueError):
@@ -83,40 +76,6 @@ class Matrix:
         """This matrix's blocks through a further transform, for passes only."""
         return replace(self, view=View(transform, keep, self.view))
 
-    def transposes_freely(self, reserved: int = 0) -> bool:
-        """Whether its columns can be read without regrouping on the host, beside `reserved` bytes."""
-        return self._fits_gpu(reserved) or (
-            not self.rearranges and self.runner.source.transposed() is not None
-        )
-
-    def transposed(self, *, dense: bool, reserved: int) -> "Matrix":
-        """Columns as rows, on a runner of its own, which the caller closes."""
-        profile = self.backend.profile
-        flipped = None if self.rearranges else self.runner.source.transposed()
-        if self._fits_gpu(reserved) and (flipped is None or flipped.gpu is None):
-            self.runner.reserve(reserved := reserved + self._dense_bytes)
-            whole = self.run_pass(Pass("Transposing", _dense_rows, last=True, rows_stay=True)).rows
-            flipped = DenseSource(whole.T, self.backend.gpu)
-        elif flipped is None:
-            self.runner.close()
-            flipped = transpose(_Transformed(self), memory=profile.host_memory, threads=profile.threads)
-        self.runner.close()
-        runner = self.runner.sibling(flipped, dense=dense)
-        runner.reserve(reserved)
-        return Matrix.of(runner, self.log).seen_as(self.dtype, keep=True)
-
-    @property
-    def _dense_bytes(self) -> int:
-        return self.shape[0] * self.shape[1] * self.dtype.itemsize
-
-    def _fits_gpu(self, reserved: int) -> bool:
-        room = self.backend.profile.memory * CACHE_SHARE
-        return self.backend.gpu is not None and self._dense_bytes + reserved <= room
-
-
-def _dense_rows(backend: Backend, block: Block, sums: Sums) -> Array:
-    return backend.dense(block, block.dtype)
-
 
 def is_narrow(dtype: np.dtype) -> bool:
     """Whether float32 holds every value of that type."""
@@ -132,32 +91,3 @@ class _Cast:
         if self.inner is not None:
             block = self.inner(backend, backend.as_float(block), rows)
         return backend.cast(block, self.dtype)
-
-
-class _Transformed(Source):
-    """A matrix's transformed blocks as a host source, for regrouping."""
-
-    def __init__(self, matrix: Matrix) -> None:
-        self.source, self.shape, self.dtype = matrix.runner.source, matrix.shape, matrix.dtype
-        self.alignment, self.in_memory = self.source.alignment, self.source.in_memory
-        self.transform, self.backend, self._turn = matrix.view.transform, matrix.backend, threading.Lock()
-        self.nnz = self.source.nnz if isinstance(self.read(0, 1), Csr) else None
-
-    def read(self, start: int, stop: int) -> Block:
-        backend, transform = self.backend, self.transform
-        assert transform is not None
-        if isinstance(backend, Cpu):
-            return transform(backend, self.source.read_on_host(start, stop), slice(start, stop))
-        # The ranges are larger than a GPU's blocks, and its budget is for one block at a time.
-        parts: list[Block] = []
-        for span in plan_spans(self.source, backend.profile, (start, stop), dense=True):
-            block = self.source.read(*span)
-            with self._turn, backend.activate():
-                block = transform(backend, backend.upload(block), slice(*span))
-                parts.append(to_host(block) if isinstance(block, Csr) else backend.to_host(block))
-        if isinstance(parts[0], Csr):
-            return Csr.from_scipy(sparse.vstack([part.to_scipy() for part in parts], format="csr"))
-        return np.concatenate(parts)
-
-    def row_offsets(self) -> np.ndarray | None:
-        return self.source.row_offsets() if self.nnz is not None else None

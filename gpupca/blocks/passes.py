@@ -41,6 +41,11 @@ class View:
     base: "View | None" = None  # the view whose blocks are transformed; None for the source's own
     key: str = field(default_factory=lambda: uuid.uuid4().hex)
 
+    @property
+    def chain(self) -> list["View"]:
+        """Its bases and then itself, in the order that they are applied."""
+        return [*(self.base.chain if self.base else ()), self]
+
 
 @dataclass(frozen=True)
 class Pass:

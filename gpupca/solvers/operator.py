@@ -20,6 +20,7 @@ from gpupca.backend.profile import DOUBLE, HALF, SINGLE
 from gpupca.blocks.matrix import Matrix
 from gpupca.blocks.moments import Moments
 from gpupca.blocks.passes import Pass, Sums
+from gpupca.blocks.transposed_matrix import transposed_matrix
 from gpupca.solvers.conversion import Conversion
 from gpupca.solvers.cross_product import CrossProduct, sum_cross_product
 from gpupca.solvers.first_block import first_block_statistics
@@ -70,7 +71,7 @@ class Operator:
     def transposed(self, reserved: int = 0) -> Self:
         """Aᵀ, on a runner of its own, which the caller closes. It leaves `reserved` bytes free."""
         dense = self.density is None or self._offset > _SPARSE_GRAM_OFFSET
-        matrix = self.matrix.transposed(dense=dense, reserved=reserved)
+        matrix = transposed_matrix(self.matrix, dense=dense, reserved=reserved)
         density = None if dense else first_block_statistics(matrix).density
         return replace(self, matrix=matrix, density=density, by_rows=True)
 

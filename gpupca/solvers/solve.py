@@ -11,6 +11,7 @@ from gpupca.backend.profile import DOUBLE, HALF, SINGLE
 from gpupca.blocks.matrix import Matrix, is_narrow
 from gpupca.blocks.moments import Moments
 from gpupca.blocks.source import Source
+from gpupca.blocks.transposed_matrix import transposes_freely
 from gpupca.messages import logger
 from gpupca.solvers.certificate import COVERED, Goal
 from gpupca.solvers.cross_product import CrossProduct
@@ -71,7 +72,7 @@ def solve(
         options.n_comps,
         first.density,
         file_values,
-        matrix.transposes_freely(),
+        transposes_freely(matrix),
         HALF in precisions,
     )
     plan = choose_plan(work, options.solver, runner)

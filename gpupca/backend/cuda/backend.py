@@ -19,7 +19,8 @@ from gpupca.backend.cuda.cupy_import import cupy
 from gpupca.backend.cuda.devices import name_and_memory, using_gpu
 from gpupca.backend.cuda.transfers import Transfer, start_download, start_upload, to_host
 from gpupca.backend.limits import Resources
-from gpupca.backend.profile import DOUBLE, HALF, SINGLE, Profile, Rates
+from gpupca.backend.profile import DOUBLE, HALF, SINGLE, Profile
+from gpupca.backend.rates import Rates
 
 # For an H100.
 _RATES = Rates(
