@@ -101,6 +101,13 @@ def pca(
 
     Returns:
         For an AnnData, None, the copy, or what `out` asks for. For a matrix, its scores as a NumPy array.
+
+    Example:
+        >>> import anndata, numpy, gpupca
+        >>> adata = anndata.AnnData(numpy.random.default_rng(0).normal(size=(30, 8)))
+        >>> gpupca.pp.pca(adata, 3)
+        >>> adata.obsm["X_pca"].shape, adata.varm["PCs"].shape
+        ((30, 3), (8, 3))
     """
     if svd_solver not in (None, *_SOLVERS):
         raise InputError(f"svd_solver should be one of {listing(_SOLVERS, 10)}, not {svd_solver!r}")

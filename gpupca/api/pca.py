@@ -1,8 +1,10 @@
 """`gpupca.pca`."""
 
-from collections.abc import Sequence
-from typing import Any
+from __future__ import annotations
 
+from collections.abc import Sequence
+
+from gpupca.api.arguments import Cluster, Data, Selection, Sheet, suggesting_keywords
 from gpupca.api.outputs import files_read
 from gpupca.api.result import PCAResult
 from gpupca.choices import GeneSelection, Normalize, Orientation, Precision, Solver
@@ -11,17 +13,18 @@ from gpupca.pipeline.load import read
 from gpupca.pipeline.options import Options
 
 
+@suggesting_keywords
 def pca(
-    data: Any,
+    data: Data,
     n_comps: int | None = None,
     *,
     layer: str | None = None,
-    sample_sheet: Any = None,
+    sample_sheet: Sheet | None = None,
     orientation: Orientation = "auto",
     samples: str | Sequence[str] | None = None,
     cells: bool | None = None,
-    genes: Any = None,
-    exclude: Any = None,
+    genes: Selection | None = None,
+    exclude: Selection | None = None,
     min_counts: float | None = None,
     pseudobulk: str | None = None,
     normalize: Normalize | None = None,
@@ -38,7 +41,7 @@ def pca(
     threads: int | None = None,
     memory: str | int | None = None,
     gpu_memory: str | int | None = None,
-    client: Any = None,
+    client: Cluster | None = None,
     workers: int | None = None,
     gpus: str | int | None = None,
 ) -> PCAResult:
@@ -71,14 +74,23 @@ def pca(
         device: "cpu", "gpu" or like "gpu:1"; "auto" uses a GPU if one works and the job is large enough.
         threads: By default, the cores allotted to this job.
         memory: Working memory of each process, such as "4GB"; by default 60% of the job's limit.
-        gpu_memory: The same for each card.
+        gpu_memory: The same for each GPU.
         client: A Dask `Client`, scheduler address or scheduler file to run on.
         workers: Start a local Dask cluster with this many workers.
         gpus: Start a local Dask cluster with a worker for each of this many GPUs, or "all".
 
+    Returns:
+        The scores, loadings and variances, and the model that places new samples.
+
     Raises:
         InputError: Something is wrong with the data or an option.
-        ConvergenceError: The randomized solver could not reach the promised accuracy.
+        ConvergenceError: The solver could not reach the promised accuracy.
+
+    Example:
+        >>> import gpupca
+        >>> result = gpupca.pca([[0, 0, 1], [2, 0, 1], [4, 0, 1]], 1)
+        >>> result.scores.round(6).tolist(), result.variance.round(6).tolist()
+        ([[-2.0], [0.0], [2.0]], [4.0])
     """
     keywords = dict(locals())
     del keywords["data"]

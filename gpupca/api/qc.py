@@ -1,5 +1,8 @@
 """`gpupca.qc` and its report."""
 
+from __future__ import annotations
+
+import inspect
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from importlib.metadata import version
@@ -9,8 +12,10 @@ from typing import Any
 import pandas as pd
 
 from gpupca import choices
+from gpupca.api.arguments import Cluster, Data, Selection, Sheet, suggesting_keywords
 from gpupca.api.outputs import MODEL_FILE, check_folder, files_read, input_paths
 from gpupca.api.result import PCAResult
+from gpupca.choices import FigureFormat, GeneSelection, Normalize, Orientation, Precision, Solver
 from gpupca.errors import InputError
 from gpupca.io.atomic import atomic_folder
 from gpupca.messages import listing, recording
@@ -27,10 +32,20 @@ from gpupca.report.content import Content
 from gpupca.report.folder import write_folder
 from gpupca.version import __version__
 
+_DESIGN_KEYWORDS = ("group", "batch", "categorical", "numeric")
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class QCReport:
-    """Verdicts on the samples. Print it for a summary; a notebook shows the whole page."""
+    """Verdicts on the samples. Print it for a summary; a notebook shows the whole page.
+
+    Attributes:
+        findings: Each with `kind`, `severity`, `samples`, `message` and `suggested` labels; failures first.
+        checks: Each with `kind`, `status` and `reason`.
+        failed: Whether any finding is a failure.
+        assessment: All of that, with the clustering, the associations and each sample's metrics.
+        result: The components that the verdicts rest on.
+    """
 
     result: PCAResult
     content: Content
@@ -51,11 +66,11 @@ class QCReport:
     def failed(self) -> bool:
         return self.assessment.failed
 
-    def with_command(self, command: str) -> "QCReport":
+    def with_command(self, command: str) -> QCReport:
         """The same report, with `command` in its methods paragraph."""
         return replace(self, content=replace(self.content, command=command))
 
-    def write(self, folder: str | PathLike[str], figures: str | Sequence[str] = ()) -> None:
+    def write(self, folder: str | PathLike[str], figures: FigureFormat | Sequence[FigureFormat] = ()) -> None:
         """Write the page, the tables and the model, all or none. `figures` are "png", "pdf" or "svg"."""
         formats = _as_tuple(figures)
         if unknown := set(formats) - set(choices.FIGURE_FORMATS):
@@ -74,15 +89,41 @@ class QCReport:
         return page.notebook_view(self.content)
 
 
+@suggesting_keywords
 def qc(
-    data: Any,
+    data: Data,
     *,
-    sample_sheet: Any = None,
+    sample_sheet: Sheet | None = None,
     group: str | None = None,
     batch: str | None = None,
     categorical: str | Sequence[str] = (),
     numeric: str | Sequence[str] = (),
-    **options: Any,
+    n_comps: int | None = None,
+    layer: str | None = None,
+    orientation: Orientation = "auto",
+    samples: str | Sequence[str] | None = None,
+    cells: bool | None = None,
+    genes: Selection | None = None,
+    exclude: Selection | None = None,
+    min_counts: float | None = None,
+    pseudobulk: str | None = None,
+    normalize: Normalize | None = "auto",
+    target_sum: float | None = None,
+    top_genes: int | None = None,
+    gene_selection: GeneSelection = "auto",
+    center: bool = True,
+    scale: bool = False,
+    max_value: float | None = None,
+    solver: Solver = "auto",
+    precision: Precision = "auto",
+    seed: int = 0,
+    device: str = "auto",
+    threads: int | None = None,
+    memory: str | int | None = None,
+    gpu_memory: str | int | None = None,
+    client: Cluster | None = None,
+    workers: int | None = None,
+    gpus: str | int | None = None,
 ) -> QCReport:
     """Judge whether samples cluster as they should, and name those that do not.
 
@@ -93,17 +134,25 @@ def qc(
         batch: The column that they should not cluster by.
         categorical: Columns to read as categories, whatever they look like.
         numeric: Columns to read as numbers.
-        **options: Any keyword of `pca`. Normalisation and genes are chosen from the values unless given.
+
+    The other keywords are those of `pca`. Normalisation and genes are chosen from the values unless given.
+
+    Returns:
+        The verdicts, which `QCReport.write` turns into a folder with the report.
+
+    Example:
+        >>> import gpupca
+        >>> from gpupca import simulate
+        >>> counts, sheet = simulate.study()
+        >>> report = gpupca.qc(counts, sample_sheet=sheet, group="tissue")
+        >>> report.failed, "mislabel" in {finding.kind for finding in report.findings}
+        (True, True)
     """
-    given = {
-        "sample_sheet": sample_sheet,
-        "group": group,
-        "batch": batch,
-        "categorical": categorical,
-        "numeric": numeric,
-    } | options
-    options |= {"sample_sheet": sample_sheet, "normalize": options.get("normalize") or "auto"}
-    settings = Options.from_keywords(options, "qc", ("group", "batch", "categorical", "numeric"))
+    keywords = dict(locals())
+    del keywords["data"]
+    options = {name: value for name, value in keywords.items() if name not in _DESIGN_KEYWORDS}
+    options["normalize"] = normalize or "auto"
+    settings = Options(**options)
     design = Design(group, batch, _as_tuple(categorical), _as_tuple(numeric), settings.seed)
     with recording() as notes:
         dataset = read(data, settings, orient_frames=True)
@@ -114,7 +163,7 @@ def qc(
         decomposition, model, evidence = fit_with_evidence(dataset, settings)
         assessment = assess(evidence, design)
     versions = {"gpupca": __version__} | {name: version(name) for name in ("numpy", "scipy")}
-    paths, command = input_paths(data), _call(data, given)
+    paths, command = input_paths(data), _call(data, keywords)
     title = (
         listing((path.name for path in paths), 2)
         or f"{len(evidence.pca.samples):,} {'cells' if evidence.cells else 'samples'}"
@@ -138,9 +187,8 @@ def _call(data: Any, keywords: dict[str, Any]) -> str:
             return f"[{', '.join(map(shown, value))}]"
         return repr(value) if isinstance(value, str | int | float) else f"<{type(value).__name__}>"
 
-    texts = [
-        f"{name}={shown(value)}"
-        for name, value in keywords.items()
-        if shown(value) not in ("<NoneType>", "[]")
-    ]
+    defaults = {
+        name: shown(parameter.default) for name, parameter in inspect.signature(qc).parameters.items()
+    }
+    texts = [f"{name}={shown(value)}" for name, value in keywords.items() if shown(value) != defaults[name]]
     return f"gpupca.qc({', '.join([shown(data), *texts])})"

@@ -1,5 +1,8 @@
 """`gpupca.PCAResult` and `gpupca.load`."""
 
+from __future__ import annotations
+
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
@@ -7,8 +10,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
+from gpupca.api.arguments import Cluster, Data, Selection, Sheet, suggesting_keywords
 from gpupca.api.outputs import check_file, files_read, input_paths
+from gpupca.choices import Orientation
 from gpupca.io.atomic import atomic_file
 from gpupca.pipeline import saved
 from gpupca.pipeline.evidence import with_symbols
@@ -25,7 +31,19 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class PCAResult(Decomposition):
-    """Scores, loadings and variances, and the model that places new samples among them."""
+    """Scores, loadings and variances, and the model that places new samples among them.
+
+    Attributes:
+        scores: Samples by components.
+        samples: A table with a row for each row of `scores`.
+        loadings: Used genes by components. Each column has length 1.
+        genes: A table with a row for each row of `loadings`.
+        variance: Each component's, with divisor n - 1.
+        variance_ratio: Each component's fraction of the used genes' total variance.
+        gene_variance: Each used gene's, as prepared.
+        method: How the result was made, and its largest residual.
+        model: All else that was fitted, which `project` applies to new samples.
+    """
 
     model: Model
     inputs: tuple[Path, ...] = ()  # the files that were read, which `save` never replaces
@@ -35,27 +53,61 @@ class PCAResult(Decomposition):
         """The used genes' symbols where the gene table has them, else their ids."""
         return labels_of(with_symbols(self.genes))
 
-    def transform(self, data: Any, **options: Any) -> np.ndarray:
-        """The scores of new samples. See `project`."""
+    def transform(self, data: Data, **options: Any) -> np.ndarray:
+        """The scores of new samples: `project(data, **options).scores`."""
         return self.project(data, **options).scores
 
-    def project(self, data: Any, **options: Any) -> "PCAResult":
-        """This result with the scores and table of new samples, matched by gene and prepared the same way.
+    @suggesting_keywords
+    def project(
+        self,
+        data: Data,
+        *,
+        layer: str | None = None,
+        sample_sheet: Sheet | None = None,
+        orientation: Orientation = "auto",
+        samples: str | Sequence[str] | None = None,
+        cells: bool | None = None,
+        exclude: Selection | None = None,
+        min_counts: float | None = None,
+        pseudobulk: str | None = None,
+        device: str = "auto",
+        threads: int | None = None,
+        memory: str | int | None = None,
+        gpu_memory: str | int | None = None,
+        client: Cluster | None = None,
+        workers: int | None = None,
+        gpus: str | int | None = None,
+    ) -> PCAResult:
+        """Place new samples on these components, matched by gene and prepared as the fitted ones were.
 
-        `options` are `pca`'s keywords for what to read and where to run.
+        The keywords say what to read and where to run, as for `pca`.
+
+        Returns:
+            This result with the scores and the table of the new samples.
+
+        Example:
+            >>> import gpupca
+            >>> result = gpupca.pca([[0.5, 1], [2.5, 1], [4.5, 1]], 1)
+            >>> result.project([[3.5, 1]]).scores.round(6).tolist()
+            [[1.0]]
         """
-        settings = InputOptions.from_keywords(options, "project")
-        inputs = self.inputs + files_read(data, settings.sample_sheet)
-        scores, samples = project(self.model, self.loadings, data, settings)
-        return replace(self, scores=scores, samples=samples, inputs=inputs)
+        keywords = dict(locals())
+        del keywords["self"], keywords["data"]
+        options = InputOptions(**keywords)
+        scores, table = project(self.model, self.loadings, data, options)
+        return replace(
+            self, scores=scores, samples=table, inputs=self.inputs + files_read(data, sample_sheet)
+        )
 
-    def plot(self, color: Any = None, *, pcs: tuple[int, int] = (1, 2), ax: "Axes | None" = None) -> "Axes":
+    def plot(
+        self, color: str | ArrayLike | None = None, *, pcs: tuple[int, int] = (1, 2), ax: Axes | None = None
+    ) -> Axes:
         """Two components, counted from 1, coloured by a column of `samples` or by an array."""
         from gpupca.report.figures import scatter
 
         return scatter(self, color=color, pcs=pcs, ax=ax)
 
-    def to_anndata(self) -> "AnnData":
+    def to_anndata(self) -> AnnData:
         """An AnnData without `X`, with scanpy's PCA slots: what `save` writes."""
         return saved.to_anndata(self, self.model)
 
@@ -80,6 +132,14 @@ class PCAResult(Decomposition):
 
 
 def load(path: str | PathLike[str]) -> PCAResult:
-    """Read a result that `PCAResult.save`, `gpupca pca` or `gpupca qc` wrote."""
+    """Read a result that `PCAResult.save`, `gpupca pca` or `gpupca qc` wrote.
+
+    Example:
+        >>> import tempfile, gpupca
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     gpupca.pca([[0, 1], [2, 1], [4, 0]]).save(f"{folder}/pca.h5ad")
+        ...     gpupca.load(f"{folder}/pca.h5ad").scores.shape
+        (3, 2)
+    """
     decomposition, model = saved.read(Path(path).expanduser())
     return PCAResult(**vars(decomposition), model=model, inputs=input_paths(path))

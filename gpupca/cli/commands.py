@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 import gpupca
+from gpupca.choices import FigureFormat
 from gpupca.cli import flags
 
 
@@ -32,7 +33,9 @@ def commands() -> None:
 @flags.reading
 @flags.fitting
 @flags.running
-def qc(inputs: tuple[Path, ...], output: str, strict: bool, figures: tuple[str, ...], **options: Any) -> None:
+def qc(
+    inputs: tuple[Path, ...], output: str, strict: bool, figures: tuple[FigureFormat, ...], **options: Any
+) -> None:
     """Say whether samples cluster as they should, and which do not.
 
     INPUT is a count or expression table, h5ad, Zarr, Cell Ranger output, an R file or the like; several are
@@ -87,7 +90,7 @@ def project(model: Path, inputs: tuple[Path, ...], output: str, **options: Any) 
 @commands.command()
 @flags.output("FOLDER", default="gpupca-demo", show_default=True, help="Where the report goes.")
 @flags.figures
-def demo(output: str, figures: tuple[str, ...]) -> None:
+def demo(output: str, figures: tuple[FigureFormat, ...]) -> None:
     """Run qc on a simulated kidney, brain and liver study with planted faults."""
     from gpupca import simulate
     from gpupca.api.outputs import check_folder
@@ -107,6 +110,6 @@ def info() -> None:
     click.echo(describe())
 
 
-def _deliver(report: "gpupca.QCReport", output: str, figures: tuple[str, ...]) -> None:
+def _deliver(report: "gpupca.QCReport", output: str, figures: tuple[FigureFormat, ...]) -> None:
     report.with_command(shlex.join(["gpupca", *sys.argv[1:]])).write(output, figures)
     click.echo(f"{report}\nReport: {Path(output, 'report.html')}")

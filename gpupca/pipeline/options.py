@@ -2,16 +2,15 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
-from difflib import get_close_matches
+from dataclasses import dataclass, replace
 from numbers import Integral, Real
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
 from gpupca import choices
 from gpupca.backend.limits import Resources, parse_size
-from gpupca.errors import InputError, UnknownKeywordError
+from gpupca.errors import InputError
 from gpupca.io.dataset import ReadOptions
 from gpupca.io.selection import checked_patterns
 
@@ -45,19 +44,6 @@ class InputOptions:
     client: Any = None
     workers: int | None = None
     gpus: str | int | None = None
-
-    @classmethod
-    def from_keywords(cls, keywords: dict[str, Any], call: str, others: Sequence[str] = ()) -> Self:
-        """For a `call` that takes `**options`. `others` are the keywords that it names itself."""
-        known = [field.name for field in fields(cls)]
-        for name in keywords:
-            if name not in known:
-                guesses = get_close_matches(name, [*known, *others], 1)
-                advice = (
-                    f"Did you mean {guesses[0]}?" if guesses else f"It takes {', '.join([*others, *known])}"
-                )
-                raise UnknownKeywordError(f"{call} has no keyword {name!r}. {advice}")
-        return cls(**keywords)
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
