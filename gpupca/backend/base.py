@@ -1,5 +1,6 @@
 """What an algorithm may ask of a device, beyond its array namespace."""
 
+import typing
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -8,7 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import DTypeLike
 
-from gpupca.backend.block import Array, Block, Csr, to_host
+from gpupca.backend.block import Array, Block, Csr, Form, to_host
 from gpupca.backend.profile import Profile
 
 Span = TypeVar("Span")
@@ -52,7 +53,7 @@ class Backend(ABC):
     def dtype(self, dtype: DTypeLike) -> Any:
         return getattr(self.xp, np.dtype(dtype).name)
 
-    def asarray(self, array: Array, dtype: DTypeLike | None = None) -> Array:
+    def asarray(self, array: Array | float, dtype: DTypeLike | None = None) -> Array:
         return self.xp.asarray(array, dtype=None if dtype is None else self.dtype(dtype), device=self.device)
 
     def zeros(self, *shape: int) -> Array:
@@ -73,10 +74,10 @@ class Backend(ABC):
         """The block without padding."""
         return block
 
-    def cast(self, block: Block, dtype: DTypeLike) -> Block:
+    def cast(self, block: Form, dtype: DTypeLike) -> Form:
         return self.map_values(block, lambda values: self.xp.astype(values, self.dtype(dtype), copy=False))
 
-    def as_float(self, block: Block) -> Block:
+    def as_float(self, block: Form) -> Form:
         return block if block.dtype == self.xp.float32 else self.cast(block, np.float64)
 
     def dense(self, block: Block, dtype: DTypeLike) -> Array:
@@ -99,17 +100,19 @@ class Backend(ABC):
             dense = dense * (scale[:, None] if by_row else scale)
         return self.cast(dense, dtype)
 
-    def map_values(self, block: Block, function: Callable[[Array], Array]) -> Block:
+    def map_values(self, block: Form, function: Callable[[Array], Array]) -> Form:
         """`function` of every entry. It must take zero to zero."""
-        return block.with_data(function(block.data)) if isinstance(block, Csr) else function(block)
+        return typing.cast(
+            Form, block.with_data(function(block.data)) if isinstance(block, Csr) else function(block)
+        )
 
     def by_column(self, block: Block, per_column: Array) -> Array:
         return self.xp.take(per_column, block.indices) if isinstance(block, Csr) else per_column
 
-    def scale_rows(self, block: Block, factors: Array) -> Block:
+    def scale_rows(self, block: Form, factors: Array) -> Form:
         return self.map_values(block, lambda values: values * self.by_row(block, factors))
 
-    def nonzero(self, block: Block) -> Block:
+    def nonzero(self, block: Form) -> Form:
         """1 where the block is not 0."""
         return self.map_values(block, lambda values: self.xp.astype(values != 0, self.xp.float32))
 
@@ -129,6 +132,7 @@ class Backend(ABC):
 
     def product(self, block: Block, thin: Array, *, transposed: bool = False) -> Array:
         """`block @ thin` or `block.T @ thin`, for a block from `for_products`. Float16 gives float32."""
+        assert not isinstance(block, Csr)
         return (block.T if transposed else block) @ thin
 
     def add_by_group(self, total: Array, block: Block, groups: Array) -> None:

@@ -3,13 +3,14 @@
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar, cast
 
 import numpy as np
 from array_api_compat import array_namespace, device
 from scipy import sparse
 
-Array: TypeAlias = Any  # of whichever array namespace the backend uses
+# An array of the backend's namespace. CuPy ships no types, and its arrays follow NumPy's interface.
+Array: TypeAlias = np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,7 +67,9 @@ class Csr:
         return matrix
 
 
-Block: TypeAlias = Any  # a Csr, or a dense Array
+Block: TypeAlias = Csr | Array
+Form = TypeVar("Form", bound=Block)  # for functions whose result is sparse if their argument is
+CupyArray: TypeAlias = Any  # where CuPy's own attributes are used
 
 
 def values_of(block: Block) -> Array:
@@ -79,25 +82,18 @@ def size_in_bytes(block: Block) -> int:
     return block.size * getattr(block.dtype, "itemsize", 8)  # which the array API standard lacks
 
 
-def take_rows(block: Block, positions: np.ndarray) -> Block:
+def take_rows(block: Form, positions: np.ndarray) -> Form:
     """The rows at `positions`, which rise."""
-    if not isinstance(block, Csr):
-        return _take(block, positions, axis=0)
-    if is_on_card(block.data):
-        return _select_on_gpu(block, rows=positions)
-    return Csr.from_scipy(block.to_scipy()[positions])
+    return cast(
+        Form, _select(block, rows=positions) if isinstance(block, Csr) else _take(block, positions, 0)
+    )
 
 
-def take_columns(block: Block, positions: np.ndarray) -> Block:
+def take_columns(block: Form, positions: np.ndarray) -> Form:
     """The columns at `positions`, which differ from one another."""
-    if not isinstance(block, Csr):
-        return _take(block, positions, axis=1)
-    if is_on_card(block.data):
-        return _select_on_gpu(block, columns=positions)
-    matrix = block.to_scipy()[:, positions]
-    if (np.diff(positions) < 0).any():
-        matrix.sort_indices()
-    return Csr.from_scipy(matrix)
+    return cast(
+        Form, _select(block, columns=positions) if isinstance(block, Csr) else _take(block, positions, 1)
+    )
 
 
 def _take(dense: Array, positions: np.ndarray, axis: int) -> Array:
@@ -108,14 +104,21 @@ def _take(dense: Array, positions: np.ndarray, axis: int) -> Array:
     return xp.take(dense, xp.asarray(positions, device=device(dense)), axis=axis)
 
 
-def _select_on_gpu(block: Csr, **positions: np.ndarray) -> Csr:
-    from gpupca.backend.cuda.kernels import select
+def _select(block: Csr, rows: np.ndarray | None = None, columns: np.ndarray | None = None) -> Csr:
+    if is_on_card(block.data):
+        from gpupca.backend.cuda.kernels import select
 
-    with beside(block.data):
-        return select(block, **positions)
+        with beside(block.data):
+            return select(block, rows, columns)
+    if columns is None:
+        return Csr.from_scipy(block.to_scipy()[rows])
+    matrix = block.to_scipy()[:, columns]
+    if (np.diff(columns) < 0).any():
+        matrix.sort_indices()
+    return Csr.from_scipy(matrix)
 
 
-def beside(array: Array) -> AbstractContextManager[None]:
+def beside(array: CupyArray) -> AbstractContextManager[None]:
     """Make the GPU that holds a CuPy array this thread's current one, as all work on it needs."""
     from gpupca.backend.cuda.devices import using_gpu
 
@@ -127,7 +130,7 @@ def is_on_card(matrix: object) -> bool:
     return any(kind.__module__.partition(".")[0] in ("cupy", "cupyx") for kind in type(matrix).__mro__)
 
 
-def to_host(block: Block) -> Block:
+def to_host(block: Form) -> Form:
     """A block or an array on the host, wherever it was."""
     if not is_on_card(values_of(block)):
         return block
@@ -135,7 +138,14 @@ def to_host(block: Block) -> Block:
 
     with beside(values_of(block)):
         if not isinstance(block, Csr):
-            return transfers.to_host(block)
+            return cast(Form, transfers.to_host(block))
         matrix = block.moved(transfers.to_host).rows(0, block.shape[0]).to_scipy()
     matrix.sort_indices()
-    return Csr.from_scipy(matrix)
+    return cast(Form, Csr.from_scipy(matrix))
+
+
+def stack_rows(blocks: list[Block]) -> Block:
+    """Host blocks of one form, one below the other."""
+    if sparse_blocks := [block.to_scipy() for block in blocks if isinstance(block, Csr)]:
+        return Csr.from_scipy(sparse.vstack(sparse_blocks, format="csr"))
+    return np.concatenate(cast(list[Array], blocks))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import sparse
 
-from gpupca.backend.block import Block, Csr
+from gpupca.backend.block import Block, Csr, stack_rows
 from gpupca.blocks.memory import DenseSource
 from gpupca.blocks.source import Source, read_offsets
 from gpupca.errors import InputError
@@ -19,7 +19,7 @@ def stack(sources: Sequence[Source]) -> Source:
     stacked = Stack(sources)
     n_rows, n_columns = stacked.shape
     if stacked.in_memory and stacked.nnz is None and n_rows * n_columns <= _SMALL:
-        return DenseSource(stacked.read(0, n_rows))
+        return DenseSource(np.asarray(stacked.read(0, n_rows)))
     return stacked
 
 
@@ -44,11 +44,7 @@ class Stack(Source):
             for source, first, last in zip(self.sources, self.starts, self.starts[1:], strict=False)
             if first < stop and start < last
         ]
-        if len(parts) == 1:
-            return parts[0]
-        if self.nnz is None:
-            return np.concatenate(parts)
-        return Csr.from_scipy(sparse.vstack([part.to_scipy() for part in parts], format="csr"))
+        return parts[0] if len(parts) == 1 else stack_rows(parts)
 
     def _conformed(self, block: Block) -> Block:
         if isinstance(block, Csr):

@@ -3,10 +3,9 @@
 import threading
 
 import numpy as np
-from scipy import sparse
 
 from gpupca.backend.base import Backend
-from gpupca.backend.block import Array, Block, Csr, to_host
+from gpupca.backend.block import Array, Block, Csr, stack_rows, to_host
 from gpupca.backend.cpu import Cpu
 from gpupca.blocks.matrix import Matrix
 from gpupca.blocks.memory import DenseSource
@@ -76,9 +75,7 @@ class _Transformed(Source):
             with self._turn, backend.activate():
                 block = transform(backend, backend.upload(block), slice(*span))
                 parts.append(to_host(block) if isinstance(block, Csr) else backend.to_host(block))
-        if isinstance(parts[0], Csr):
-            return Csr.from_scipy(sparse.vstack([part.to_scipy() for part in parts], format="csr"))
-        return np.concatenate(parts)
+        return stack_rows(parts)
 
     def row_offsets(self) -> np.ndarray | None:
         return self.source.row_offsets() if self.nnz is not None else None

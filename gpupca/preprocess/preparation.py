@@ -41,10 +41,9 @@ class Preparation:
     def __call__(self, backend: Backend, block: Block, rows: slice) -> Block:
         if self.floor:
             block = negatives.floor(backend, block, rows)
-        if self.factors is not None:
-            factors = backend.asarray(self.factors[rows])
-        else:
-            factors = self.normalization.sample_factors(backend, block) if self.normalization else None
+        factors = None if self.factors is None else backend.asarray(self.factors[rows])
+        if factors is None and self.normalization:
+            factors = self.normalization.sample_factors(backend, block)
         if self.columns is not None:
             block = take_columns(block, self.columns)
         if self.normalization:

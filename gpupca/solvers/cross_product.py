@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpupca.backend.base import Backend
-from gpupca.backend.block import Array, Block, take_columns
+from gpupca.backend.block import Array, Block, Csr, take_columns
 from gpupca.blocks.matrix import Matrix
 from gpupca.blocks.moments import Moments, add_moments
 from gpupca.blocks.passes import Pass, Sums
@@ -61,7 +61,12 @@ class _Layout:
 
 
 def _add_cross_product(
-    backend: Backend, block: Block, sums: Sums, layout: _Layout, **conversion: Array
+    backend: Backend,
+    block: Block,
+    sums: Sums,
+    layout: _Layout,
+    shift: Array | None = None,
+    scale: Array | None = None,
 ) -> None:
     common, rare = layout.common, layout.rare
     if "common" not in sums:
@@ -70,8 +75,8 @@ def _add_cross_product(
     if layout.moments:
         add_moments(backend, block, sums)
     dense = backend.convert(
-        take_columns(block, common) if rare.size else block, layout.precision, **conversion
+        take_columns(block, common) if rare.size else block, layout.precision, shift, scale
     )
     backend.add_square(sums["common"], dense)
-    if rare.size:
+    if isinstance(block, Csr) and rare.size:
         backend.add_rare_products(sums["rare"], take_columns(block, rare), dense)

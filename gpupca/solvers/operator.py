@@ -32,7 +32,7 @@ _SPARSE_GRAM_OFFSET = 3.0  # a cross-product loses the square
 
 @dataclass(frozen=True, eq=False)
 class Products:
-    """What a pass gives for M, which is A or Aᵀ, and a thin V. What was not asked for is None."""
+    """What a pass gives for M, which is A or Aᵀ, and a thin V. What was not asked for is empty or None."""
 
     rows: Array  # the first columns of M V: scores on the host, and for Aᵀ on the backend
     inner: Array  # (M V)ᵀ M V, on the host
@@ -166,8 +166,9 @@ class Operator:
         scratch = 16 * thin.shape[0] * thin.shape[1]
         outcome = matrix.run_pass(replace(task, arguments=arguments, per_row=per_row, scratch=scratch))
 
-        image, inner = outcome.sums.get("image"), outcome.sums.get("inner")
-        if image is not None:
+        nothing = np.empty((0, 0))
+        inner = backend.to_host(outcome.sums["inner"]) if "inner" in outcome.sums else nothing
+        if (image := outcome.sums.get("image", nothing)) is not nothing:
             if remaining is not None:
                 image -= remaining @ (
                     backend.asarray(self._design_square) @ fitted if half else outcome.sums["totals"]
@@ -175,7 +176,7 @@ class Operator:
             image = self._residuals(image) if self.by_rows else self._for_non_constant(image, weights)
             if half:
                 image *= float(factors.max()) ** 2
-        return Products(outcome.rows, None if inner is None else backend.to_host(inner), image)
+        return Products(outcome.rows, inner, image)
 
     def _thin_conversion(self, precision: np.dtype) -> Conversion:
         if precision == HALF:

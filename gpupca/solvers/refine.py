@@ -93,6 +93,7 @@ class Refinement:
     def _solver(self, precision: np.dtype) -> tuple[Multiply, Callable[[Goal], Eigenpairs]]:
         """Products with MᵀM in that precision, and the way to its eigenpairs from nothing."""
         operator, plan, backend = self.operator, self.plan, self.operator.matrix.backend
+        square = None
         if plan.solver == "randomized":
             multiply = operator.implicit_square(precision, plan.state_bytes)
         else:
@@ -103,9 +104,7 @@ class Refinement:
             raise ConvergenceError(f"The values do not suit {precision.name}")
 
         def solve(goal: Goal) -> Eigenpairs:
-            if plan.solver != "randomized" and backend.profile.rates.decomposes_fully(
-                operator.size, goal.n_pairs
-            ):
+            if square is not None and backend.profile.rates.decomposes_fully(operator.size, goal.n_pairs):
                 return full_eigenpairs(square, goal.n_vectors, backend)
             return leading_eigenpairs(multiply, operator.size, goal, plan.width, backend)
 

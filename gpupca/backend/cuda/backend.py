@@ -145,7 +145,7 @@ class Cuda(Backend):
         return kernels.column_moments(self.as_float(block), factors)
 
     def product(self, block: Block, thin: Array, *, transposed: bool = False) -> Array:
-        if block.dtype == np.float16:
+        if not isinstance(block, Csr) and block.dtype == np.float16:
             return blas.half_product(block.T if transposed else block, thin)
         return super().product(block, thin, transposed=transposed)
 

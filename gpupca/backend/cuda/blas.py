@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from gpupca.backend.block import Array
+from gpupca.backend.block import CupyArray
 from gpupca.backend.cuda.cupy_import import cublas, cupy
 
 # The error of a float32 sum grows with its length, so long sums are taken in runs of this many rows.
 _SUM_ROWS = {np.dtype(np.float16): 8192, np.dtype(np.float32): 4096}
 
 
-def add_square(total: Array, dense: Array) -> None:
+def add_square(total: CupyArray, dense: CupyArray) -> None:
     """Add at least the lower triangle of `dense.T @ dense` to the float64 `total`."""
     if dense.dtype == np.float64:
         _add_lower_triangle(total, dense)
@@ -26,14 +26,14 @@ def add_square(total: Array, dense: Array) -> None:
         total += partial
 
 
-def half_product(left: Array, right: Array) -> Array:
+def half_product(left: CupyArray, right: CupyArray) -> CupyArray:
     """`left @ right` on tensor cores, in float32. Each is float16, and contiguous along one axis."""
     out = cupy.empty((left.shape[0], right.shape[1]), np.float32)
     _half_product(left, right, out, beta=0)
     return out
 
 
-def _add_lower_triangle(total: Array, dense: Array, beta: float = 1) -> None:
+def _add_lower_triangle(total: CupyArray, dense: CupyArray, beta: float = 1) -> None:
     # Transposed, C-ordered arrays are the Fortran-ordered ones that cuBLAS takes without a copy.
     if dense.flags.f_contiguous and min(dense.shape) > 1:
         cupy.cublas.syrk("T", dense, out=total.T, beta=beta)
@@ -41,7 +41,7 @@ def _add_lower_triangle(total: Array, dense: Array, beta: float = 1) -> None:
         cupy.cublas.syrk("N", cupy.ascontiguousarray(dense).T, out=total.T, beta=beta)
 
 
-def _half_product(left: Array, right: Array, out: Array, beta: float) -> None:
+def _half_product(left: CupyArray, right: CupyArray, out: CupyArray, beta: float) -> None:
     # cuBLAS reads a C-ordered array as its transpose, so it is asked for right.T @ left.T.
     (right_operation, *right_operand), (left_operation, *left_operand) = map(_operand, (right, left))
     factors, handle = np.array([1, beta], np.float32), cupy.cuda.device.get_cublas_handle()
@@ -58,7 +58,7 @@ def _half_product(left: Array, right: Array, out: Array, beta: float) -> None:
         cublas.setPointerMode(handle, mode)
 
 
-def _operand(array: Array) -> tuple[int, int, int, int]:
+def _operand(array: CupyArray) -> tuple[int, int, int, int]:
     """The operation that gives cuBLAS the array's transpose, then its address, type and leading dimension."""
     by_rows = array.strides[1] == array.itemsize
     stride, length = (array.strides[0], array.shape[1]) if by_rows else (array.strides[1], array.shape[0])

@@ -12,7 +12,7 @@ from functools import cache
 
 import numpy as np
 
-from gpupca.backend.block import Array
+from gpupca.backend.block import CupyArray
 from gpupca.backend.cuda.cupy_import import cupy, cupyx
 
 _PIECE_BYTES = 2**22  # pinning costs 0.35 s a GB, so each thread keeps one small buffer
@@ -24,17 +24,17 @@ _own = threading.local()
 class Transfer:
     """A copy under way. It must be waited for, because the pool hands out again the memory that is let go."""
 
-    array: Array  # on the GPU
+    array: CupyArray  # on the GPU
     pieces: list[Future[None]]
 
-    def wait(self) -> Array:
+    def wait(self) -> CupyArray:
         wait(self.pieces)
         for piece in self.pieces:
             piece.result()
         return self.array
 
 
-def to_host(array: Array, threads: int = 1) -> np.ndarray:
+def to_host(array: CupyArray, threads: int = 1) -> np.ndarray:
     if array.nbytes < _PINNED_FROM_BYTES:
         return cupy.asnumpy(array)
     out = np.empty(array.shape, array.dtype)
@@ -49,11 +49,11 @@ def start_upload(host: np.ndarray, threads: int) -> Transfer:
     return _start(_upload_piece, cupy.empty(host.shape, host.dtype), host, threads)
 
 
-def start_download(array: Array, out: np.ndarray, threads: int) -> Transfer:
+def start_download(array: CupyArray, out: np.ndarray, threads: int) -> Transfer:
     return _start(_download_piece, cupy.ascontiguousarray(array), out, threads)
 
 
-def _start(move: Callable[..., None], array: Array, host: np.ndarray, threads: int) -> Transfer:
+def _start(move: Callable[..., None], array: CupyArray, host: np.ndarray, threads: int) -> Transfer:
     # Kernels that are already queued may have yet to write this memory, or to read what it held before.
     queued = cupy.cuda.get_current_stream().record(cupy.cuda.Event(disable_timing=True))
     pool = _pool(move, array.device.id, threads)
@@ -75,13 +75,13 @@ def _pool(move: Callable[..., None], gpu: int, threads: int) -> ThreadPoolExecut
     return ThreadPoolExecutor(threads, initializer=cupy.cuda.runtime.setDevice, initargs=(gpu,))
 
 
-def _upload_piece(array: Array, host: np.ndarray, queued: object) -> None:
+def _upload_piece(array: CupyArray, host: np.ndarray, queued: object) -> None:
     buffer = _buffer_like(host)
     np.copyto(buffer, host)
     _copy(array.data.copy_from_host_async, buffer, queued)
 
 
-def _download_piece(array: Array, host: np.ndarray, queued: object) -> None:
+def _download_piece(array: CupyArray, host: np.ndarray, queued: object) -> None:
     buffer = _buffer_like(host)
     _copy(array.data.copy_to_host_async, buffer, queued)
     np.copyto(host, buffer)

@@ -31,6 +31,8 @@ def regroup(source: Source, *, memory: int, threads: int) -> Source:
         return sparse_in_memory(source, slabs, threads)
     whole = np.empty(source.shape, source.dtype)
     each_slab(
-        lambda start, stop: np.copyto(whole[start:stop], source.read_on_host(start, stop)), slabs, threads
+        lambda start, stop: np.copyto(whole[start:stop], np.asarray(source.read_on_host(start, stop))),
+        slabs,
+        threads,
     )
     return DenseSource(whole.T)

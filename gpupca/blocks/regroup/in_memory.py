@@ -2,6 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
+from typing import cast
 
 import numpy as np
 from scipy import sparse
@@ -28,7 +29,7 @@ def _first_at_least(block: Csr, columns: np.ndarray) -> np.ndarray:
 def sparse_in_memory(source: Source, slabs: list[Span], threads: int) -> Source:
     """Turns one band of columns at a time, because scattering over all columns at once misses the cache."""
     n_rows, n_columns = source.shape
-    blocks = each_slab(source.read_on_host, slabs, threads)
+    blocks = cast(list[Csr], each_slab(source.read_on_host, slabs, threads))
     nnz = sum(block.data.size for block in blocks)
     # Enough values in a band to outweigh the work for each block and for each row.
     n_bands = max(1, min(n_columns, nnz // max(_BAND_VALUES, 2**17 * len(blocks), 64 * n_rows)))

@@ -53,6 +53,7 @@ class LogCpm(Normalization):
         return backend.row_sums(block) * factors * float(self.factor_scale)
 
     def apply(self, backend: Backend, block: Block, factors: Array | None) -> Block:
+        assert factors is not None
         prior = _PRIOR_COUNT / float(self.mean_library)
         offset = math.log2(1e6 / (1 + 2 * prior))
 

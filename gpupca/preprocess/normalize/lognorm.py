@@ -31,6 +31,7 @@ class LogNorm(Normalization):
         return backend.row_sums(block)
 
     def apply(self, backend: Backend, block: Block, factors: Array | None) -> Block:
+        assert factors is not None
         scaled = backend.scale_rows(block, self.target_sum * reciprocal(backend, factors))
         return backend.map_values(scaled, backend.xp.log1p)
 

@@ -78,6 +78,7 @@ class Vst(Normalization):
         return size_factors(backend, block, self.reference)
 
     def apply(self, backend: Backend, block: Block, factors: Array | None) -> Block:
+        assert factors is not None
         stabilize = self._by_curve if self.curve.size else self._by_formula
 
         def transform(tile: Array, sizes: Array) -> Array:
