@@ -26,7 +26,7 @@ _SYMBOL_KINDS = re.compile(
     re.I,
 )
 _MANY = 1000
-_LOOKED_AT = 5000
+_FOR_A_SHARE, _FOR_RARE_NAMES = 200, 5000  # names that are looked at
 
 
 def has_genes_in_rows(
@@ -107,13 +107,13 @@ def _by_shape(rows: pd.DataFrame, columns: pd.Index, corner: str) -> tuple[bool,
     return None if by_shape and by_title and by_shape[0] != by_title[0] else by_shape or by_title
 
 
-def _spread(names: pd.Index) -> list[str]:
-    return [str(name) for name in names[:: max(1, len(names) // _LOOKED_AT)]]
+def _spread(names: pd.Index, about: int) -> list[str]:
+    return list(map(str, names[:: max(1, len(names) // about)].tolist()))
 
 
 def _share(pattern: re.Pattern[str], names: pd.Index) -> float:
-    sample = _spread(names)
-    return sum(pattern.match(name) is not None for name in sample) / len(sample)
+    sample = _spread(names, _FOR_A_SHARE)
+    return sum(pattern.match(name) is not None for name in sample) / max(len(sample), 1)
 
 
 def is_gene_id(name: str) -> bool:
@@ -121,5 +121,7 @@ def is_gene_id(name: str) -> bool:
 
 
 def are_genes(names: pd.Index) -> bool:
-    kinds = {match.lastindex for match in map(_SYMBOL_KINDS.fullmatch, _spread(names)) if match}
-    return len(kinds) >= 4 or _share(_GENE_ID, names) > 0.5
+    if _share(_GENE_ID, names) > 0.5:
+        return True
+    matches = map(_SYMBOL_KINDS.fullmatch, _spread(names, _FOR_RARE_NAMES))
+    return len({match.lastindex for match in matches if match}) >= 4
