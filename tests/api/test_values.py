@@ -130,6 +130,13 @@ def test_titles_tell_abundances_from_fractional_counts(counts):
         )
 
 
+def test_rounded_cpm_without_its_faint_genes_is_logged():
+    rng = np.random.default_rng(0)
+    values = rng.lognormal(3, 1.5, 3000) * rng.lognormal(0, 0.5, (6, 3000))
+    cpm = (values / values.sum(axis=1, keepdims=True) * 1e6).round()
+    assert fit(cpm[:, cpm.mean(axis=0) > 100])[0].method.normalize == "log2"
+
+
 @pytest.mark.parametrize("factor", [1.01, 3.7])
 def test_counts_times_one_factor_are_still_counts(counts, factor):
     assert fit(counts[:, :1000] * factor)[0].method.normalize == "vst"

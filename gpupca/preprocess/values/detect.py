@@ -155,7 +155,9 @@ def _of_whole_numbers(sample: RowSample) -> Values:
     steady = traits.varies_less_than_counts(counts)
     if steady and sample.level <= _LARGEST_LOG and traits.tail_length(sample) < _LONG_TAIL:
         return _LOGGED
-    per_million = len(sample.totals) > 1 and np.abs(sample.totals / 1e6 - 1).max() < 0.01
+    # Leaving out faint genes takes a little from each million. Few libraries could be that close by chance.
+    least = 0.9e6 if len(sample.totals) > 3 else 0.99e6
+    per_million = len(sample.totals) > 1 and least < sample.totals.min() and sample.totals.max() < 1.01e6
     if traits.jumps_from_zero(sample, 100, or_missing=False):
         return _ABUNDANCE
     if steady and traits.depth_variation(sample)[0]:
