@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from itertools import pairwise
 
 import numpy as np
@@ -18,12 +19,13 @@ SAMPLE = re.compile(r"(sample|cell|barcode|library|run|patient|subject)s?(id|nam
 COUNTS = re.compile(r"(raw|read)?counts?|(num)?reads")
 UNIT = re.compile(rf"{COUNTS.pattern}|tpm|[fr]pkm|[cr]pm|intensity|lfq|ibaq|signal")
 P_VALUE = re.compile(r"[pq]val(ue)?|padj|fdr")
-STATISTIC = re.compile(rf"{P_VALUE.pattern}|(base)?mean|average|median|log2?(fc|foldchange)|lfcse")
-LIMIT = re.compile(r"conf|ci|(lower|upper)bound|sd|standarddeviation")
+STATISTIC = re.compile(rf"{P_VALUE.pattern}|(base)?mean|average|median|log2?fc|(log2?)?foldchange|lfcse")
+VARIANT = re.compile(r"conf|ci|(lower|upper)bound|sd|standarddeviation|unique|total")  # of a measure
 LANE = re.compile(r"lane|run|flowcell|fastq[12]?|file(name)?s?")
+WORD_GAP = re.compile(r"[\W_]+|(?<=[a-z\d])(?=[A-Z])")  # also in `baseMeanA`
 _PUNCTUATION = re.compile(r"[\W_]+")
 _QUALIFIER = re.compile(r"raw|read|gene|est(imated)?|expected|scaled|norm(ali[sz]ed)?|log(2|10)?")
-_VALUE = re.compile(rf"{UNIT.pattern}|value|expr(ession)?|abundance")
+_VALUE = re.compile(rf"(log(2|10)?)?({UNIT.pattern})|value|expr(ession)?|abundance")
 _TOTAL = re.compile(r"(grand|column|row)?(totals?|sum)")
 _UNTITLED = re.compile(r"|x|unnamed0|index|rownames?|ids?|names?")
 # Values cannot be relied on to tell these. Lengths are distributed much like counts, and an age like a gene.
@@ -52,8 +54,22 @@ def words(title: str) -> list[str]:
 
 def has_word(pattern: re.Pattern[str], title: str) -> bool:
     """Whether a word of the title matches, or two in a row do, as in `P.Value`."""
-    parts = words(title)
-    return any(map(pattern.fullmatch, [*parts, *map("".join, pairwise(parts))]))
+    return any(map(pattern.fullmatch, _terms(title)))
+
+
+@lru_cache(maxsize=1024)
+def _terms(title: str) -> frozenset[str]:
+    splits = words(title), words(WORD_GAP.sub(" ", title))
+    return frozenset(term for parts in splits for term in (*parts, *map("".join, pairwise(parts))))
+
+
+def word_mask(pattern: re.Pattern[str], titles: Iterable[str]) -> np.ndarray:
+    return np.array([has_word(pattern, title) for title in titles], bool)
+
+
+def comparison_mask(titles: Sequence[str]) -> np.ndarray:
+    """Which titles are of a test between samples. An array's p-values of detection describe one sample."""
+    return word_mask(P_VALUE, titles) & np.array(["detect" not in title.casefold() for title in titles], bool)
 
 
 def is_name(title: str) -> bool:

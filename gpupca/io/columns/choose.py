@@ -71,7 +71,7 @@ def with_samples_only(table: Table, options: ReadOptions, axis: str = "columns")
         table = replace(table, columns=table.columns.drop(columns=_FAULT))
         table, roles = table.with_columns(np.flatnonzero(faults.isna())), roles[faults.isna()]
     if not chosen.any():
-        table = table.with_annotations(~_settled(table, roles, axis))
+        table = table.with_annotations(~_settled(table, roles, axis, known))
     if len(table.columns) > 1 or len(table.rows.columns) > n_known:  # files of one sample come by the hundred
         say_set_aside(table.rows if axis == "columns" else table.rows.iloc[:, n_known:], table.name)
     return without_other_rows(table)
@@ -92,12 +92,14 @@ def _with_mixed_columns(table: Table) -> Table:
     return replace(table, values=np.column_stack([table.values, *numbers]), columns=columns, mixed=())
 
 
-def _settled(table: Table, roles: np.ndarray, axis: str) -> np.ndarray:
-    """A mask of the samples, unless doubts remain."""
+def _settled(table: Table, roles: np.ndarray, axis: str, known: np.ndarray) -> np.ndarray:
+    """A mask of the samples, unless doubts remain. `known` are those that the sheet names."""
     titles = table.columns.index
     is_sample, is_unclear = roles == Role.SAMPLE, roles == Role.UNCLEAR
-    if (is_p_value := np.array([headers.has_word(headers.P_VALUE, title) for title in titles])).any():
-        if is_sample.sum() < 2 or is_p_value[is_sample].any():
+    if (is_p_value := headers.word_mask(headers.P_VALUE, titles)).any():
+        # A test needs replicates, so two columns beside one are the means of its groups.
+        fewest = 3 if headers.comparison_mask(list(titles)).any() and not known.any() else 2
+        if is_sample.sum() < fewest or is_p_value[is_sample].any():
             raise _only_test_results(table)
         if 2 * is_unclear.sum() < is_sample.sum():
             # A test's other columns stand with its p-values, with no sample in between.

@@ -168,4 +168,6 @@ def _summaries(terms: np.ndarray) -> np.ndarray:
     variances = [squares / (n - 1), squares / n]
     deviations = np.sqrt([*variances, variances[0] / n])
     geometric_mean = (np.abs(terms) ** (1 / n)).prod(axis=-1)
-    return np.array([total, total / n, median, geometric_mean, lowest, highest, *variances, *deviations])
+    levels = [total, total / n, median, geometric_mean, lowest, highest]
+    cv = np.divide(n * deviations[0], total, out=np.zeros(total.shape), where=total != 0)
+    return np.array([*levels, highest - lowest, *variances, *deviations, cv, 100 * cv])

@@ -1,31 +1,32 @@
 """Tables with several columns for each sample, such as `WT_1_count` beside `WT_1_FPKM`."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
 from gpupca.io import headers
+from gpupca.io.columns.compare import evenly_spaced
 from gpupca.io.layers import choose_layer
 
 Measures = dict[str, dict[str, int]]  # for each measure, the column of each sample
 
 UNNAMED = "unnamed"  # the measure of columns whose title is only the sample's name
-_SEPARATOR = re.compile(r"[\W_]+")
 _MOST_TITLES = 10_000  # more are single cells
 _MOST_AFFIXES = 40
+_ROWS = 1000
 
 
 def find_measures(titles: Sequence[str], values: np.ndarray) -> Measures:
     """The measures that the titles repeat for each sample, or nothing.
 
     `ctrl_1`, `ctrl_2`, `drug_1`, `drug_2` repeat in the same way. So the parts that differ must name units,
-    or the values must be the same numbers rescaled.
+    or the values must be the same numbers, rescaled or logged.
     """
     if len(titles) > _MOST_TITLES:
         return {}
-    grids = [grid for grid in _grids(titles) if _name_units(grid) or _are_rescaled(grid, values)]
+    distinct = {tuple(grid): grid for grid in _grids(titles)}.values()
+    grids = [grid for grid in distinct if _name_units(grid) or _are_rescaled(grid, values)]
     return max(grids, key=lambda grid: (min(map(len, grid.values())), len(grid)), default={})
 
 
@@ -69,7 +70,7 @@ def _grids(titles: Sequence[str]) -> Iterator[Measures]:
     for is_suffix in (True, False):
         by_affix: Measures = defaultdict(dict)
         for column, title in enumerate(titles):
-            for gap in _SEPARATOR.finditer(title):
+            for gap in headers.WORD_GAP.finditer(title):
                 before, after = title[: gap.start()], title[gap.end() :]
                 if before and after:
                     by_affix[after if is_suffix else before][before if is_suffix else after] = column
@@ -95,17 +96,26 @@ def _name_units(grid: Measures) -> bool:
 
 
 def _are_rescaled(grid: Measures, values: np.ndarray) -> bool:
-    """Whether one measure is another times a factor for each gene and one for each sample, as FPKM is."""
+    """Whether one measure is another times a factor for each gene and one for each sample, or its log."""
     first, second, *_ = grid.values()
     if len(names := [name for name in first if name in second][:2]) < 2:
         return False
-    four = values[:, [measure[name] for measure in (first, second) for name in names]]
+    columns = [measure[name] for measure in (first, second) for name in names]
+    four = values[evenly_spaced(len(values), _ROWS), columns]
     four = four[((four > 0) & np.isfinite(four)).all(axis=1)]
     if len(four) < 20 or (four[:, :2] == four[:, 2:]).all():
         return False
+    if _is_log_of(four[:, 0], four[:, 2]) and _is_log_of(four[:, 1], four[:, 3]):
+        return True
     logs = np.log(four[np.argsort(four[:, 0])[len(four) // 2 :]])  # faint genes are rounded coarsely
     fold_change = logs[:, 0] - logs[:, 1]
     return _spread(fold_change - (logs[:, 2] - logs[:, 3])) < min(0.003, 0.02 * _spread(fold_change))
+
+
+def _is_log_of(one: np.ndarray, other: np.ndarray) -> bool:
+    """Either way round. Any log keeps the genes' order, which no replicate does, and shortens the tail."""
+    shorter, longer = sorted(column.max() / np.median(column) for column in (one, other))
+    return bool(longer > 2 * shorter and (np.diff(other[np.lexsort((other, one))]) >= 0).all())
 
 
 def _spread(values: np.ndarray) -> float:

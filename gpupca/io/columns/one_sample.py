@@ -1,7 +1,5 @@
 """Tables whose titles say what was measured, such as `count` and `TPM`, and not in which sample."""
 
-import numpy as np
-
 from gpupca.io import headers
 from gpupca.io.columns.compare import CORRELATED, Comparison, evenly_spaced
 from gpupca.io.columns.measures import named_measure, preferred
@@ -27,6 +25,8 @@ def one_sample_measures(table: Table, options: ReadOptions) -> list[str]:
     is_measure |= len(titles) == 1 and headers.is_placeholder(titles[0])
     if is_measure.all() or not is_measure.any():
         return list(titles[is_measure])
+    if headers.word_mask(headers.STATISTIC, titles).sum() > 1:  # a test's mean, as edgeR's `logCPM` is
+        return []
     has_genes = headers.means(headers.GENE, table.corner) or are_genes(table.rows.index[:_ROWS])
     if not (has_genes or len(table.rows) > _ROWS or options.orientation == "genes-in-rows"):
         return []
@@ -34,7 +34,8 @@ def one_sample_measures(table: Table, options: ReadOptions) -> list[str]:
     correlation = Comparison(table.values[evenly_spaced(len(table.rows), _ROWS)].astype(float)).correlation
     follows = (correlation[is_measure] > CORRELATED).any(axis=0) & ~is_measure
     # A title such as `FPKM_conf_lo` only qualifies a measure.
-    qualifies = np.array([headers.has_word(headers.LIMIT, title) for title in titles])
+    qualifies = headers.word_mask(headers.VARIANT, titles)
+    is_measure |= qualifies & headers.word_mask(headers.COUNTS, titles)
     return list(titles[is_measure]) if (follows & ~qualifies).sum() < 2 else []
 
 

@@ -67,7 +67,10 @@ def _judge(
     """`alike` are the likeliest samples, `computed` those that summarise others, and `named` the sheet's."""
     stems = np.array([stem(title) for title in titles])
     is_statistic = _are_statistics(titles)
-    if (alike & ~is_statistic).sum() > 1 or named.any():  # else the table is one of group means
+    is_p_value = headers.comparison_mask(titles) & comparison.is_proportion
+    if is_p_value.sum() < max(3, (alike & ~is_statistic).sum()):  # else each sample has its own
+        is_statistic |= comparison.are_test_statistics(is_p_value)
+    if (alike & ~is_statistic).sum() > 1 or named.any() or is_p_value.any():  # else all are group means
         computed |= is_statistic
     computed &= ~named
     if (samples := alike & ~computed).sum() == 0:
@@ -86,6 +89,8 @@ def _judge(
         else:
             roles[column] = role_by_values(comparison, column, samples, has_sheet=bool(named.any()))
     if not named.any():
+        is_lone = (roles == Role.SAMPLE) & (weights == 1) & ((stems[:, None] == stems).sum(axis=1) == 1)
+        roles[comparison.may_be_deviations(is_lone, roles == Role.SAMPLE)] = Role.UNCLEAR
         aside = (roles == Role.ANNOTATION) & ~computed
         roles[are_rivals(comparison, aside, samples, weights)] = Role.UNCLEAR
     return roles
@@ -93,4 +98,4 @@ def _judge(
 
 def _are_statistics(titles: Sequence[str]) -> np.ndarray:
     """Beside samples, a title such as `TPM` is that of a summary too."""
-    return headers.measure_mask(titles) | [headers.has_word(headers.STATISTIC, title) for title in titles]
+    return headers.measure_mask(titles) | headers.word_mask(headers.STATISTIC, titles)

@@ -29,6 +29,10 @@ def role_by_values(comparison: Comparison, column: int, samples: np.ndarray, *, 
         return unclear if may_be_log or is_close else Role.ANNOTATION
     if _passes_among_unrelated(comparison, column, samples):
         return Role.SAMPLE
+    # A ratio, a CV or a score says more of how the samples differ than of how high they are.
+    excess = comparison.with_variation(column, samples) - max(correlation, 0)
+    if excess > comparison.chance:
+        return Role.ANNOTATION if excess > comparison.chance + 0.1 else unclear
     if comparison.detected[column] < 0.7 * np.median(comparison.detected[samples]):
         return _sparse_role(comparison, column, samples, unclear)
     # The better a column follows the samples, the less alike it need be.
@@ -80,6 +84,11 @@ def _is_binary(comparison: Comparison, column: int) -> bool:
 
 def _sparse_role(comparison: Comparison, column: int, samples: np.ndarray, unclear: Role) -> Role:
     """A column that is at its lowest far more often than the samples are: few reads, or a flag."""
+    if (
+        comparison.fractional[column] == 0
+        and comparison.lowest[column] > comparison.lowest[samples].max() >= 0
+    ):
+        return Role.ANNOTATION  # few reads would leave zeros, where this has a floor of its own
     if _is_binary(comparison, column):
         # Among more than a few genes with one read, some would have had a second.
         is_flag = comparison.detected[column] > max(0.1, 20 / len(comparison.values))
