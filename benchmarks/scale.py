@@ -56,7 +56,7 @@ def beyond_int32() -> None:
 
 @main.command()
 def gpu() -> None:
-    """Ten million cells within 8 GB on the host and on the card."""
+    """Ten million cells within 8 GB on the host and on the GPU."""
     _pca_of_repeats(_VARIABLE_GENES, 100, {"memory": "8GB", "gpu_memory": "8GB", "device": "gpu"})
 
 
@@ -112,7 +112,7 @@ def _pca_of_repeats(data: Data, times: int, options: dict, narrow: bool = False)
         f"{run.host_bytes / 1e6:.0f} MB "
         f"(scores {result.scores.nbytes / 1e6:.0f} MB, tables "
         f"{result.samples.memory_usage(deep=True).sum() / 1e6:.0f} MB), "
-        f"card {run.device_bytes / 1e6:.0f} MB, {result.method.solver}, {result.method.passes} "
+        f"GPU {run.device_bytes / 1e6:.0f} MB, {result.method.solver}, {result.method.passes} "
         f"passes, variances {error:.0e}"
     )
 

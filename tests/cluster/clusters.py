@@ -5,7 +5,18 @@ from contextlib import contextmanager
 from functools import cache
 
 import psutil
-from distributed import LocalCluster
+from distributed import Client, LocalCluster
+
+from gpupca.blocks.cluster.local_cluster import local_cluster
+
+
+@contextmanager
+def local_client(n_workers):
+    with (
+        local_cluster(n_workers) as (address, security),
+        Client(address, security=security, set_as_default=False, direct_to_workers=True) as client,
+    ):
+        yield client
 
 
 @contextmanager
@@ -35,3 +46,19 @@ def is_gone(process):
         return process.status() == psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return True
+
+
+def die_in_pass(fuse, number):
+    """Run on a worker, this makes it die at the end of that pass, and remove the file `fuse` as proof."""
+    from gpupca.blocks.local import LocalRunner
+
+    run, seen = LocalRunner.run, []
+
+    def run_or_die(*arguments):
+        seen.append(outcome := run(*arguments))
+        if len(seen) == number:
+            fuse.unlink()
+            psutil.Process().kill()
+        return outcome
+
+    LocalRunner.run = run_or_die

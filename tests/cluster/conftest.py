@@ -5,8 +5,7 @@ import pytest
 pytest.importorskip("distributed")
 pytest.importorskip("cryptography")
 
-from gpupca.blocks.cluster.private import private_cluster
-from tests.cluster.clusters import counts
+from tests.cluster.clusters import counts, local_client
 
 
 @pytest.fixture(scope="package")
@@ -17,7 +16,7 @@ def client_of():
 
         def get(n_workers):
             if n_workers not in clients:
-                clients[n_workers] = stack.enter_context(private_cluster(n_workers))
+                clients[n_workers] = stack.enter_context(local_client(n_workers))
             return clients[n_workers]
 
         yield get

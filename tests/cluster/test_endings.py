@@ -32,8 +32,9 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 main()
 """
 WRITING = ["gpupca.io.shielded:_ForgivingFile", "write"]
-COMPUTING = ["gpupca.blocks.cluster.runner", "_stacked"]
-STARTING = ["distributed:Client", "start"]
+COMPUTING = ["gpupca.blocks.cluster.runner", "_summed"]
+STARTING = ["subprocess:Popen", "poll"]
+CONNECTING = ["distributed:Client", "start"]
 
 
 @pytest.fixture
@@ -59,7 +60,8 @@ def assert_ends_with(errors, message):
         ("pca", signal.SIGTERM, WRITING, []),
         ("qc", signal.SIGINT, WRITING, []),
         ("pca", signal.SIGINT, COMPUTING, ["--workers", "2"]),
-        ("qc", signal.SIGTERM, STARTING, ["--workers", "1"]),
+        ("pca", signal.SIGTERM, STARTING, ["--workers", "1"]),
+        ("qc", signal.SIGTERM, CONNECTING, ["--workers", "1"]),
     ],
     indirect=["job"],
 )

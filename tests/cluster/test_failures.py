@@ -10,90 +10,23 @@ from unittest import mock
 import numpy as np
 import psutil
 import pytest
-from distributed import Client
 
 import gpupca
 from gpupca.backend.limits import Resources
-from gpupca.blocks.cluster import ClusterRunner, connect, station
-from gpupca.blocks.cluster.private import private_cluster
+from gpupca.blocks.cluster import ClusterRunner, connect, tasks
 from gpupca.blocks.matrix import Matrix
 from gpupca.blocks.memory import DenseSource
 from gpupca.blocks.passes import Pass, View
-from tests.cluster.clusters import counts, eventually, users_cluster
+from tests.cluster.clusters import counts, eventually, local_client, users_cluster
 from tests.matrices import structured
 
 MATRIX = structured(3000, 120)
 SMALL_BLOCKS = Resources("cpu", threads=1, memory=2**21)
 
 
-def _square(backend, block, sums, fuse=None):
-    """With a `fuse`, the first worker to come to its third block dies."""
-    if fuse is not None and sums.get("blocks") == 2:
-        try:
-            fuse.unlink()
-            psutil.Process().kill()
-        except FileNotFoundError:
-            pass
-    sums.add("blocks", 1)
-    sums.add("square", block.T @ block)
-    return block[:, :3] * 2
-
-
-def _cached_bytes(dask_worker):
-    parts = [value for value in dask_worker.data.values() if isinstance(value, station.Part)]
-    return sorted(part.runner._cache.size for part in parts)
-
-
-def test_a_survivor_gives_the_same_bits_without_a_second_cache(tmp_path, monkeypatch):
-    monkeypatch.setattr("gpupca.blocks.cluster.private._MOST_STARTS", 1)
-    (fuse := tmp_path / "fuse").touch()
-    with connect(None, 2, None, SMALL_BLOCKS) as cluster:
-        runner, view = ClusterRunner(DenseSource(MATRIX), dense=False, cluster=cluster), View(keep=True)
-        expected = runner.run(view, Pass("Whole", _square))
-        outcome = runner.run(view, Pass("Killed", _square, {"fuse": fuse}))
-        [(guest, own)] = cluster.client.run(_cached_bytes).values()
-    assert guest == 0 < own
-    np.testing.assert_array_equal(outcome.sums["square"], expected.sums["square"])
-    np.testing.assert_array_equal(outcome.rows, MATRIX[:, :3] * 2)
-
-
-def _die_in_pass(fuse, number):
-    from gpupca.blocks.local import LocalRunner
-
-    run, seen = LocalRunner.run, []
-
-    def run_or_die(*arguments):
-        seen.append(outcome := run(*arguments))
-        if len(seen) == number:
-            fuse.unlink()
-            psutil.Process().kill()
-        return outcome
-
-    LocalRunner.run = run_or_die
-
-
-def test_a_worker_killed_on_a_users_cluster(tmp_path, cells_file, monkeypatch):
-    monkeypatch.setattr(os, "environ", os.environ.copy())  # nannies change it
-    (fuse := tmp_path / "fuse").touch()
-    with users_cluster(2) as cluster, Client(cluster, set_as_default=False) as client:
-        client.write_scheduler_file(str(path := tmp_path / "scheduler.json"))
-        options = {"normalize": "lognorm", "solver": "randomized", "device": "cpu"}
-        expected = gpupca.pca(cells_file, 4, client=cluster.scheduler_address, **options)
-        client.run(_die_in_pass, fuse, 5, workers=[min(client.nthreads())])
-        result = gpupca.pca(cells_file, 4, client=path, **options)
-        eventually(lambda: not cluster.scheduler.tasks)
-    assert not fuse.exists()
-    np.testing.assert_array_equal(result.scores, expected.scores)
-    np.testing.assert_array_equal(result.loadings, expected.loadings)
-
-
-def test_the_only_worker_is_replaced(tmp_path):
-    (fuse := tmp_path / "fuse").touch()
-    with connect(None, 1, None, SMALL_BLOCKS) as cluster:
-        runner = ClusterRunner(DenseSource(MATRIX), dense=False, cluster=cluster)
-        outcome = runner.run(View(), Pass("Killed", _square, {"fuse": fuse}))
-    assert not fuse.exists()
-    np.testing.assert_allclose(outcome.sums["square"], MATRIX.T @ MATRIX, atol=1e-6)
+def _kill(backend, block, sums, pid):
+    psutil.Process(pid).kill()
+    time.sleep(60)
 
 
 def _slowly(backend, block, sums, seconds):
@@ -117,18 +50,20 @@ def _fail_or_dawdle(backend, block, sums, first):
     time.sleep(2)
 
 
-def _parts_in_memory():
+def _partitions_in_memory():
     gc.collect()
-    return sum(type(thing) is station.Part for thing in gc.get_objects())
+    return sum(type(thing) is tasks.Partition for thing in gc.get_objects())
 
 
-def test_a_failure_ends_the_other_parts_and_leaves_nothing(client):
+def test_a_failure_ends_the_other_tasks_and_leaves_nothing(client):
     with connect(client, None, None, SMALL_BLOCKS) as cluster:
         runner = ClusterRunner(DenseSource(np.tile(MATRIX, (10, 1))), dense=False, cluster=cluster)
         task = Pass("Failing", _fail_or_dawdle, per_row={"first": np.arange(30_000) < 15_000})
         with closing(runner), pytest.raises(gpupca.InputError, match=r"^bad rows$") as caught:
             runner.run(View(), task)
-    eventually(lambda: not any(client.run(_parts_in_memory).values()))  # the whole part would take minutes
+    eventually(
+        lambda: not any(client.run(_partitions_in_memory).values())
+    )  # the whole task would take minutes
     assert caught.traceback
 
 
@@ -195,14 +130,21 @@ def test_an_unreachable_scheduler(tmp_path, monkeypatch, listens):
 
 
 def test_a_cluster_without_workers(monkeypatch, caplog):
-    monkeypatch.setattr("gpupca.blocks.cluster.roster._WAIT_SECONDS", 1)
-    with private_cluster(0) as client, pytest.raises(gpupca.RunError, match="No worker joined"):
+    monkeypatch.setattr("gpupca.blocks.cluster.workers._WAIT_SECONDS", 1)
+    with local_client(0) as client, pytest.raises(gpupca.RunError, match="No worker joined"):
         gpupca.pca(MATRIX, 2, client=client)
-    assert "has no workers. Waiting" in caplog.text
+    assert "is running. Waiting" in caplog.text
+
+
+def test_a_lost_scheduler():
+    with connect(None, 1, None, SMALL_BLOCKS) as cluster:
+        runner = ClusterRunner(DenseSource(MATRIX), dense=False, cluster=cluster)
+        with pytest.raises(gpupca.RunError, match="Lost the connection to the Dask scheduler"):
+            runner.run(View(), Pass("Orphaned", _kill, {"pid": cluster.client.run_on_scheduler(os.getpid)}))
 
 
 def test_workers_that_come_on_demand(monkeypatch):
-    monkeypatch.setattr("gpupca.blocks.cluster.roster._SETTLE_SECONDS", 0.1)
+    monkeypatch.setattr("gpupca.blocks.cluster.workers._SETTLE_SECONDS", 0.1)
     with users_cluster(0, processes=False, protocol="tcp", host="127.0.0.1") as cluster:
         cluster.adapt(maximum=1, interval="100ms", wait_count=100)
         result = gpupca.pca(MATRIX, 2, client=cluster)
@@ -228,6 +170,6 @@ def test_bad_options(options, message):
         gpupca.pca(MATRIX, 2, **options)
 
 
-def test_a_card_that_the_workers_lack(client):
+def test_a_gpu_that_the_workers_lack(client):
     with pytest.raises(gpupca.InputError, match="device 'gpu:99' cannot be used"):
         gpupca.pca(MATRIX, 2, client=client, device="gpu:99")

@@ -3,8 +3,7 @@ import pytest
 from scipy import sparse
 
 import gpupca
-from gpupca.backend.choose import gpu_problem
-from gpupca.blocks.cluster.runner import split_rows
+from gpupca.blocks.cluster.partitions import split_rows
 from gpupca.blocks.memory import CsrSource, DenseSource
 from tests.cluster.clusters import counts, eventually
 from tests.contract import Reference
@@ -33,23 +32,6 @@ def test_contract(client_of, cells_file, n_workers, solver):
 def test_float32_products_meet_the_contract_far_from_zero(client, solver):
     matrix = (structured(400, 300) + 10_000).astype(np.float32)
     Reference(matrix).check(gpupca.pca(matrix, 5, solver=solver, precision="float32", client=client))
-
-
-@pytest.mark.skipif(gpu_problem() is not None, reason="needs a GPU")
-@pytest.mark.parametrize("solver", SOLVERS)
-def test_two_workers_share_a_gpu(client, solver):
-    matrix = log_cells(3000, 400)
-    result = gpupca.pca(matrix, 5, solver=solver, device="gpu:0", gpu_memory="2GB", client=client)
-    assert result.method.device == "gpu"
-    Reference(matrix).check(result)
-
-
-@pytest.mark.skipif(gpu_problem() is not None, reason="needs a GPU")
-def test_gpus_starts_a_cluster():
-    matrix = log_cells(3000, 400)
-    result = gpupca.pca(matrix, 5, gpus=1, workers=2)
-    assert (result.method.device, result.method.hardware[-20:]) == ("gpu", "on each of 2 workers")
-    Reference(matrix).check(result)
 
 
 @pytest.mark.parametrize(
@@ -93,7 +75,7 @@ def test_more_workers_than_samples(client_of):
 
 
 def test_rows_and_scores_of_many_slabs(client, monkeypatch):
-    monkeypatch.setattr("gpupca.blocks.cluster.shipping._SLAB_VALUES", 200_000)
+    monkeypatch.setattr("gpupca.blocks.cluster.partitions._SLAB_VALUES", 200_000)
     matrix = np.random.default_rng(0).normal(size=(150_000, 30)) * np.arange(1, 31)
     result = gpupca.pca(matrix, 30, client=client)
     assert result.scores.nbytes > 2 * 2**24
@@ -107,7 +89,7 @@ def test_same_bits_and_nothing_left(client_of):
     eventually(lambda: not client.run_on_scheduler(lambda dask_scheduler: len(dask_scheduler.tasks)))
 
 
-def test_parts_are_balanced_by_stored_values():
+def test_partitions_are_balanced_by_stored_values():
     matrix = sparse.vstack([sparse.csr_array(np.ones((100, 1000))), sparse.eye_array(900, 1000)], "csr")
     parts = split_rows(CsrSource(matrix), 4)
     stored = [matrix[start:stop].nnz for start, stop in parts]

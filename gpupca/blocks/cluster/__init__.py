@@ -1,4 +1,4 @@
-"""Running passes on Dask workers. Each runs a `LocalRunner` over its own rows."""
+"""Running passes on Dask workers. Each task runs a `LocalRunner` over one partition of the rows."""
 
 from gpupca.blocks.cluster.connection import connect
 from gpupca.blocks.cluster.runner import ClusterRunner

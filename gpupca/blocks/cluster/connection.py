@@ -11,9 +11,10 @@ from threading import Thread
 from typing import Any
 
 from gpupca.backend.choose import gpu_problem
+from gpupca.backend.cpu import Cpu
 from gpupca.backend.limits import Resources, job_threads
-from gpupca.blocks.cluster.roster import Cluster
-from gpupca.blocks.cluster.shares import count_cards
+from gpupca.blocks.cluster.resources import count_gpus
+from gpupca.blocks.cluster.workers import Workers
 from gpupca.errors import InputError, require
 
 _CONNECT_SECONDS = 5
@@ -22,8 +23,8 @@ _CONNECT_SECONDS = 5
 @contextmanager
 def connect(
     client: Any, workers: int | None, gpus: Any, resources: Resources, cpu_seconds: float = 0
-) -> Iterator[Cluster]:
-    """The cluster that `client` names, or one on this machine that ends with the block.
+) -> Iterator[Workers]:
+    """The workers of the cluster that `client` names, or of one on this machine that ends with the block.
 
     `cpu_seconds` estimates the job on one core.
     """
@@ -34,40 +35,38 @@ def connect(
     resources.card()  # a misspelt device should not cost a cluster's start
     require("distributed", package="gpupca[dask]", purpose="Running on Dask")
     with ExitStack() as stack:
-        n_cards, shares = None, resources
+        n_gpus, each = None, resources
         if client is not None:
             client = _existing(client, stack)
         else:
             require("cryptography", package="gpupca[dask]", purpose="Starting a Dask cluster")
-            from gpupca.blocks.cluster.private import private_cluster
+            from gpupca.blocks.cluster.local_cluster import local_cluster
 
             if gpus is not None:
-                n_cards = _cards_to_use(gpus, workers, resources)
-                shares = replace(shares, device="gpu")
-            n_workers = workers or n_cards or 1
+                n_gpus, each = _gpus_to_use(gpus, workers, resources), replace(each, device="gpu")
+            n_workers = workers or n_gpus or 1
             threads = resources.threads or max(1, job_threads() // n_workers)
             memory = resources.memory or resources.memory_budget() // n_workers
-            shares = replace(shares, threads=threads, memory=memory)
-            client = stack.enter_context(private_cluster(n_workers))
-        cluster = stack.enter_context(closing(Cluster(client, resources, cpu_seconds)))
-        cluster.take_seats(shares, n_cards)
-        yield cluster
+            each = replace(each, threads=threads, memory=memory)
+            address, security = stack.enter_context(local_cluster(n_workers))
+            client = _connected(address, stack, security=security, direct_to_workers=True)
+        yield Workers(client, Cpu(resources), each, n_gpus, cpu_seconds)
 
 
-def _cards_to_use(gpus: Any, workers: int | None, resources: Resources) -> int:
+def _gpus_to_use(gpus: Any, workers: int | None, resources: Resources) -> int:
     text = str(gpus)
     if text != "all" and not (text.isdecimal() and int(text) > 0):
         raise InputError(f"gpus should be 'all' or a whole number from 1, not {gpus!r}")
     if resources.device not in ("auto", "gpu"):
-        raise InputError(f"gpus chooses the cards, so device cannot be '{resources.device}'")
-    if not (present := count_cards()):
+        raise InputError(f"gpus chooses the GPUs, so device cannot be '{resources.device}'")
+    if not (present := count_gpus()):
         raise InputError(f"gpus cannot be used: {gpu_problem()}")
-    n_cards = present if text == "all" else int(text)
-    if n_cards > present:
-        raise InputError(f"gpus is {n_cards}, and this job sees {present}")
-    if workers is not None and workers < n_cards:
-        raise InputError(f"workers is {workers}, which is fewer than one for each of the {n_cards} gpus")
-    return n_cards
+    n_gpus = present if text == "all" else int(text)
+    if n_gpus > present:
+        raise InputError(f"gpus is {n_gpus}, and this job sees {present}")
+    if workers is not None and workers < n_gpus:
+        raise InputError(f"workers is {workers}, which is fewer than one for each of the {n_gpus} gpus")
+    return n_gpus
 
 
 def _existing(given: Any, stack: ExitStack) -> Any:
@@ -84,7 +83,7 @@ def _existing(given: Any, stack: ExitStack) -> Any:
         raise InputError(
             f"client should be a Dask Client, a scheduler's address or a scheduler file, not {given!r}"
         )
-    return stack.enter_context(closing(_connected(given)))
+    return _connected(given, stack)
 
 
 def _address(text: str) -> str:
@@ -100,21 +99,21 @@ def _address(text: str) -> str:
         ) from error
 
 
-def _connected(scheduler: Any) -> Any:
+def _connected(scheduler: Any, stack: ExitStack, **options: Any) -> Any:
     from distributed import Client
 
     made: Future[Client] = Future()
 
     def attempt() -> None:
         try:
-            made.set_result(Client(scheduler, timeout=_CONNECT_SECONDS, set_as_default=False))
+            made.set_result(Client(scheduler, timeout=_CONNECT_SECONDS, set_as_default=False, **options))
         except Exception as error:
             made.set_exception(error)
 
     # Dask's own timeout does not cover a server that accepts the connection and then says nothing.
     Thread(target=attempt, daemon=True).start()
     try:
-        return made.result(2 * _CONNECT_SECONDS)
+        return stack.enter_context(closing(made.result(2 * _CONNECT_SECONDS)))
     except Exception as error:
         raise InputError(
             f"Cannot reach a Dask scheduler at {scheduler}: {str(error) or 'it does not answer'}. "

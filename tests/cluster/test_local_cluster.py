@@ -6,6 +6,8 @@ import psutil
 import pytest
 from distributed import Client, Security
 
+import gpupca
+from gpupca.blocks.cluster.local_cluster import local_cluster
 from tests.cluster.clusters import eventually, is_gone
 
 
@@ -20,6 +22,23 @@ def _listening():
 def test_workers_listen_only_for_the_cluster(client):
     assert client.run(_listening) == {address: [address] for address in client.nthreads()}
     assert all(address.startswith("tls://127.0.0.1:") for address in client.nthreads())
+
+
+def test_the_scheduler_listens_only_for_the_cluster(client):
+    nannies = client.run(lambda dask_worker: dask_worker.nanny).values()
+    assert sorted(client.run_on_scheduler(_listening)) == sorted([client.scheduler.address, *nannies])
+    assert all(address.startswith("tls://127.0.0.1:") for address in [client.scheduler.address, *nannies])
+
+
+def test_workers_keep_the_callers_blas_threads(client):
+    assert set(client.run(os.getenv, "OPENBLAS_NUM_THREADS").values()) == {os.getenv("OPENBLAS_NUM_THREADS")}
+
+
+def test_a_cluster_that_cannot_start(monkeypatch, capfd):
+    monkeypatch.setenv("DASK_DISTRIBUTED__COMM__TLS__MIN_VERSION", "0.1")
+    with pytest.raises(gpupca.RunError, match=r"Could not start 2 Dask workers.*0\.1"), local_cluster(2):
+        pass
+    assert "Traceback" not in capfd.readouterr().err
 
 
 def test_a_stranger_cannot_connect(client):
@@ -39,9 +58,8 @@ from gpupca.backend.limits import Resources
 from gpupca.blocks.cluster import connect
 
 own, environment = psutil.Process(), dict(os.environ)
-with connect(None, 2, None, Resources("cpu")) as cluster:
-    ports = [tuple(one.laddr) for one in own.net_connections() if one.status == "LISTEN"]
-    assert ports == [("127.0.0.1", int(cluster.client.scheduler.address.split(":")[2]))], ports
+with connect(None, 2, None, Resources("cpu")):
+    assert not any(one.status == "LISTEN" for one in own.net_connections())
     print("ready", flush=True)
     input()
 assert not own.children() and dict(os.environ) == environment

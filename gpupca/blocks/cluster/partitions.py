@@ -1,4 +1,4 @@
-"""Getting a worker what it needs to read some rows of a source: paths, or just those rows."""
+"""Cutting a source into partitions, and sending a worker what it needs to read one: paths, or the rows."""
 
 from copy import copy
 from itertools import pairwise
@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from gpupca.backend.block import Block, Csr, to_host
-from gpupca.blocks.cluster.errands import Errands
-from gpupca.blocks.cluster.station import SLAB_BYTES
+from gpupca.blocks.cluster.futures import Futures
+from gpupca.blocks.cluster.tasks import SLAB_BYTES
 from gpupca.blocks.dask_array import DaskSource
 from gpupca.blocks.memory import CsrSource, DenseSource
 from gpupca.blocks.source import Source, read_offsets
@@ -19,18 +19,28 @@ from gpupca.blocks.subset import Columns, Rows
 _SLAB_VALUES = SLAB_BYTES // 2  # larger than a block, so that few blocks are joined from two slabs
 
 
-def ship(source: Source, rows: Span, address: str, errands: Errands) -> Any:
-    """A future on that worker: a source of the same shape, of which `rows` can be read."""
+def split_rows(source: Source, n_partitions: int) -> list[Span]:
+    """Up to `n_partitions` ranges with about as many values to read."""
+    n_rows = source.shape[0]
+    work = read_offsets(source) + np.arange(n_rows + 1)
+    cuts = np.searchsorted(work, np.linspace(work[0], work[-1], n_partitions + 1)[1:-1])
+    if 10 * source.alignment * n_partitions <= n_rows:
+        cuts = cuts // source.alignment * source.alignment
+    return list(pairwise(np.unique([0, *cuts, n_rows]).tolist()))
+
+
+def ship(source: Source, rows: Span, worker: str | None, futures: Futures) -> Any:
+    """A source of the same shape of which `rows` can be read, or a future of one."""
     start, stop = rows
     if isinstance(source, DaskSource):
-        shell, futures = source.detached(start, stop, errands.client)
-        return errands.submit(address, DaskSource.attached, errands.send(address, shell), futures)
+        shell, chunks = source.detached(start, stop, futures.client)
+        return futures.submit(worker, DaskSource.attached, futures.scatter(worker, shell), chunks)
     if isinstance(source, Columns):
-        first, shell, inner = 0, _changed(source, source=None), ship(source.source, rows, address, errands)
+        first, shell, inner = 0, _changed(source, source=None), ship(source.source, rows, worker, futures)
     elif isinstance(source, Rows):
         wanted = source.positions[start:stop]
         first, shell = start, _changed(source, source=None, positions=wanted)
-        inner = ship(source.source, (int(wanted[0]), int(wanted[-1]) + 1), address, errands)
+        inner = ship(source.source, (int(wanted[0]), int(wanted[-1]) + 1), worker, futures)
     elif isinstance(source, Stack):
         met = [
             (member, low, high)
@@ -40,18 +50,18 @@ def ship(source: Source, rows: Span, address: str, errands: Errands) -> Any:
         first = met[0][1]
         shell = _changed(source, sources=None, starts=[0, *(high - first for *_, high in met)])
         inner = [
-            ship(member, (max(start, low) - low, min(stop, high) - low), address, errands)
+            ship(member, (max(start, low) - low, min(stop, high) - low), worker, futures)
             for member, low, high in met
         ]
     elif source.in_memory:
         offsets = read_offsets(source)[start : stop + 1]
         cuts = start + np.searchsorted(offsets, np.arange(offsets[0], offsets[-1], _SLAB_VALUES))
         spans = pairwise(np.unique([start, *cuts, stop]).tolist())
-        slabs = [errands.send(address, _copied(source, span)) for span in spans]
-        return errands.submit(address, _joined, slabs, start, source.shape[0])
+        slabs = [futures.scatter(worker, _copied(source, span)) for span in spans]
+        return futures.submit(worker, _joined, slabs, start, source.shape[0])
     else:
-        return errands.send(address, source)
-    return errands.submit(address, _rebuilt, errands.send(address, shell), inner, first)
+        return source
+    return futures.submit(worker, _rebuilt, futures.scatter(worker, shell), inner, first)
 
 
 class _Window(Source):

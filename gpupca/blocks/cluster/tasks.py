@@ -1,0 +1,173 @@
+"""What runs on a worker. Caches are held by the values of tasks, so they go when the driver lets go."""
+
+import asyncio
+import os
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+from weakref import WeakValueDictionary
+
+import numpy as np
+from array_api_compat import is_array_api_obj
+
+from gpupca.backend.base import Backend
+from gpupca.backend.choose import choose_backend
+from gpupca.backend.limits import Resources
+from gpupca.backend.profile import Profile
+from gpupca.blocks.local import LocalRunner
+from gpupca.blocks.moments import Moments
+from gpupca.blocks.passes import Outcome, Pass, Sums, View
+from gpupca.blocks.source import Source
+from gpupca.blocks.spans import Span
+from gpupca.errors import InputError, RunError
+
+SLAB_BYTES = 2**24  # rows travel in pieces of this size, so that nobody holds a large array twice
+PROGRESS_TOPIC, POLL_SECONDS = "gpupca-progress", 0.5
+
+# A pass may use all of a worker's budget, so each worker runs one at a time, on one backend for each job.
+_locks: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
+_backends: WeakValueDictionary[tuple[object, ...], Backend] = WeakValueDictionary()
+_request_key: ContextVar[str] = ContextVar("request_key")  # a runner outlives the pass that made it
+
+
+class ResubmitError(RunError):
+    """A change of workers that Dask cannot recover from alone. The runner submits the pass again."""
+
+
+@dataclass(frozen=True)
+class Devices:
+    """What a job uses on each worker."""
+
+    quota: Resources
+    gpus: dict[str, int] | None  # by the worker's address; None for CPUs
+    cpu_seconds: float
+
+    def resources(self, address: str) -> Resources:
+        if self.gpus is not None and address not in self.gpus:
+            raise ResubmitError(f"The worker {address} has just joined, and has no GPU yet")
+        return replace(self.quota, device="cpu" if self.gpus is None else f"gpu:{self.gpus[address]}")
+
+
+@dataclass(frozen=True, repr=False)
+class Request:
+    """What all the tasks of a pass have in common."""
+
+    key: str  # under which it is scattered
+    view: View
+    task: Pass
+    devices: Devices
+    profile: Profile
+    preferred: dict[Span, str | None]  # the worker that caches each partition
+
+
+@dataclass(repr=False)
+class Partition:
+    """A range of a source's rows. Its runner holds the blocks that are cached between passes."""
+
+    source: Source
+    rows: Span
+    dense: bool
+    runner: LocalRunner | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:  # Dask may move or spill it, which drops the cache
+        return Partition, (self.source, self.rows, self.dense)
+
+
+async def find_profile(devices: Devices, dask_worker: Any) -> Profile:
+    resources = devices.resources(dask_worker.address)
+    return (await asyncio.to_thread(choose_backend, resources, cpu_seconds=devices.cpu_seconds)).profile
+
+
+def file_sizes(source: Source) -> dict[str, int | None]:
+    """The size of each of the source's paths that this process can read; None for a folder."""
+    readable = (path for path in source.paths() if os.access(path, os.R_OK))
+    return {path: None if Path(path).is_dir() else Path(path).stat().st_size for path in readable}
+
+
+def open_partition(source: Source, rows: Span, dense: bool, driver_sizes: dict[str, int | None]) -> Partition:
+    from distributed import get_worker
+
+    sizes = file_sizes(source)
+    for path in source.paths():
+        if path not in sizes or sizes[path] != driver_sizes.get(path):
+            fault = "sees a different file at" if path in sizes else "cannot read"
+            fix = "Put it on a file system"
+            if path.endswith(".regrouped"):
+                fix = "This job needs that temporary copy of the matrix, so set TMPDIR to a folder"
+            raise InputError(f"The worker {get_worker().address} {fault} {path}. {fix} that all nodes share")
+    return Partition(source, rows, dense)
+
+
+def run_partition(partition: Partition, request: Request, per_row: dict[str, np.ndarray]) -> Outcome:
+    """Run a pass over one partition. `per_row` covers only its rows, and the outcome is on the host."""
+    from distributed import get_worker
+
+    worker, source, rows = get_worker(), partition.source, partition.rows
+    task = replace(request.task, per_row={k: _padded(v, rows, source.shape[0]) for k, v in per_row.items()})
+    with _locks[worker.address]:
+        _request_key.set(request.key)
+        backend, caches = _backend(worker.address, request), request.preferred[rows] == worker.address
+        runner = partition.runner or LocalRunner(
+            source, backend, dense=partition.dense, rows=rows, caches=caches, watch=partial(_watch, rows[0])
+        )
+        partition.runner = runner if caches else None
+        outcome = runner.run(request.view, task)
+        with backend.activate():
+            return replace(outcome, sums=Sums({k: _on_host(v, backend) for k, v in outcome.sums.items()}))
+
+
+def add_sums(first: Sums, second: Sums) -> Sums:
+    with np.errstate(all="ignore"):
+        return deepcopy(first).merge(second)  # Dask may give the same value to a task again
+
+
+def get_slab(outcome: Outcome, start: int) -> np.ndarray | None:
+    rows = outcome.rows
+    return None if rows is None else rows[start : start + max(1, SLAB_BYTES // max(1, rows[:1].nbytes))]
+
+
+def _backend(address: str, request: Request) -> Backend:
+    resources, seconds = request.devices.resources(address), request.devices.cpu_seconds
+    if (backend := _backends.get(key := (address, resources, seconds, request.profile))) is None:
+        backend = _backends[key] = choose_backend(resources, cpu_seconds=seconds)
+        backend.profile = request.profile  # so that every worker cuts the same blocks
+    return backend
+
+
+@contextmanager
+def _watch(first_row: int, label: str, total: int) -> Iterator[Callable[[int], object]]:
+    """Report progress, and stop once the driver has released the request. Dask cannot stop a thread."""
+    from distributed import get_worker
+
+    worker, key, done, reported = get_worker(), _request_key.get(), 0, time.monotonic()
+
+    def advance(steps: int) -> None:
+        nonlocal done, reported
+        if key not in worker.data:
+            raise ResubmitError("The pass was abandoned")
+        done += steps
+        if time.monotonic() - reported > POLL_SECONDS:
+            reported = time.monotonic()
+            worker.log_event(PROGRESS_TOPIC, (key, first_row, done / total))
+
+    yield advance
+
+
+def _padded(values: np.ndarray, rows: Span, n_rows: int) -> np.ndarray:
+    whole = np.empty((n_rows, *values.shape[1:]), values.dtype)  # untouched pages take no memory
+    whole[slice(*rows)] = values
+    return whole
+
+
+def _on_host(value: Any, backend: Backend) -> Any:
+    if isinstance(value, Moments):
+        return value.on_host(backend)
+    return backend.to_host(value) if is_array_api_obj(value) else value

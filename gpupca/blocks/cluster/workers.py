@@ -1,0 +1,139 @@
+"""A job's Dask workers: which are present, the device of each, and which partition each caches."""
+
+import pkgutil
+import time
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from gpupca.backend.base import Backend
+from gpupca.backend.limits import Resources
+from gpupca.backend.profile import Profile
+from gpupca.blocks.cluster.resources import Hardware, equal_quota, find_hardware, freest_gpu
+from gpupca.blocks.cluster.tasks import Devices, ResubmitError, find_profile
+from gpupca.errors import InputError, RunError
+from gpupca.messages import listing, logger
+from gpupca.version import __version__
+
+_WAIT_SECONDS = 600  # workers may be in a batch queue
+_SETTLE_SECONDS = 2.0  # workers that were started together arrive within about this
+_GET_VERSION = pkgutil.resolve_name, "gpupca.version:__version__"  # unpickles even where gpupca is missing
+
+
+class Workers:
+    """The number of partitions is that of the workers at the start, so that results repeat."""
+
+    devices: Devices
+    profile: Profile  # of the worker with the least memory
+
+    def __init__(
+        self, client: Any, backend: Backend, asked: Resources, most_gpus: int | None, cpu_seconds: float
+    ) -> None:
+        self.client, self.backend, self._asked, self._most_gpus = client, backend, asked, most_gpus
+        self._known: dict[str, tuple[Hardware, int]] = {}  # with the number of its GPU
+        try:
+            _check_versions({"the scheduler": self.on_scheduler(*_GET_VERSION)})
+        except ImportError as error:  # the scheduler unpickles every task
+            _check_versions({"the scheduler": error})
+        self._wait_for_running()
+        self._inspect_new()
+        self.preferred: list[str | None] = list(self._known)  # the worker that caches each partition
+        optional = asked.device == "auto"
+        on_gpu = all(w.n_gpus for w, _ in self._known.values()) if optional else asked.device != "cpu"
+        try:
+            self._choose_devices(on_gpu, cpu_seconds)
+        except InputError as error:
+            if not (optional and on_gpu):
+                raise
+            logger.info("Using the workers' CPUs: %s.", error)
+            self._choose_devices(False, cpu_seconds)
+        n = len(self.preferred)
+        logger.info("Running on %d Dask worker%s with %s.", n, "s, each" * (n > 1), self.profile.hardware)
+
+    def refresh(self) -> None:
+        """Give the partitions of lost or paused workers to unused ones, or else leave them to Dask."""
+        running = self._wait_for_running()
+        self._inspect_new()
+        self.devices = replace(self.devices, gpus=self.devices.gpus and self._gpus())
+        unused = (address for address in self._known if address in running and address not in self.preferred)
+        for number, address in enumerate(self.preferred):
+            if address not in running:
+                self.preferred[number] = next(unused, None)
+                if address is not None:
+                    logger.info("The worker %s is lost or paused. Another takes its rows.", address)
+
+    def on_scheduler(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        try:
+            return self.client.run_on_scheduler(function, *arguments)
+        except (OSError, RuntimeError) as error:
+            raise RunError("Lost the connection to the Dask scheduler") from error
+
+    def _on_workers(self, addresses: list[str], *call: Any, **options: Any) -> Any:
+        try:
+            return self.client.run(*call, workers=addresses, **options)
+        except OSError as error:
+            raise ResubmitError(f"A Dask worker left as the job began ({error}). Try again") from error
+
+    def _wait_for_running(self) -> set[str]:
+        if running := self.on_scheduler(_running):
+            return running
+        cluster = f"the Dask cluster at {self.client.scheduler.address}"
+        logger.info("No worker of %s is running. Waiting up to %d seconds.", cluster, _WAIT_SECONDS)
+        demand = self.client.submit(int, pure=False)  # an adaptive cluster starts workers only for tasks
+        try:
+            deadline = time.monotonic() + _WAIT_SECONDS
+            while (latest := self.on_scheduler(_running)) != running or not latest:
+                if not (running := latest) and time.monotonic() > deadline:
+                    raise RunError(f"No worker joined {cluster} or resumed in {_WAIT_SECONDS} seconds")
+                time.sleep(_SETTLE_SECONDS if running else 0.2)
+        finally:
+            demand.release()
+        return running
+
+    def _inspect_new(self) -> None:
+        settings = self.on_scheduler(_settings)
+        self._known = {address: known for address, known in self._known.items() if address in settings}
+        if not (new := sorted(settings.keys() - self._known.keys())):
+            return
+        _check_versions(self._on_workers(new, *_GET_VERSION, on_error="return"))
+        found = self._on_workers(new, find_hardware, self._asked.device != "cpu")
+        for address in new:
+            worker, gpu = replace(found[address], **settings[address]), self._asked.card()
+            if gpu is None:
+                gpu = freest_gpu(worker, self._known.values(), self._most_gpus)
+            self._known[address] = worker, gpu
+
+    def _gpus(self) -> dict[str, int]:
+        return {address: gpu for address, (_, gpu) in self._known.items()}
+
+    def _choose_devices(self, on_gpu: bool, cpu_seconds: float) -> None:
+        known = self._known.values()
+        quota = equal_quota([w for w, _ in known], self._asked, on_gpu=on_gpu)
+        seconds = cpu_seconds / (len(known) * quota.thread_count())
+        self.devices = Devices(quota, self._gpus() if on_gpu else None, seconds)
+        profiles = self._on_workers(list(self._known), find_profile, self.devices)
+        self.profile = min(profiles.values(), key=lambda profile: profile.memory)
+        on_one_gpu = max(Counter((w.job, w.visible_gpus, gpu) for w, gpu in known).values())
+        if on_gpu and on_one_gpu > 1:
+            self.profile = replace(self.profile, memory=self.profile.memory // on_one_gpu)
+            self.devices = replace(self.devices, quota=replace(quota, gpu_memory=self.profile.memory))
+
+
+def _check_versions(versions: dict[str, str | Exception]) -> None:
+    odd = {name: v for name, v in versions.items() if v != __version__ and not isinstance(v, OSError)}
+    if first := next(iter(odd.values()), None):
+        fault = f"it is {first}" if isinstance(first, str) else f"it cannot be loaded ({first})"
+        raise InputError(
+            f"gpupca is {__version__} here, and on {listing(odd, 3)} {fault}. "
+            "Start the Dask cluster from the same environment"
+        )
+
+
+def _running(dask_scheduler: Any) -> set[str]:
+    return {address for address, w in dask_scheduler.workers.items() if w.status.name == "running"}
+
+
+def _settings(dask_scheduler: Any) -> dict[str, dict[str, int]]:
+    workers = dask_scheduler.workers.values()
+    return {w.address: {"nthreads": w.nthreads, "memory_limit": w.memory_limit} for w in workers}
