@@ -7,6 +7,7 @@ import time
 from contextlib import closing
 from unittest import mock
 
+import anndata
 import numpy as np
 import psutil
 import pytest
@@ -98,6 +99,14 @@ def test_a_temporary_file_that_a_worker_cannot_see(client, on_a_worker):
     on_a_worker("os.access", lambda *_: False)
     with pytest.raises(gpupca.InputError, match="set TMPDIR"):
         gpupca.pca(counts().tocsc(), 2, memory="5MB", client=client)
+
+
+def test_an_open_file_that_has_lost_its_name(client, tmp_path):
+    anndata.AnnData(MATRIX).write_h5ad(path := tmp_path / "moved.h5ad")
+    with closing((backed := anndata.read_h5ad(path, backed="r")).file):
+        path.unlink()
+        with pytest.raises(gpupca.InputError, match="workers cannot find the file by that name"):
+            gpupca.pca(backed, 2, client=client)
 
 
 def test_another_version_on_a_worker(client, on_a_worker):

@@ -31,6 +31,8 @@ def split_rows(source: Source, n_partitions: int) -> list[Span]:
 
 def ship(source: Source, rows: Span, worker: str | None, futures: Futures) -> Any:
     """A source of the same shape of which `rows` can be read, or a future of one."""
+    import cloudpickle
+
     start, stop = rows
     if isinstance(source, DaskSource):
         shell, chunks = source.detached(start, stop, futures.client)
@@ -60,6 +62,7 @@ def ship(source: Source, rows: Span, worker: str | None, futures: Futures) -> An
         slabs = [futures.scatter(worker, _copied(source, span)) for span in spans]
         return futures.submit(worker, _joined, slabs, start, source.shape[0])
     else:
+        cloudpickle.dumps(source)  # a source that cannot be sent says why, and Dask would hide that
         return source
     return futures.submit(worker, _rebuilt, futures.scatter(worker, shell), inner, first)
 
