@@ -2,8 +2,7 @@
 
 import math
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing, contextmanager, nullcontext
 from types import SimpleNamespace
 from typing import Any
@@ -21,6 +20,7 @@ from gpupca.backend.cuda.transfers import Transfer, start_download, start_upload
 from gpupca.backend.limits import Resources
 from gpupca.backend.profile import DOUBLE, HALF, SINGLE, Profile
 from gpupca.backend.rates import Rates
+from gpupca.threads import ordered_map
 
 # For an H100.
 _RATES = Rates(
@@ -85,7 +85,7 @@ class Cuda(Backend):
         # A block's upload starts before the kernels of the one before are queued, so it runs beside them.
         uploads: deque[Any] = deque()
         try:
-            with closing(_read_ahead(read, spans, self.profile.threads)) as blocks:
+            with closing(ordered_map(read, spans, self.profile.threads)) as blocks:
                 for block in blocks:
                     uploads.append(_each_array(block, lambda host: start_upload(host, self.profile.threads)))
                     if len(uploads) > 1:
@@ -168,19 +168,6 @@ def _budget(asked: int, total: int, free: int) -> int:
     whole = total * _DEFAULT_MEMORY_SHARE
     steps = math.ceil(math.log(max(free, 1) * 0.95 / whole, _BUDGET_STEP))
     return min(asked, int(whole * _BUDGET_STEP ** max(steps, 0)))
-
-
-def _read_ahead(
-    read: Callable[[Span], Block], spans: Iterable[Span], threads: int
-) -> Generator[Block, None, None]:
-    with ThreadPoolExecutor(threads) as pool:
-        ahead: deque[Any] = deque()
-        for span in spans:
-            ahead.append(pool.submit(read, span))
-            if len(ahead) > threads:
-                yield ahead.popleft().result()
-        while ahead:
-            yield ahead.popleft().result()
 
 
 def _each_array(block: Block, function: Callable[[Any], Any]) -> Block:

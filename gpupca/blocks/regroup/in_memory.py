@@ -1,6 +1,5 @@
 """Regrouping a sparse matrix that fits in memory."""
 
-from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 from typing import cast
 
@@ -12,6 +11,7 @@ from gpupca.blocks.memory import CsrSource
 from gpupca.blocks.regroup.slabs import each_slab, segments
 from gpupca.blocks.source import Source
 from gpupca.blocks.spans import Span
+from gpupca.threads import ordered_map
 
 _BAND_VALUES = 2**19  # few enough to be scattered within the processor's cache
 
@@ -34,8 +34,7 @@ def sparse_in_memory(source: Source, slabs: list[Span], threads: int) -> Source:
     # Enough values in a band to outweigh the work for each block and for each row.
     n_bands = max(1, min(n_columns, nnz // max(_BAND_VALUES, 2**17 * len(blocks), 64 * n_rows)))
     edges = np.linspace(0, n_columns, n_bands + 1).astype(np.int32)
-    with ThreadPoolExecutor(threads) as pool:
-        cuts = list(pool.map(lambda block: _first_at_least(block, edges), blocks))
+    cuts = list(ordered_map(lambda block: _first_at_least(block, edges), blocks, threads))
     offsets = np.sum([(cut - cut[0]).sum(axis=1, dtype=np.int64) for cut in cuts], axis=0)
     data = np.empty(nnz, np.result_type(*{block.dtype for block in blocks}))
     indices, indptr = np.empty(nnz, np.int32), np.full(n_columns + 1, nnz)

@@ -1,7 +1,6 @@
 """The large ranges of rows that are regrouped at once."""
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 from typing import TypeVar
 
@@ -12,14 +11,15 @@ from gpupca.backend.block import Csr
 from gpupca.blocks.source import Source, read_offsets
 from gpupca.blocks.spans import Span
 from gpupca.progress import progress
+from gpupca.threads import ordered_map
 
 Result = TypeVar("Result")
 
 
 def each_slab(work: Callable[[int, int], Result], spans: list[Span], threads: int) -> list[Result]:
-    with ThreadPoolExecutor(threads) as pool, progress("Regrouping the matrix", len(spans)) as advance:
+    with progress("Regrouping the matrix", len(spans)) as advance:
         results = []
-        for result in pool.map(lambda span: work(*span), spans):
+        for result in ordered_map(lambda span: work(*span), spans, threads):
             results.append(result)
             advance(1)
         return results
