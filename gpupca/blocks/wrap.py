@@ -62,6 +62,6 @@ def _refuse_unknown(array: Any, where: str) -> None:
             _refuse_unknown(row[0] if isinstance(row, list | tuple) and row else row, where)
     elif not isinstance(array, _SIMPLE) and not any(hasattr(type(array), name) for name in _ARRAY_PROTOCOLS):
         raise InputError(
-            f"{where} is a {type(array).__name__}, which gpupca cannot read. Give a path, an array, a sparse "
-            "matrix, a data frame or an AnnData"
+            f"{where} has the type {type(array).__name__}, which gpupca cannot read. Give a path, an array, "
+            "a sparse matrix, a data frame or an AnnData"
         )

@@ -5,7 +5,6 @@ import io
 import re
 from collections import deque
 from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice, pairwise
@@ -21,6 +20,7 @@ from gpupca.io.text.cells import MISSING_NUMBER, cleaned, is_number_like, is_rea
 from gpupca.io.text.file import TextFile
 from gpupca.io.text.layout import fitted, split_rows
 from gpupca.progress import progress
+from gpupca.threads import ordered_map
 
 _PIECE_BYTES = 2**22
 _PIECE_BYTES_A_COLUMN = 512  # Arrow spends about as long on setting up a column as on parsing this much
@@ -87,19 +87,16 @@ class Body:
         n_columns = 1 if self._labels_of_wide_row else len(self.header)
         size = max(2**16, min(room, max(_PIECE_BYTES, _PIECE_BYTES_A_COLUMN * n_columns)))
         threads = max(1, min(options.threads, room // size))
-        pending: deque[tuple[Future[Rows], float]] = deque()
-        line = self.skipped_lines + 1
-        with self.file.open() as text, ThreadPoolExecutor(threads) as pool:
-            deque(islice(text, self.skipped_lines), maxlen=0)
+
+        def numbered(text: IO[str]) -> Iterator[tuple[bytes, int, float]]:
+            line = self.skipped_lines + 1
             for piece in self._pieces(text, size):
-                pending.append((pool.submit(self._parse, piece, line), self.file.share_read()))
+                yield piece, line, self.file.share_read()
                 line += _count(piece, "\n")
-                if len(pending) > threads:
-                    future, share = pending.popleft()
-                    yield future.result(), share
-            while pending:
-                future, share = pending.popleft()
-                yield future.result(), share
+
+        with self.file.open() as text:
+            deque(islice(text, self.skipped_lines), maxlen=0)
+            yield from ordered_map(lambda item: (self._parse(*item[:2]), item[2]), numbered(text), threads)
 
     def _pieces(self, text: IO[str], size: int) -> Iterator[bytes]:
         while piece := (text.read(size) + text.readline()).encode():
