@@ -18,7 +18,7 @@ class Method:
     max_value: float | None
     solver: str  # "covariance", "gram" or "randomized"
     device: str  # "cpu" or "gpu"
-    hardware: str  # such as "2 CPU threads" or the card's name
+    hardware: str  # such as "2 CPU threads" or the GPU's name
     precision: str  # of the products that found the axes: "float16", "float32" or "float64"
     passes: int
     residual: float | None = None  # a bound on the largest ‖Cv - λv‖ / λ; None in a result of version 0.1.0

@@ -21,7 +21,7 @@ class Strict(Backend):
     def __init__(self, resources):
         cpu = Cpu(resources).profile
         self.profile = replace(
-            cpu, lanes=1, block_entries=2**20, rates=replace(cpu.rates, sparse=None, pair=None)
+            cpu, compute_threads=1, block_entries=2**20, rates=replace(cpu.rates, sparse=None, pair=None)
         )
 
     def asarray(self, array, dtype=None):

@@ -21,6 +21,6 @@ def describe() -> str:
     ]
     if problem := gpu_problem():
         return "\n".join([*lines, f"GPU: none usable. {problem}"])
-    from gpupca.backend.cuda import describe_cards
+    from gpupca.backend.cuda import describe_gpus
 
-    return "\n".join(lines + describe_cards())
+    return "\n".join(lines + describe_gpus())

@@ -23,8 +23,8 @@ class Backend(ABC):
     profile: Profile
     gpu: int | None = None
 
-    def activate(self, lanes: int = 1) -> AbstractContextManager[object]:
-        """Entered around all work, with the number of lanes that share the device."""
+    def activate(self, block_threads: int = 1) -> AbstractContextManager[object]:
+        """Entered around all work, with the number of threads that share the device."""
         return nullcontext()
 
     def stream(self, read: Callable[[Span], Block], spans: Sequence[Span]) -> Generator[Block, None, None]:

@@ -97,7 +97,7 @@ def take_columns(block: Form, positions: np.ndarray) -> Form:
 
 
 def _take(dense: Array, positions: np.ndarray, axis: int) -> Array:
-    if is_on_card(dense):
+    if is_on_gpu(dense):
         with beside(dense):
             return dense.take(positions, axis=axis)
     xp = array_namespace(dense)
@@ -105,7 +105,7 @@ def _take(dense: Array, positions: np.ndarray, axis: int) -> Array:
 
 
 def _select(block: Csr, rows: np.ndarray | None = None, columns: np.ndarray | None = None) -> Csr:
-    if is_on_card(block.data):
+    if is_on_gpu(block.data):
         from gpupca.backend.cuda.kernels import select
 
         with beside(block.data):
@@ -125,14 +125,14 @@ def beside(array: CupyArray) -> AbstractContextManager[None]:
     return using_gpu(array.device.id)
 
 
-def is_on_card(matrix: object) -> bool:
+def is_on_gpu(matrix: object) -> bool:
     """Whether its class is CuPy's or derives from one that is, told without importing CuPy."""
     return any(kind.__module__.partition(".")[0] in ("cupy", "cupyx") for kind in type(matrix).__mro__)
 
 
 def to_host(block: Form) -> Form:
     """A block or an array on the host, wherever it was."""
-    if not is_on_card(values_of(block)):
+    if not is_on_gpu(values_of(block)):
         return block
     from gpupca.backend.cuda import transfers
 

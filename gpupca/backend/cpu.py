@@ -47,8 +47,8 @@ class Cpu(Backend):
             "cpu", hardware, rates, (SINGLE, DOUBLE), threads, threads, memory, memory, _BLOCK_VALUES
         )
 
-    def activate(self, lanes: int = 1) -> AbstractContextManager[object]:
-        return limits.blas_threads(max(1, self.profile.threads // lanes))
+    def activate(self, block_threads: int = 1) -> AbstractContextManager[object]:
+        return limits.blas_threads(max(1, self.profile.threads // block_threads))
 
     def free_memory(self) -> int:
         return limits.free_memory()
@@ -126,8 +126,8 @@ class Cpu(Backend):
                 self.membership(groups, len(total)), self.cast(block, np.float64), transposed=True
             )
             return
-        share = (self.membership(groups, len(total)).to_scipy().T.tocsr() @ block.to_scipy()).tocoo()
-        total[share.row, share.col] += share.data
+        partial = (self.membership(groups, len(total)).to_scipy().T.tocsr() @ block.to_scipy()).tocoo()
+        total[partial.row, partial.col] += partial.data
 
     def add_square(self, total: Array, dense: Array) -> None:
         total += dense.T @ dense  # NumPy sees the symmetry and calls syrk

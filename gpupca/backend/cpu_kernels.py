@@ -17,12 +17,12 @@ def product(block: Csr, thin: np.ndarray, *, transposed: bool = False) -> np.nda
     """`block @ thin` or `block.T @ thin`, two to three times as fast as SciPy's."""
     add = _add_transposed_product if transposed else _add_product
     out = np.empty((block.shape[transposed], thin.shape[1]), thin.dtype)
-    panel, share = _aligned_panel(len(thin), thin.dtype), _aligned_panel(len(out), thin.dtype)
+    panel, partial = _aligned_panel(len(thin), thin.dtype), _aligned_panel(len(out), thin.dtype)
     for start in range(0, thin.shape[1], _PANEL):
         width = min(_PANEL, thin.shape[1] - start)
-        panel[:, :width], share[:] = thin[:, start : start + width], 0
-        add(share, *_readable(block.with_data(block.data.astype(thin.dtype, copy=False))), panel)
-        out[:, start : start + width] = share[:, :width]
+        panel[:, :width], partial[:] = thin[:, start : start + width], 0
+        add(partial, *_readable(block.with_data(block.data.astype(thin.dtype, copy=False))), panel)
+        out[:, start : start + width] = partial[:, :width]
     return out
 
 

@@ -26,7 +26,7 @@ _CPU_VARIABLES = (
     "NCPUS",
     "PBS_NUM_PPN",
 )
-DEFAULT_MEMORY_SHARE = 0.6  # the rest is for the interpreter, the caller's own data and the scores
+DEFAULT_MEMORY_FRACTION = 0.6  # the rest is for the interpreter, the caller's own data and the scores
 
 _blas_lock = threading.Lock()
 _blas_requests: list[int] = []  # of the calls in progress
@@ -42,8 +42,8 @@ class Resources:
     memory: int | None = None
     gpu_memory: int | None = None
 
-    def card(self) -> int | None:
-        """The card that `device` names, if it names one."""
+    def gpu_number(self) -> int | None:
+        """The GPU that `device` names, if it names one."""
         if not (match := re.fullmatch(r"auto|cpu|gpu(?::(\d+))?", str(self.device))):
             raise InputError(f"device should be 'auto', 'cpu', 'gpu' or like 'gpu:1', not {self.device!r}")
         return int(match[1]) if match[1] else None
@@ -52,7 +52,7 @@ class Resources:
         return self.threads or job_threads()
 
     def memory_budget(self) -> int:
-        return self.memory or int(job_memory() * DEFAULT_MEMORY_SHARE)
+        return self.memory or int(job_memory() * DEFAULT_MEMORY_FRACTION)
 
 
 def allowed_cores() -> frozenset[int]:

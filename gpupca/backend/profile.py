@@ -16,7 +16,7 @@ class Profile:
     rates: Rates
     precisions: tuple[np.dtype, ...]  # those worth using for products, quickest first; the last is float64
     threads: int
-    lanes: int  # how many blocks it works on at once
+    compute_threads: int  # how many blocks it works on at once
     memory: int  # the budget on the device
     host_memory: int  # the budget for reading
     block_values: int  # the most stored values in a block that is read from the host

@@ -10,7 +10,7 @@ _WORTH_COMPILING = 1.0  # seconds of dense products, below which loading numba c
 
 @dataclass(frozen=True)
 class Rates:
-    """Seconds for each unit of work on one lane. They are fixed, so that plans and results repeat."""
+    """Seconds for each unit of work on one thread. They are fixed, so that plans and results repeat."""
 
     square: float  # a multiply-add of a symmetric product
     thin: float  # a multiply-add of a dense block with a thin matrix
@@ -37,7 +37,7 @@ class Rates:
         return self.sparse is not None and density * self.sparse < 2 * self.thin
 
     def square_row(self, rare_stored: Any, n_common: Any) -> Any:
-        """One row's share of a symmetric product, given its stored values in the columns kept sparse."""
+        """One row's part of a symmetric product, given its stored values in the columns kept sparse."""
         mixed = rare_stored * n_common * (self.sparse or 0)
         return n_common**2 / 2 * self.square + mixed + rare_stored**2 / 2 * (self.pair or 0)
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from gpupca.backend.block import Block, Csr, is_on_card
+from gpupca.backend.block import Block, Csr, is_on_gpu
 from gpupca.blocks.memory import CsrSource, DenseSource
 from gpupca.blocks.source import Source
 from gpupca.errors import InputError
@@ -144,7 +144,7 @@ def _futures_of(array: Any) -> dict[Any, Any]:
 
 
 def _on_host(chunk: Any) -> Any:
-    if is_on_card(chunk):
+    if is_on_gpu(chunk):
         return chunk.get()
     if isinstance(chunk, np.ma.MaskedArray):
         return np.ma.filled(chunk.astype(np.float64), np.nan)

@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 
 from gpupca.backend.base import Backend
-from gpupca.backend.block import Block, Csr, is_on_card
+from gpupca.backend.block import Block, Csr, is_on_gpu
 from gpupca.blocks.cache import BlockCache, CachedBlocks
 from gpupca.blocks.output import RowOutput
-from gpupca.blocks.passes import Outcome, Pass, Sums, View
+from gpupca.blocks.passes import Pass, PassResult, Sums, View
 from gpupca.blocks.source import Source
-from gpupca.blocks.spans import BLOCK_SHARE, CACHE_SHARE, Span, plan_spans
+from gpupca.blocks.spans import BLOCK_FRACTION, CACHE_FRACTION, Span, plan_spans
 from gpupca.errors import RunError
 from gpupca.messages import logger
 from gpupca.progress import progress
@@ -45,7 +45,9 @@ class LocalRunner:
         self._spans = plan_spans(source, self.worker, self._rows, dense=dense)
         self._cache = BlockCache()
         self._blocks = CachedBlocks(source, backend, self._cache)
-        self._cache_bytes = int(min(self.worker.memory, backend.free_memory()) * CACHE_SHARE) if caches else 0
+        self._cache_bytes = (
+            int(min(self.worker.memory, backend.free_memory()) * CACHE_FRACTION) if caches else 0
+        )
         self._reserved = 0
 
     def sibling(self, source: Source, *, dense: bool) -> "LocalRunner":
@@ -58,7 +60,7 @@ class LocalRunner:
     def close(self) -> None:
         self._cache.resize(0)
 
-    def run(self, view: View, task: Pass) -> Outcome:
+    def run(self, view: View, task: Pass) -> PassResult:
         while True:
             try:
                 return self._attempt(view, task)
@@ -73,21 +75,21 @@ class LocalRunner:
                 self.source, self.worker, self._rows, dense=self._dense, shrink=self._shrink
             )
 
-    def _attempt(self, view: View, task: Pass) -> Outcome:
+    def _attempt(self, view: View, task: Pass) -> PassResult:
         spans = self._spans[:1] if task.first_block_only else self._spans
-        room = self.worker.memory * (1 - BLOCK_SHARE) - task.reserved
-        n_lanes = max(1, min(self.worker.lanes, len(spans), int(room // max(task.scratch, 1))))
+        room = self.worker.memory * (1 - BLOCK_FRACTION) - task.reserved
+        n_threads = max(1, min(self.worker.compute_threads, len(spans), int(room // max(task.scratch, 1))))
         self._blocks.evict_others(view, self._spans)
-        self._cache.resize(self._cache_capacity(task.reserved + n_lanes * task.scratch))
+        self._cache.resize(self._cache_capacity(task.reserved + n_threads * task.scratch))
         stop = threading.Event()
         with (
-            self.backend.activate(n_lanes),
+            self.backend.activate(n_threads),
             self._watch(task.label, len(spans)) as advance,
             closing(RowOutput(self.backend, (spans[0][0], spans[-1][1]), task.rows_stay)) as output,
         ):
             arguments = {name: self._on_device(value) for name, value in task.arguments.items()}
 
-            def lane(own_spans: list[Span]) -> Sums:
+            def work_through(own_spans: list[Span]) -> Sums:
                 sums = Sums()
                 blocks = self._blocks.of(view, own_spans, len(self._spans), last=task.last)
                 with closing(blocks), np.errstate(all="ignore"):
@@ -102,10 +104,10 @@ class LocalRunner:
                         advance(1)
                 return sums
 
-            shares = _in_parallel(lane, [spans[i::n_lanes] for i in range(n_lanes)], stop)
+            partial_sums = _in_parallel(work_through, [spans[i::n_threads] for i in range(n_threads)], stop)
             # Values that are not finite are reported by whoever reads the sums.
             with np.errstate(all="ignore"):
-                return Outcome(reduce(Sums.merge, shares), output.rows)
+                return PassResult(reduce(Sums.merge, partial_sums), output.rows)
 
     def _tiles(self, span: Span, block: Block) -> list[tuple[Span, Block]]:
         """Runs of a dense block's rows, each of which stays in a CPU's cache while it is worked on."""
@@ -119,26 +121,26 @@ class LocalRunner:
         return self.backend.asarray(value) if isinstance(value, np.ndarray) else value
 
     def _cache_capacity(self, used_by_pass: int) -> int:
-        room = self.worker.memory * (1 - BLOCK_SHARE) - max(used_by_pass, self._reserved)
+        room = self.worker.memory * (1 - BLOCK_FRACTION) - max(used_by_pass, self._reserved)
         return int(min(self._cache_bytes, room))
 
 
 def out_of_memory(error: MemoryError) -> RunError:
-    if is_on_card(error):
+    if is_on_gpu(error):
         advice = "Raise gpu_memory (--gpu-memory), free the GPU of other work, or use fewer genes"
         return RunError(f"Out of memory on the GPU ({error}). {advice}")
     return RunError(f"Out of memory ({error}). Give the job more, or set a lower memory (--memory)")
 
 
 def _in_parallel(
-    lane: Callable[[list[Span]], Sums], work: list[list[Span]], stop: threading.Event
+    work_through: Callable[[list[Span]], Sums], work: list[list[Span]], stop: threading.Event
 ) -> list[Sums]:
     if len(work) == 1:
-        return [lane(work[0])]
+        return [work_through(work[0])]
     with ThreadPoolExecutor(len(work)) as pool:
         try:
-            futures = [pool.submit(lane, spans) for spans in work]
+            futures = [pool.submit(work_through, spans) for spans in work]
             wait(futures, return_when=FIRST_EXCEPTION)
         finally:
-            stop.set()  # after a failure or Ctrl-C, the other lanes end at their next block
+            stop.set()  # after a failure or Ctrl-C, the other threads end at their next block
         return [future.result() for future in futures]

@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 from gpupca.backend.base import Backend
 from gpupca.backend.block import Block
 from gpupca.blocks.moments import Moments, add_moments
-from gpupca.blocks.passes import Outcome, Pass, Runner, Transform, View
+from gpupca.blocks.passes import Pass, PassResult, Runner, Transform, View
 
 
 class NotFiniteError(ValueError):
@@ -54,11 +54,11 @@ class Matrix:
         assert isinstance(self.view.transform, _Cast)
         return self.seen_as(np.float64, self.view.transform.inner, self.shape[1], self.view.keep)
 
-    def run(self, label: str, function: Callable[..., Any], **arguments: Any) -> Outcome:
+    def run(self, label: str, function: Callable[..., Any], **arguments: Any) -> PassResult:
         """One pass; see `Pass` for what `function` is given."""
         return self.run_pass(Pass(label, function, arguments))
 
-    def run_pass(self, task: Pass) -> Outcome:
+    def run_pass(self, task: Pass) -> PassResult:
         if not task.first_block_only:
             self.log.append(task.label)
         return self.runner.run(self.view, task)
@@ -66,7 +66,7 @@ class Matrix:
     def moments(self) -> Moments:
         return self.finite_moments(self.run("Measuring genes", add_moments))
 
-    def finite_moments(self, outcome: Outcome) -> Moments:
+    def finite_moments(self, outcome: PassResult) -> Moments:
         moments = outcome.sums["moments"].on_host(self.backend)
         if not np.isfinite(moments.squares).all():
             raise NotFiniteError

@@ -9,7 +9,7 @@ from gpupca.blocks.validate import checked_csr, checked_indptr
 
 
 class DenseSource(Source):
-    """A 2-D array, on the host or on card `gpu`."""
+    """A 2-D array, on the host or on GPU `gpu`."""
 
     in_memory = True
 

@@ -19,16 +19,16 @@ Transform = Callable[[Backend, Block, slice], Block]
 class Sums(dict[str, Any]):
     """Named running totals: arrays, numbers, or anything else with `+=`."""
 
-    def add(self, name: str, share: Any) -> None:
-        """The first share is kept and later changed, so it must be the caller's to give away."""
+    def add(self, name: str, partial: Any) -> None:
+        """The first partial sum is kept and later changed, so it must be the caller's to give away."""
         if name in self:
-            self[name] += share
+            self[name] += partial
         else:
-            self[name] = share
+            self[name] = partial
 
     def merge(self, other: "Sums") -> "Sums":
-        for name, share in other.items():
-            self.add(name, share)
+        for name, partial in other.items():
+            self.add(name, partial)
         return self
 
 
@@ -55,7 +55,7 @@ class Pass:
     function: Callable[..., Array | None]
     arguments: Mapping[str, Any] = field(default_factory=dict)  # NumPy arrays arrive on the device
     per_row: Mapping[str, np.ndarray] = field(default_factory=dict)  # likewise, cut to the block's rows
-    scratch: int = 0  # bytes that each lane's sums take, if they are large
+    scratch: int = 0  # bytes that each thread's sums take, if they are large
     reserved: int = 0  # bytes that the caller holds meanwhile
     first_block_only: bool = False
     last: bool = False  # no pass follows, so there is no point in caching more
@@ -64,7 +64,7 @@ class Pass:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class PassResult:
     sums: Sums  # their arrays are on the runner's backend
     rows: Any  # what the function returned, stacked in one array; None if it returned nothing
 
@@ -77,7 +77,7 @@ class Runner(Protocol):
     worker: Profile  # of the devices that see the blocks
     n_workers: int
 
-    def run(self, view: View, task: Pass) -> Outcome: ...
+    def run(self, view: View, task: Pass) -> PassResult: ...
 
     def sibling(self, source: Source, *, dense: bool) -> "Runner":
         """A runner like this for another source. `dense` says that sparse blocks will be made dense."""

@@ -19,7 +19,7 @@ class Source(ABC):
     nnz: int | None = None  # stored values of a sparse source; None when blocks are dense
     alignment: int = 1  # ranges that start at a multiple of this are cheapest to read
     in_memory: bool = False  # reading costs next to nothing
-    gpu: int | None = None  # the card that holds the blocks, if they are not on the host
+    gpu: int | None = None  # the GPU that holds the blocks, if they are not on the host
 
     @property
     def n_stored(self) -> int:
@@ -45,7 +45,7 @@ class Source(ABC):
         return ()
 
     def transposed(self) -> "Source | None":
-        """The same values by columns, if they can be read that way without regrouping."""
+        """The same values by columns, if they can be read that way without a copy."""
         return None
 
 

@@ -10,9 +10,9 @@ from gpupca.backend.cpu import Cpu
 from gpupca.blocks.matrix import Matrix
 from gpupca.blocks.memory import DenseSource
 from gpupca.blocks.passes import Pass, Sums
-from gpupca.blocks.regroup import transpose
 from gpupca.blocks.source import Source
-from gpupca.blocks.spans import CACHE_SHARE, plan_spans
+from gpupca.blocks.spans import CACHE_FRACTION, plan_spans
+from gpupca.blocks.transpose import transpose
 
 
 def transposes_freely(matrix: Matrix) -> bool:
@@ -47,7 +47,9 @@ def _dense_bytes(matrix: Matrix) -> int:
 
 def _fits_gpu(matrix: Matrix, reserved: int) -> bool:
     backend = matrix.backend
-    return backend.gpu is not None and _dense_bytes(matrix) + reserved <= backend.profile.memory * CACHE_SHARE
+    return (
+        backend.gpu is not None and _dense_bytes(matrix) + reserved <= backend.profile.memory * CACHE_FRACTION
+    )
 
 
 def _dense_rows(backend: Backend, block: Block, sums: Sums) -> Array:

@@ -8,11 +8,11 @@ import numpy as np
 from array_api_compat import is_cupy_array, is_dask_array
 from scipy import sparse
 
-from gpupca.backend.block import is_on_card
+from gpupca.backend.block import is_on_gpu
 from gpupca.blocks.memory import CsrSource, DenseSource
-from gpupca.blocks.on_card import CardCsrSource
-from gpupca.blocks.regroup import regroup, transpose
+from gpupca.blocks.on_gpu import GpuCsrSource
 from gpupca.blocks.source import Source
+from gpupca.blocks.transpose import transpose, transposed_copy
 from gpupca.errors import InputError
 
 _SIMPLE = (Number, str, range, memoryview, NoneType)
@@ -23,7 +23,7 @@ def as_source(array: Any, *, memory: int, threads: int, where: str) -> Source:
     """NumPy, SciPy, CuPy and Dask matrices, and nested lists."""
     if isinstance(array, np.ma.MaskedArray):
         array = np.ma.filled(array.astype(np.float64), np.nan) if array.mask.any() else array.data
-    if not (is_on_card(array) or sparse.issparse(array) or is_dask_array(array)):
+    if not (is_on_gpu(array) or sparse.issparse(array) or is_dask_array(array)):
         _refuse_unknown(array, where)
         try:
             array = np.asarray(array)
@@ -39,12 +39,12 @@ def as_source(array: Any, *, memory: int, threads: int, where: str) -> Source:
         from gpupca.blocks.dask_array import DaskSource
 
         if array.numblocks[0] == 1 < array.numblocks[1]:  # any row needs every chunk
-            return regroup(DaskSource(array.T, where), memory=memory, threads=threads)
+            return transposed_copy(DaskSource(array.T, where), memory=memory, threads=threads)
         return DaskSource(array, where)
     if is_cupy_array(array):
         return DenseSource(array, gpu=array.device.id)
-    if is_on_card(array):
-        if array.format == "csr" and (source := CardCsrSource(array, where)).is_valid():
+    if is_on_gpu(array):
+        if array.format == "csr" and (source := GpuCsrSource(array, where)).is_valid():
             return source
         array = array.get()  # the host puts it in order, or names its fault
     if not sparse.issparse(array):

@@ -104,7 +104,7 @@ running: Callable[[Any], Any] = _together(
     option("--device", metavar="DEVICE", help="auto, cpu, gpu, or like gpu:1.  [default: auto]"),
     option("--threads", type=int, metavar="N", help="[default: the cores allotted to this job]"),
     option("--memory", metavar="SIZE", help="Working memory of each process, such as 4GB."),
-    option("--gpu-memory", metavar="SIZE", help="Working memory on each card."),
+    option("--gpu-memory", metavar="SIZE", help="Working memory on each GPU."),
     option(
         "--scheduler", "client", metavar="ADDRESS", help="Run on this Dask cluster; or its scheduler file."
     ),

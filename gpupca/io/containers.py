@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gpupca.blocks.regroup import transpose
+from gpupca.blocks.transpose import transpose
 from gpupca.blocks.wrap import as_source
 from gpupca.errors import InputError
 from gpupca.io import headers

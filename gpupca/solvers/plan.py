@@ -11,7 +11,7 @@ import numpy as np
 from gpupca.backend.limits import format_size
 from gpupca.backend.profile import Profile
 from gpupca.blocks.passes import Runner
-from gpupca.blocks.spans import BLOCK_SHARE, CACHE_SHARE
+from gpupca.blocks.spans import BLOCK_FRACTION, CACHE_FRACTION
 from gpupca.errors import InputError
 from gpupca.solvers.krylov import basis_size
 
@@ -28,7 +28,7 @@ class Workload:
     n_comps: int
     density: np.ndarray | None  # of each column; None for dense blocks
     file_values: int  # how many a pass must read when its blocks are not cached
-    flips_freely: bool = False  # columns can be read without regrouping
+    transposes_freely: bool = False  # columns can be read without a transposed copy
     may_use_half: bool = False
 
     @property
@@ -52,7 +52,7 @@ def choose_plan(work: Workload, solver: str, runner: Runner) -> Plan:
     estimates = _Estimates(work, runner.worker, runner.backend.profile, runner.n_workers)
     plans = [plan for plan in estimates.plans() if solver in ("auto", plan.solver)]
     device = min(runner.worker, runner.backend.profile, key=lambda profile: profile.memory)
-    share = 1 - BLOCK_SHARE
+    share = 1 - BLOCK_FRACTION
     if fitting := [plan for plan in plans if plan.state_bytes <= device.memory * share]:
         return min(fitting, key=lambda plan: (estimates.prefers_half and not plan.half, plan.seconds))
     raise InputError(
@@ -73,18 +73,22 @@ class _Estimates:
     def __init__(self, work: Workload, device: Profile, driver: Profile, n_workers: int) -> None:
         """Blocks are multiplied on `device`, and the algebra between passes is done on `driver`."""
         self.work, self.rates, self.driver = work, device.rates, driver
-        self.parallel = device.lanes**0.85 * n_workers  # cores share the bandwidth of memory
-        cached = work.stored * (4 if work.density is None else 8) <= device.memory * n_workers * CACHE_SHARE
+        self.parallel = device.compute_threads**0.85 * n_workers  # cores share the bandwidth of memory
+        cached = (
+            work.stored * (4 if work.density is None else 8) <= device.memory * n_workers * CACHE_FRACTION
+        )
         self.reread = 0 if cached else work.file_values * self.rates.read / (device.threads * n_workers)
-        regroup = 0 if work.flips_freely else work.stored * self.rates.read / device.threads + 3 * self.reread
+        transposing = (
+            0 if work.transposes_freely else work.stored * self.rates.read / device.threads + 3 * self.reread
+        )
         entries = work.n_rows * work.n_columns
         self.launches = (
             _LAUNCHES_PER_BLOCK * self.rates.launch * math.ceil(entries / (device.block_entries or entries))
         )
-        self.half_cached = 2 * entries <= device.memory * n_workers * CACHE_SHARE
+        self.half_cached = 2 * entries <= device.memory * n_workers * CACHE_FRACTION
         # Float16 needs more passes, which is a poor trade only if each of them reads a file again.
         self.prefers_half = work.may_use_half and not self.reread
-        self.regroup = regroup * n_workers
+        self.transposing = transposing * n_workers
 
     def plans(self) -> Iterator[Plan]:
         for by_rows, half in product((False, True), (False, True) if self.work.may_use_half else (False,)):
@@ -97,7 +101,7 @@ class _Estimates:
             n_vectors = 16 * math.ceil((work.n_comps + 8) / 16)  # tensor cores take 16 columns at a time
             fixed, refining = self._pass(n_vectors), _REFINING_STEPS
         if by_rows:
-            fixed += self.regroup + self._dense(4 * work.n_columns * work.n_comps**2)
+            fixed += self.transposing + self._dense(4 * work.n_columns * work.n_comps**2)
             # The last pass multiplies both ways in full, as it does for float16 in any case.
             fixed += 0 if half else self._pass(1) + self._pass(work.n_comps) / 2
         # By rows, a GPU also holds the loadings while they are made. On the host they are the result.
@@ -137,7 +141,7 @@ class _Estimates:
 
     def _dense(self, multiply_adds: float) -> float:
         """Float64 algebra between passes, which gains less from more cores."""
-        return 2 * multiply_adds * self.driver.rates.thin / self.driver.lanes**0.7
+        return 2 * multiply_adds * self.driver.rates.thin / self.driver.compute_threads**0.7
 
     def _pass(self, width: int, half: bool = False) -> float:
         """Both products with a thin matrix."""

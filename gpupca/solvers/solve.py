@@ -83,7 +83,7 @@ def solve(
 
     # After a threaded call, BLAS threads spin for a while and take the cores from the next pass.
     light = plan.solver == "randomized" and plan.state_bytes / 8 * plan.width < _WORTH_BLAS_THREADS
-    with backend.activate(backend.profile.lanes if light else 1):
+    with backend.activate(backend.profile.compute_threads if light else 1):
         solution = job.solve(matrix, first, moments, precisions)
         if _rounding_held(matrix, solution, standardization):
             return solution

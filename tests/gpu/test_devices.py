@@ -52,7 +52,7 @@ def test_many_small_blocks_from_several_threads(container, own_stream, cupy):
     Reference(matrix).check(result, exact=True)
 
 
-@pytest.mark.parametrize("gpu_memory", [None, "2MB"], ids=["gathered on the GPU", "regrouped on the host"])
+@pytest.mark.parametrize("gpu_memory", [None, "2MB"], ids=["gathered on the GPU", "transposed on the host"])
 @pytest.mark.parametrize("form", ["dense", "csr"])
 def test_rows_cut_and_normalised_on_the_gpu_that_holds_them(form, gpu_memory, last_gpu, cupy, cupy_sparse):
     counts, dropped = cell_counts(80, 3000), np.arange(80) % 7 == 0

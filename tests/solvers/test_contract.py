@@ -84,7 +84,7 @@ def saved(layout):
     return write
 
 
-def on_card(name):
+def on_gpu(name):
     def upload(matrix, _):
         import cupy
         import cupyx.scipy.sparse
@@ -114,7 +114,7 @@ CONTAINERS = {
     "h5ad-csc": saved(sparse.csc_matrix),
 }
 if gpu_problem() is None:
-    CONTAINERS |= {f"cupy-{name}": on_card(name) for name in ("dense", "csr_matrix", "csc_matrix")}
+    CONTAINERS |= {f"cupy-{name}": on_gpu(name) for name in ("dense", "csr_matrix", "csc_matrix")}
 
 
 @pytest.mark.parametrize("solver", SOLVERS)

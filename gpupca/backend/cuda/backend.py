@@ -37,7 +37,7 @@ _RATES = Rates(
     stall=1e-4,
     eigh_row=1e-5,
 )
-_DEFAULT_MEMORY_SHARE = 0.9
+_DEFAULT_MEMORY_FRACTION = 0.9
 _BUDGET_STEP = 2**-0.25
 _BLOCK_VALUES, _BLOCK_ENTRIES = 2**24, 2**29
 
@@ -65,7 +65,7 @@ class Cuda(Backend):
         )
 
     @contextmanager
-    def activate(self, lanes: int = 1) -> Iterator[None]:
+    def activate(self, block_threads: int = 1) -> Iterator[None]:
         allocator = nullcontext() if self._pool is None else cupy.cuda.using_allocator(self._pool.malloc)
         with using_gpu(self.gpu), allocator:
             yield
@@ -165,7 +165,7 @@ def _namespace() -> SimpleNamespace:
 
 def _budget(asked: int, total: int, free: int) -> int:
     """It falls in coarse steps as others take memory, so that blocks and results seldom change with that."""
-    whole = total * _DEFAULT_MEMORY_SHARE
+    whole = total * _DEFAULT_MEMORY_FRACTION
     steps = math.ceil(math.log(max(free, 1) * 0.95 / whole, _BUDGET_STEP))
     return min(asked, int(whole * _BUDGET_STEP ** max(steps, 0)))
 

@@ -26,17 +26,17 @@ def using_gpu(gpu: int) -> Iterator[None]:
             runtime.setDevice(previous)
 
 
-def count_cards() -> int:
+def count_gpus() -> int:
     return cupy.cuda.runtime.getDeviceCount()
 
 
-def describe_cards() -> list[str]:
+def describe_gpus() -> list[str]:
     runtime = cupy.cuda.runtime
     lines = [
         f"CuPy {cupy.__version__}, CUDA runtime {runtime.runtimeGetVersion()}, driver "
         f"{runtime.driverGetVersion()}"
     ]
-    for gpu in range(count_cards()):
+    for gpu in range(count_gpus()):
         name, memory = name_and_memory(gpu)
         lines.append(f"GPU {gpu}: {name}, {format_size(memory)}")
     return lines

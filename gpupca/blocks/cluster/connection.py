@@ -32,7 +32,7 @@ def connect(
         raise InputError(
             "client (--scheduler) names a running cluster, and workers and gpus start one. Give one of them"
         )
-    resources.card()  # a misspelt device should not cost a cluster's start
+    resources.gpu_number()  # a misspelt device should not cost a cluster's start
     require("distributed", package="gpupca[dask]", purpose="Running on Dask")
     with ExitStack() as stack:
         n_gpus, each = None, resources

@@ -40,7 +40,7 @@ def count_gpus() -> int:
     try:
         from gpupca.backend import cuda
 
-        return cuda.count_cards()
+        return cuda.count_gpus()
     except Exception:  # `gpu_problem` says why
         return 0
 
@@ -57,7 +57,9 @@ def equal_quota(workers: Collection[Hardware], asked: Resources, *, on_gpu: bool
             f"memory is {format_size(asked.memory)}, and Dask pauses one of the workers at "
             f"{format_size(min(caps) * _PAUSE_FRACTION)}. Lower it, or raise the workers' memory limit"
         )
-    memory = int(min(caps + [w.job_memory // in_job[w.job] for w in workers]) * limits.DEFAULT_MEMORY_SHARE)
+    memory = int(
+        min(caps + [w.job_memory // in_job[w.job] for w in workers]) * limits.DEFAULT_MEMORY_FRACTION
+    )
     return replace(asked, threads=asked.threads or max(1, min(threads)), memory=asked.memory or memory)
 
 

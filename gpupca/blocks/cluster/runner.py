@@ -13,7 +13,7 @@ from gpupca.blocks.cluster import tasks
 from gpupca.blocks.cluster.futures import Futures
 from gpupca.blocks.cluster.partitions import ship, split_rows
 from gpupca.blocks.cluster.workers import Workers
-from gpupca.blocks.passes import Outcome, Pass, View
+from gpupca.blocks.passes import Pass, PassResult, View
 from gpupca.blocks.source import Source
 from gpupca.blocks.spans import Span
 from gpupca.errors import RunError
@@ -39,7 +39,7 @@ class ClusterRunner:
         while self._partitions:
             self._partitions.popitem()[1].release()
 
-    def run(self, view: View, task: Pass) -> Outcome:
+    def run(self, view: View, task: Pass) -> PassResult:
         from distributed import KilledWorker
 
         # Dask reruns a lost worker's tasks, but cancels those that need scattered data which was lost too.
@@ -53,7 +53,7 @@ class ClusterRunner:
             "memory, set a lower memory or give them more"
         )
 
-    def _attempt(self, view: View, task: Pass, futures: Futures) -> Outcome:
+    def _attempt(self, view: View, task: Pass, futures: Futures) -> PassResult:
         cluster, key = self._cluster, f"gpupca_request-{uuid.uuid4().hex}"
         cluster.refresh()
         spans = self._rows[:1] if task.first_block_only else self._rows
@@ -73,7 +73,7 @@ class ClusterRunner:
                 done = {first_row: fraction for of, first_row, fraction in reports if of == key}
                 advance(steps := max(0, int(100 * sum(done.values()) / len(spans)) - shown))
                 shown += steps
-            return Outcome(total.result(), self._stacked(preferred, outcomes, futures))
+            return PassResult(total.result(), self._stacked(preferred, outcomes, futures))
 
     def _until_done(self, future: Any, futures: Futures) -> Iterator[list[Any]]:
         """Wait for a future, yielding the workers' progress reports now and then."""

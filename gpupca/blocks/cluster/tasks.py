@@ -24,7 +24,7 @@ from gpupca.backend.limits import Resources
 from gpupca.backend.profile import Profile
 from gpupca.blocks.local import LocalRunner
 from gpupca.blocks.moments import Moments
-from gpupca.blocks.passes import Outcome, Pass, Sums, View
+from gpupca.blocks.passes import Pass, PassResult, Sums, View
 from gpupca.blocks.source import Source
 from gpupca.blocks.spans import Span
 from gpupca.errors import InputError, RunError
@@ -100,13 +100,13 @@ def open_partition(source: Source, rows: Span, dense: bool, driver_sizes: dict[s
         if path not in sizes or sizes[path] != driver_sizes.get(path):
             fault = "sees a different file at" if path in sizes else "cannot read"
             fix = "Put it on a file system"
-            if path.endswith(".regrouped"):
+            if path.endswith(".transposed"):
                 fix = "This job needs that temporary copy of the matrix, so set TMPDIR to a folder"
             raise InputError(f"The worker {get_worker().address} {fault} {path}. {fix} that all nodes share")
     return Partition(source, rows, dense)
 
 
-def run_partition(partition: Partition, request: Request, per_row: dict[str, np.ndarray]) -> Outcome:
+def run_partition(partition: Partition, request: Request, per_row: dict[str, np.ndarray]) -> PassResult:
     """Run a pass over one partition. `per_row` covers only its rows, and the outcome is on the host."""
     from distributed import get_worker
 
@@ -129,7 +129,7 @@ def add_sums(first: Sums, second: Sums) -> Sums:
         return deepcopy(first).merge(second)  # Dask may give the same value to a task again
 
 
-def get_slab(outcome: Outcome, start: int) -> np.ndarray | None:
+def get_slab(outcome: PassResult, start: int) -> np.ndarray | None:
     rows = outcome.rows
     return None if rows is None else rows[start : start + max(1, SLAB_BYTES // max(1, rows[:1].nbytes))]
 

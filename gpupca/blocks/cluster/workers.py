@@ -99,7 +99,7 @@ class Workers:
         _check_versions(self._on_workers(new, *_GET_VERSION, on_error="return"))
         found = self._on_workers(new, find_hardware, self._asked.device != "cpu")
         for address in new:
-            worker, gpu = replace(found[address], **settings[address]), self._asked.card()
+            worker, gpu = replace(found[address], **settings[address]), self._asked.gpu_number()
             if gpu is None:
                 gpu = freest_gpu(worker, self._known.values(), self._most_gpus)
             self._known[address] = worker, gpu

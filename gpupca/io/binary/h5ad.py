@@ -110,7 +110,7 @@ def _declared_shape(element: Element, where: str) -> tuple[int, ...]:
 
 
 def check_shape(shape: tuple[int, ...], obs: pd.DataFrame, var: pd.DataFrame | None, name: str) -> None:
-    """Before anything is allocated or regrouped on the strength of it."""
+    """Before anything is allocated or transposed on the strength of it."""
     if len(shape) != 2:
         return  # which the matrix's reader names
     if var is None:

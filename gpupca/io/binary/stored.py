@@ -3,8 +3,8 @@
 import numpy as np
 
 from gpupca.backend.block import Csr
-from gpupca.blocks.regroup import regroup, transpose
 from gpupca.blocks.source import Source
+from gpupca.blocks.transpose import transpose, transposed_copy
 from gpupca.blocks.validate import checked_csr, checked_indptr
 from gpupca.errors import InputError
 from gpupca.io.binary.arrays import Once, StoredArray, band_bytes, bands_fit, for_reading_along
@@ -79,7 +79,9 @@ def dense_source(array: StoredArray, sample_axis: int, options: ReadOptions) -> 
         return StoredDense(array, sample_axis, memory)
     # As when each gene is one chunk, and so every block of samples would inflate the whole matrix.
     with ending_at_once(False):
-        return regroup(StoredDense(array, gene_axis, memory), memory=memory * 3 // 4, threads=options.threads)
+        return transposed_copy(
+            StoredDense(array, gene_axis, memory), memory=memory * 3 // 4, threads=options.threads
+        )
 
 
 def sparse_source(matrix: StoredCsr, sample_axis: int, options: ReadOptions) -> Source:

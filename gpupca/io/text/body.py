@@ -91,7 +91,7 @@ class Body:
         def numbered(text: IO[str]) -> Iterator[tuple[bytes, int, float]]:
             line = self.skipped_lines + 1
             for piece in self._pieces(text, size):
-                yield piece, line, self.file.share_read()
+                yield piece, line, self.file.fraction_read()
                 line += _count(piece, "\n")
 
         with self.file.open() as text:

@@ -63,7 +63,7 @@ class TextFile:
             cause = getattr(error, "strerror", None) or f"it is damaged or cut short ({error})"
             raise InputError(f"{self.name} cannot be read: {cause}") from error
 
-    def share_read(self) -> float:
+    def fraction_read(self) -> float:
         """How far the open text has been read, from 0 to 1."""
         return self._stored.tell() / self.path.stat().st_size
 

@@ -41,7 +41,7 @@ class Worksheet(TextFile):
         self._stream = io.StringIO(self._text)
         yield self._stream
 
-    def share_read(self) -> float:
+    def fraction_read(self) -> float:
         return self._stream.tell() / len(self._text)
 
     def _saved_as_text(self, workbook: bytes, title: str | re.Pattern[str] | None) -> str:

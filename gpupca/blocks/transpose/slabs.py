@@ -1,4 +1,4 @@
-"""The large ranges of rows that are regrouped at once."""
+"""The large ranges of rows that are transposed at once."""
 
 from collections.abc import Callable
 from itertools import pairwise
@@ -17,7 +17,7 @@ Result = TypeVar("Result")
 
 
 def each_slab(work: Callable[[int, int], Result], spans: list[Span], threads: int) -> list[Result]:
-    with progress("Regrouping the matrix", len(spans)) as advance:
+    with progress("Transposing the matrix", len(spans)) as advance:
         results = []
         for result in ordered_map(lambda span: work(*span), spans, threads):
             results.append(result)

@@ -3,10 +3,10 @@
 import numpy as np
 
 from gpupca.blocks.memory import DenseSource
-from gpupca.blocks.regroup.in_memory import sparse_in_memory
-from gpupca.blocks.regroup.slabs import bytes_before_rows, cut_slabs, each_slab
-from gpupca.blocks.regroup.spilled import Spilled
 from gpupca.blocks.source import Source
+from gpupca.blocks.transpose.in_memory import sparse_in_memory
+from gpupca.blocks.transpose.slabs import bytes_before_rows, cut_slabs, each_slab
+from gpupca.blocks.transpose.spilled import Spilled
 
 _COPIES = 4  # of a slab that can be alive at once, while it is read, checked and turned
 _SLAB_BYTES = 2**27
@@ -14,10 +14,10 @@ _SLAB_BYTES = 2**27
 
 def transpose(source: Source, *, memory: int, threads: int) -> Source:
     """The columns of `source` as rows."""
-    return source.transposed() or regroup(source, memory=memory, threads=threads)
+    return source.transposed() or transposed_copy(source, memory=memory, threads=threads)
 
 
-def regroup(source: Source, *, memory: int, threads: int) -> Source:
+def transposed_copy(source: Source, *, memory: int, threads: int) -> Source:
     """A transposed copy: in memory if it takes up to a quarter of `memory`, else in a temporary file."""
     ends = bytes_before_rows(source)
     if ends[-1] > memory // _COPIES:

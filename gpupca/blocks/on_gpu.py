@@ -12,7 +12,7 @@ from gpupca.blocks.validate import checked_indptr
 _VALUES_AT_ONCE = 2**28
 
 
-class CardCsrSource(Source):
+class GpuCsrSource(Source):
     in_memory = True
 
     def __init__(self, matrix: Any, where: str) -> None:

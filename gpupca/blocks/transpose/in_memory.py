@@ -1,4 +1,4 @@
-"""Regrouping a sparse matrix that fits in memory."""
+"""Transposing a sparse matrix that fits in memory."""
 
 from itertools import pairwise
 from typing import cast
@@ -8,9 +8,9 @@ from scipy import sparse
 
 from gpupca.backend.block import Csr
 from gpupca.blocks.memory import CsrSource
-from gpupca.blocks.regroup.slabs import each_slab, segments
 from gpupca.blocks.source import Source
 from gpupca.blocks.spans import Span
+from gpupca.blocks.transpose.slabs import each_slab, segments
 from gpupca.threads import ordered_map
 
 _BAND_VALUES = 2**19  # few enough to be scattered within the processor's cache

@@ -12,8 +12,8 @@ from scipy import sparse
 
 from gpupca.backend.block import Csr
 from gpupca.blocks.memory import CsrSource, DenseSource
-from gpupca.blocks.regroup import transpose
-from gpupca.blocks.regroup.slabs import cut_slabs
+from gpupca.blocks.transpose import transpose
+from gpupca.blocks.transpose.slabs import cut_slabs
 from gpupca.errors import InputError, RunError
 from tests.io.binary.reading import values
 

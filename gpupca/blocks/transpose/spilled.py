@@ -1,4 +1,4 @@
-"""Regrouping through a temporary file."""
+"""Transposing through a temporary file."""
 
 import os
 import tempfile
@@ -15,9 +15,9 @@ import numpy as np
 
 from gpupca.backend.block import Block, Csr
 from gpupca.blocks.file_bytes import read_into
-from gpupca.blocks.regroup.slabs import bytes_before_rows, each_slab, segments
 from gpupca.blocks.source import Source
 from gpupca.blocks.spans import Span
+from gpupca.blocks.transpose.slabs import bytes_before_rows, each_slab, segments
 from gpupca.errors import RunError
 
 
@@ -37,7 +37,7 @@ class Spilled(Source):
         self.shape = source.shape[::-1]
         self._indptr = None if source.nnz is None else np.zeros(self.shape[0] + 1, np.int64)
         try:
-            descriptor, self._path = tempfile.mkstemp(prefix="gpupca-", suffix=".regrouped")
+            descriptor, self._path = tempfile.mkstemp(prefix="gpupca-", suffix=".transposed")
             remove = weakref.finalize(self, _remove, self._path, os.getpid())
             try:
                 with os.fdopen(descriptor, "wb") as file:
