@@ -6,7 +6,7 @@ from os import PathLike
 from pathlib import Path
 
 from gpupca.errors import InputError
-from gpupca.io.atomic import check_writable
+from gpupca.io.output.atomic import check_writable
 from gpupca.pipeline import saved
 from gpupca.report import ownership
 from gpupca.report.folder import FIGURE_FILES, REPORT_FILES

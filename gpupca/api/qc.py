@@ -17,7 +17,7 @@ from gpupca.api.outputs import MODEL_FILE, check_folder, files_read, input_paths
 from gpupca.api.result import PCAResult
 from gpupca.choices import FigureFormat, GeneSelection, Normalize, Orientation, Precision, Solver
 from gpupca.errors import InputError
-from gpupca.io.atomic import atomic_folder
+from gpupca.io.output.atomic import atomic_folder
 from gpupca.messages import listing, recording
 from gpupca.pipeline import saved
 from gpupca.pipeline.evidence import fit_with_evidence

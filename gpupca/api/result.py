@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 from gpupca.api.arguments import Cluster, Data, Selection, Sheet, suggesting_keywords
 from gpupca.api.outputs import check_file, files_read, input_paths
 from gpupca.choices import Orientation
-from gpupca.io.atomic import atomic_file
+from gpupca.io.output.atomic import atomic_file
 from gpupca.pipeline import saved
 from gpupca.pipeline.evidence import with_symbols
 from gpupca.pipeline.model import Model

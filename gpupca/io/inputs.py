@@ -16,11 +16,11 @@ from gpupca.io.binary.formats import is_binary, read_binary
 from gpupca.io.containers import from_container, is_anndata
 from gpupca.io.dataset import Dataset, Orientation, ReadOptions
 from gpupca.io.folders import files_in
+from gpupca.io.genes.summaries import without_summaries
 from gpupca.io.join import join
 from gpupca.io.r.file import is_r_file, read_r_file
 from gpupca.io.selection import checked_patterns, with_chosen_samples
-from gpupca.io.sheet import attach_sheet, load_sheet
-from gpupca.io.summaries import without_summaries
+from gpupca.io.sheets.sheet import attach_sheet, load_sheet
 from gpupca.io.text.formats import read_text
 from gpupca.messages import listing, say
 

@@ -13,7 +13,7 @@ from gpupca.errors import InputError
 from gpupca.io.annotations import INPUT_NAME, SOURCE, made_unique, renamed, table_of
 from gpupca.io.dataset import Dataset
 from gpupca.io.filenames import distinct_names
-from gpupca.io.names import match_genes
+from gpupca.io.genes.names import match_genes
 from gpupca.messages import listing, say
 
 

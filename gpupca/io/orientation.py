@@ -8,9 +8,9 @@ import pandas as pd
 from gpupca.errors import InputError
 from gpupca.io import headers
 from gpupca.io.dataset import ReadOptions
-from gpupca.io.matching import listed_in
-from gpupca.io.names import gene_symbols
+from gpupca.io.genes.names import gene_symbols
 from gpupca.io.selection import matching
+from gpupca.io.sheets.matching import listed_in
 from gpupca.messages import say
 
 _GENE_ID = re.compile(

@@ -10,7 +10,7 @@ from gpupca.backend.block import Array, Block
 from gpupca.blocks.matrix import Matrix, NotFiniteError
 from gpupca.blocks.passes import Pass, Sums
 from gpupca.io.dataset import Dataset
-from gpupca.io.names import gene_ids, gene_symbols
+from gpupca.io.genes.names import gene_ids, gene_symbols
 from gpupca.messages import say
 from gpupca.pipeline.defaults import Recipe, resolve_defaults
 from gpupca.pipeline.engine import Engine

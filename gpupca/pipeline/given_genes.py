@@ -10,7 +10,7 @@ import pandas as pd
 
 from gpupca.errors import InputError
 from gpupca.io.dataset import Dataset
-from gpupca.io.names import match_genes
+from gpupca.io.genes.names import match_genes
 from gpupca.messages import listing, say
 from gpupca.pipeline.masks import mask_or_names
 
@@ -47,7 +47,7 @@ def _listed(genes: str | PathLike[str], table: pd.DataFrame) -> Any:
         return table[genes].to_numpy(bool, na_value=False)
     path = os.path.expanduser(genes)  # noqa: PTH111
     if isinstance(genes, PathLike) or os.path.isfile(path):  # noqa: PTH113 (a long list is no path)
-        from gpupca.io.gene_list import read_gene_list
+        from gpupca.io.genes.gene_list import read_gene_list
 
         return read_gene_list(Path(path))
     return [name.strip() for name in genes.split(",")]

@@ -14,7 +14,7 @@ from gpupca.io import headers
 from gpupca.io.dataset import Dataset
 from gpupca.io.inputs import open_dataset
 from gpupca.io.orientation import are_genes
-from gpupca.io.sheet import attach_sheet, load_sheet
+from gpupca.io.sheets.sheet import attach_sheet, load_sheet
 from gpupca.messages import listing, say
 from gpupca.pipeline.engine import Engine
 from gpupca.pipeline.masks import mask_or_names

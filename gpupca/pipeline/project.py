@@ -9,7 +9,7 @@ import pandas as pd
 from gpupca.blocks.matrix import Matrix, NotFiniteError
 from gpupca.errors import InputError
 from gpupca.io.dataset import Dataset
-from gpupca.io.names import match_genes
+from gpupca.io.genes.names import match_genes
 from gpupca.messages import listing, say
 from gpupca.pipeline.engine import refuse_oversized_scores, start_engine
 from gpupca.pipeline.load import read, refuse_droplets, select_samples

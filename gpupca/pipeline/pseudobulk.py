@@ -12,7 +12,7 @@ from gpupca.blocks.memory import DenseSource
 from gpupca.blocks.passes import Pass, Sums
 from gpupca.errors import InputError
 from gpupca.io.dataset import Dataset
-from gpupca.io.sheet import attach_sheet
+from gpupca.io.sheets.sheet import attach_sheet
 from gpupca.messages import listing, say
 from gpupca.pipeline.engine import Engine
 from gpupca.pipeline.non_finite import locating_non_finite

@@ -11,7 +11,7 @@ import pandas as pd
 from gpupca import choices
 from gpupca.errors import InputError
 from gpupca.io.annotations import table_of
-from gpupca.io.shielded import write_shielded
+from gpupca.io.output.hdf5 import write_hdf5
 from gpupca.pipeline.model import Model
 from gpupca.preprocess.normalize import normalization_named
 from gpupca.preprocess.preparation import Clip, Preparation
@@ -75,7 +75,7 @@ def write(adata: "AnnData", path: Path) -> None:
             for name in ("obsm", "varm", "obsp", "varp", "layers", "uns"):
                 anndata.io.write_elem(file, name, dict(getattr(adata, name)))
 
-    write_shielded(path, fill)
+    write_hdf5(path, fill)
 
 
 def is_result(path: Path) -> bool:

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from gpupca.errors import InputError, RunError
-from gpupca.io.atomic import atomic_file, atomic_folder, check_writable
+from gpupca.io.output.atomic import atomic_file, atomic_folder, check_writable
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX files")
 

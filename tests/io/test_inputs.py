@@ -6,7 +6,7 @@ import pytest
 from scipy import sparse
 
 from gpupca.errors import InputError
-from gpupca.io.names import match_genes
+from gpupca.io.genes.names import match_genes
 from gpupca.messages import recording
 from tests.io.reading import assert_holds, counts, csv_text, dense, read, write
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from gpupca.io.dataset import Dataset, ReadOptions
-from gpupca.io.features import with_genes_only
+from gpupca.io.genes.features import with_genes_only
 from gpupca.io.layers import choose_layer
 
 

@@ -16,9 +16,9 @@ from gpupca.io.columns.rows import without_other_rows
 from gpupca.io.columns.values import Role
 from gpupca.io.dataset import Dataset, ReadOptions
 from gpupca.io.layers import LayerError
-from gpupca.io.matching import listed_in
 from gpupca.io.orientation import are_genes, has_genes_in_rows
 from gpupca.io.selection import matching
+from gpupca.io.sheets.matching import listed_in
 from gpupca.io.table import Table
 from gpupca.io.text.cells import MISSING_NUMBER, is_number_like
 from gpupca.messages import listing, say

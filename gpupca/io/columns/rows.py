@@ -4,8 +4,8 @@ import numpy as np
 
 from gpupca.io import headers
 from gpupca.io.columns.compare import evenly_spaced, fractional_part
+from gpupca.io.genes.summaries import say_left_out, summary_rows
 from gpupca.io.orientation import is_gene_id
-from gpupca.io.summaries import say_left_out, summary_rows
 from gpupca.io.table import Table
 from gpupca.messages import listing, say
 

@@ -7,8 +7,8 @@ import numpy as np
 from gpupca.io import headers
 from gpupca.io.annotations import text_index
 from gpupca.io.dataset import ReadOptions
-from gpupca.io.matching import listed_in
 from gpupca.io.orientation import is_gene_id
+from gpupca.io.sheets.matching import listed_in
 from gpupca.io.text.cells import MISSING_NUMBER, is_number_like
 from gpupca.io.text.layout import Layout, Row
 

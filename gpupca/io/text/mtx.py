@@ -14,7 +14,7 @@ from gpupca.errors import InputError
 from gpupca.io import headers
 from gpupca.io.annotations import table_of
 from gpupca.io.dataset import Dataset, ReadOptions
-from gpupca.io.features import with_genes_only
+from gpupca.io.genes.features import with_genes_only
 from gpupca.io.text import mtx_files
 from gpupca.io.text.cells import typed
 from gpupca.io.text.file import TextFile

@@ -11,8 +11,8 @@ from gpupca.io.annotations import table_of, text_index
 from gpupca.io.columns.choose import as_dataset
 from gpupca.io.dataset import Dataset, ReadOptions
 from gpupca.io.filenames import sample_name
+from gpupca.io.genes.summaries import summary_rows
 from gpupca.io.orientation import annotation_columns
-from gpupca.io.summaries import summary_rows
 from gpupca.io.table import MixedColumn, Table
 from gpupca.io.text.body import Body, Rows, WordsAmongNumbers
 from gpupca.io.text.cells import MISSING_NUMBER, holds_numbers, is_number_like, is_readable

@@ -9,7 +9,7 @@ from gpupca.errors import InputError
 from gpupca.io.annotations import table_of
 from gpupca.io.dataset import Dataset, ReadOptions
 from gpupca.io.filenames import sample_name
-from gpupca.io.summaries import STAR_ROWS
+from gpupca.io.genes.summaries import STAR_ROWS
 from gpupca.io.text.file import TextFile
 from gpupca.io.text.layout import Layout, Row
 from gpupca.io.text.table import read_table

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 
-def write_shielded(path: Path, fill: Callable[[BinaryIO], None]) -> None:
+def write_hdf5(path: Path, fill: Callable[[BinaryIO], None]) -> None:
     """`fill` meets neither write errors nor Ctrl-C. Both are raised once it has ended."""
     # Signals reach only the main thread.
     with _ForgivingFile(path, "w+") as stream, ThreadPoolExecutor(1) as pool:

@@ -12,7 +12,15 @@ import pandas as pd
 from gpupca.errors import InputError
 from gpupca.io import headers
 from gpupca.io.annotations import INPUT_NAME, SOURCE, renamed, table_of
-from gpupca.io.matching import ROW_NAMES, Match, as_text, best_matches, listed_in, prefix_matches, spelling
+from gpupca.io.sheets.matching import (
+    ROW_NAMES,
+    Match,
+    as_text,
+    best_matches,
+    listed_in,
+    prefix_matches,
+    spelling,
+)
 from gpupca.io.text.cells import cleaned, holds_numbers, is_readable, typed
 from gpupca.io.text.layout import find_layout, fitted
 from gpupca.io.text.unread import refuse_unread_format

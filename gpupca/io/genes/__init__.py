@@ -1,0 +1,1 @@
+"""The gene axis: finding genes by name, and telling them from other features."""

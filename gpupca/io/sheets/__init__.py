@@ -1,0 +1,1 @@
+"""Sample sheets, and matching their rows to samples."""
