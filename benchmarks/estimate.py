@@ -150,15 +150,21 @@ def _checking_seconds(work: Workload) -> float:
 def _host_seconds(work: Workload) -> float:
     """Imports, names and output: the job on the CPU with next to no values, less its passes."""
     n_rows, n_genes = work.data.n_rows, work.data.n_genes
-    genes = np.random.default_rng(0).integers(100, size=n_rows)
-    counts = sparse.csr_matrix((genes % 5 + 1, genes, np.arange(n_rows + 1)), (n_rows, n_genes), np.float32)
 
     def call() -> float:
+        # The look at the values needs some real rows.
+        real = replace(work.data, n_rows=int(2**20 / n_genes / work.data.density)).matrix()
+        empty = sparse.csr_matrix((n_rows - real.shape[0], n_genes), dtype=np.float32)
+        matrix = sparse.vstack([sparse.csr_matrix(real), empty], format="csr")
         start = time.perf_counter()
-        in_passes = seconds_in_passes(lambda: gpupca.pca(counts, 1, device="cpu"))
+        in_passes = seconds_in_passes(lambda: gpupca.pca(matrix, 1, device="cpu"))
         return time.perf_counter() - start - in_passes
 
     def command() -> float:
+        genes = np.random.default_rng(0).integers(100, size=n_rows)
+        counts = sparse.csr_matrix(
+            (genes % 5 + 1, genes, np.arange(n_rows + 1)), (n_rows, n_genes), np.float32
+        )
         path = made(f"{n_rows}x{n_genes}-nearly-empty.h5ad", lambda path: WRITERS["plain.h5ad"](counts, path))
         with tempfile.TemporaryDirectory() as folder:
             options = [*flags(work.options | {"device": "cpu"}), "-o", Path(folder) / "pca.h5ad"]
