@@ -90,24 +90,23 @@ def resolve_defaults(
     automatic: bool,
 ) -> Recipe:
     """Decide how to normalise and which genes to use. With `automatic`, variable genes are chosen unasked."""
-    deciding = seen if automatic or depends_on_values(dataset, options) else None
-    normalize = "none" if deciding is None else _normalization(dataset, options, deciding, automatic)
+    normalize = "none" if seen is None else _normalization(dataset, options, seen, automatic)
     check_target_sum(options.target_sum, normalize)
 
     top, selection = options.top_genes, options.gene_selection
-    if top is None and given is None and deciding is not None and automatic:
-        top = CELL_GENES if deciding.cells else BULK_GENES
+    if top is None and given is None and seen is not None and automatic:
+        top = CELL_GENES if seen.cells else BULK_GENES
     if top is None or top >= (len(dataset.genes) if given is None else len(given)):
         top, selection = None, "all" if given is None else "given"
     elif selection == "auto":
         selection = "seurat" if normalize == "lognorm" else "variance"
     recipe = Recipe(options, seen, normalize, given, top, selection)
-    if deciding is None:
+    if seen is None:
         return recipe
-    _check_selection(dataset.name, selection, normalize, deciding)
+    _check_selection(dataset.name, selection, normalize, seen)
     if normalize != "none":
         return recipe
-    odd = genes_to_set_aside(dataset, deciding, engine, as_given=options.normalize == "none")
+    odd = genes_to_set_aside(dataset, seen, engine, as_given=options.normalize == "none")
     return recipe.without_genes(odd, dataset)
 
 

@@ -13,7 +13,7 @@ from gpupca.pipeline.model import Model
 from gpupca.pipeline.non_finite import locating_non_finite
 from gpupca.pipeline.options import Options
 from gpupca.pipeline.prepare import Prepared, measure, prepare, refusing_constant
-from gpupca.pipeline.values import Inspection, inspect_values
+from gpupca.pipeline.values import UninspectedRows, inspect_values
 from gpupca.result import Decomposition, Method
 from gpupca.solvers.solve import SolverOptions, solve
 
@@ -24,11 +24,15 @@ def fit(dataset: Dataset, options: Options, *, will_project: bool = True) -> tup
     given = given_genes(dataset, options.genes)
     with start_fitting(dataset, options, automatic=automatic) as engine:
         dataset = samples_to_fit(dataset, options, engine)
-        inspection = _inspection(dataset, options, will_project)
+        inspection = inspect_values(dataset, options) if depends_on_values(dataset, options) else None
         recipe = resolve_defaults(dataset, options, inspection, given, engine, automatic=automatic)
         with locating_non_finite(recipe.values_in_use(dataset), engine), refusing_constant(dataset, recipe):
             measured = measure(dataset, recipe, engine)
-            return solve_components(prepare(measured), engine)
+            decomposition, model = solve_components(prepare(measured), engine)
+        # Reading a few rows of a Dask array would compute whole chunks.
+        if inspection is None and will_project and (dataset.matrix.in_memory or dataset.matrix.paths()):
+            model = UninspectedRows.of(dataset, options, quick=True).recorded_in(model)
+    return decomposition, model
 
 
 def start_fitting(dataset: Dataset, options: Options, *, automatic: bool) -> AbstractContextManager[Engine]:
@@ -58,7 +62,6 @@ def solve_components(prepared: Prepared, engine: Engine) -> tuple[Decomposition,
     model = Model(
         input_genes=dataset.genes,
         named_genes=dataset.named_genes,
-        values="",
         preparation=prepared.preparation.for_new_samples(),
         mean=scaling.moments.mean,
         shift=scaling.shift,
@@ -83,14 +86,6 @@ def solve_components(prepared: Prepared, engine: Engine) -> tuple[Decomposition,
     )
     numbers = solution.scores, solution.loadings, solution.variance, scaling.variance
     return Decomposition(*numbers, dataset.samples, dataset.genes.iloc[model.used], method), model
-
-
-def _inspection(dataset: Dataset, options: Options, will_project: bool) -> Inspection | None:
-    if depends_on_values(dataset, options):
-        return inspect_values(dataset, options)
-    # Reading a few rows of a Dask array would compute whole chunks.
-    cheap = dataset.matrix.in_memory or bool(dataset.matrix.paths())
-    return inspect_values(dataset, options, quick=True) if will_project and cheap else None
 
 
 def _hardware(matrix: Matrix) -> str:

@@ -1,6 +1,8 @@
 """All that was fitted besides the loadings: what it takes to treat new samples as the training ones were."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -10,18 +12,30 @@ from gpupca.preprocess.values.scale import Scale
 
 
 @dataclass(frozen=True, eq=False)
+class InputValues:
+    """What the fitted input held, which `project` compares new samples with."""
+
+    kind: str = ""  # as `detect` names it; "" if it is not known
+    cells: bool | None = None  # whether the rows were single cells, if that is known
+    # Over "all" genes and the "used" ones: new data may have only the latter.
+    scales: dict[str, Scale] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, eq=False)
 class Model:
     input_genes: pd.DataFrame
     named_genes: bool  # otherwise new data is matched by position
-    values: str  # the kind of values that the input held, as `detect` names it; "" if it is not known
     preparation: Preparation
     mean: np.ndarray  # of each used gene, as prepared
     shift: np.ndarray  # the mean, or zeros
     inverse_scale: np.ndarray
-    cells: bool | None = None  # whether the rows were single cells, if that is known
     pseudobulk: str | None = None  # the column by which cells were summed into the samples
-    # Of the input's values, over "all" genes and the "used" ones: new data may have only the latter.
-    scales: dict[str, Scale] = field(default_factory=dict)
+    # Judging the values takes as long as a small PCA, so it waits until the model is saved or projects.
+    describe_input: Callable[[], InputValues] = InputValues
+
+    @cached_property
+    def input_values(self) -> InputValues:
+        return self.describe_input()
 
     @property
     def used(self) -> np.ndarray:

@@ -118,18 +118,22 @@ def _check_coverage(model: Model, loadings: np.ndarray, present: np.ndarray, nam
 
 
 def _check_values(model: Model, dataset: Dataset, positions: np.ndarray) -> None:
-    if not model.values:
+    if not model.input_values.kind:
         return
     sample, normalization = RowSample.of(dataset.matrix), model.preparation.normalization
     values = detect(sample, titles_of(dataset))
     # lognorm divides by the totals, whatever they are.
     takes_any_total = normalization is not None and normalization.name == "lognorm"
     if not (takes_any_total and values.kind in UNLOGGED):
-        compared = "all" if np.mean(positions >= 0) > 0.9 or "used" not in model.scales else "used"
+        compared = (
+            "all" if np.mean(positions >= 0) > 0.9 or "used" not in model.input_values.scales else "used"
+        )
         genes = positions if compared == "all" else positions[model.used]
         scale = Scale.of(sample.with_genes(genes[genes >= 0]))
         trained = _trained_on(model, values)
-        if (remark := contradiction(trained, model.scales.get(compared), values, scale)) is not None:
+        if (
+            remark := contradiction(trained, model.input_values.scales.get(compared), values, scale)
+        ) is not None:
             raise InputError(
                 f"{dataset.name} holds {values.describe()}, and the components were fitted on "
                 f"{trained.describe()}.{remark} Give values of the kind that was fitted"
@@ -139,8 +143,8 @@ def _check_values(model: Model, dataset: Dataset, positions: np.ndarray) -> None
 
 
 def _trained_on(model: Model, new: Values) -> Values:
-    trained = Values(cast(Kind, model.values), KIND_NAMES[model.values])
-    if model.scales:
+    trained = Values(cast(Kind, model.input_values.kind), KIND_NAMES[model.input_values.kind])
+    if model.input_values.scales:
         return trained
     # Version 0.1.0 saved no scales. It mixed up fractional counts and FPKM, and called odd tables scaled.
     if trained.kind in UNLOGGED:

@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import asdict, fields
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
 
@@ -12,7 +13,7 @@ from gpupca import choices
 from gpupca.errors import InputError
 from gpupca.io.annotations import table_of
 from gpupca.io.output.hdf5 import write_hdf5
-from gpupca.pipeline.model import Model
+from gpupca.pipeline.model import InputValues, Model
 from gpupca.preprocess.normalize import normalization_named
 from gpupca.preprocess.preparation import Clip, Preparation
 from gpupca.preprocess.values.scale import Scale
@@ -39,15 +40,16 @@ def to_anndata(pca: Decomposition, model: Model) -> "AnnData":
     var = _without_model(var).assign(**{_PREFIX + k: v for k, v in per_gene.items()})
 
     params = {"zero_center": pca.method.center, "mask_var": _PREFIX + "used"}
+    held = model.input_values
     own = {
         "format_version": FORMAT_VERSION,
         "version": __version__,
         "method": _without_none(asdict(pca.method)),
         "normalization": normalization.other_parameters if normalization else {},
-        "values": model.values,
+        "values": held.kind,
         "named_genes": model.named_genes,
-        "scales": {genes: vars(scale) for genes, scale in model.scales.items()},
-        **_without_none({"cells": model.cells, "pseudobulk": model.pseudobulk}),
+        "scales": {genes: vars(scale) for genes, scale in held.scales.items()},
+        **_without_none({"cells": held.cells, "pseudobulk": model.pseudobulk}),
     }
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".* names are not unique")
@@ -147,7 +149,9 @@ def _restored(
     scales = {name: Scale(**entry) for name, entry in own.get("scales", {}).items()}
     named, cells = bool(own["named_genes"]), _plain(own.get("cells"))
     fitted = preparation, mean, shift, inverse_scale
-    model = Model(genes, named, own["values"], *fitted, cells, own.get("pseudobulk"), scales)
+    model = Model(
+        genes, named, *fitted, own.get("pseudobulk"), partial(InputValues, own["values"], cells, scales)
+    )
     return Decomposition(
         scores, loadings[used], variance, per_gene("variance"), obs, genes.iloc[used], method
     ), model

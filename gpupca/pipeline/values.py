@@ -1,6 +1,7 @@
 """The one look that a job takes at its values, and the refusal to join inputs on different scales."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -10,9 +11,10 @@ from gpupca.io.annotations import INPUT_NAME
 from gpupca.io.dataset import Dataset
 from gpupca.io.join import shared_genes
 from gpupca.messages import say
-from gpupca.pipeline.model import Model
+from gpupca.pipeline.model import InputValues, Model
 from gpupca.pipeline.options import Options
 from gpupca.preprocess.normalize import normalization_named
+from gpupca.preprocess.preparation import Preparation
 from gpupca.preprocess.values.cells import are_cells
 from gpupca.preprocess.values.detect import COUNTS, Kind, Values, detect
 from gpupca.preprocess.values.row_sample import RowSample
@@ -33,30 +35,60 @@ class Inspection:
         return replace(self, sample=self.sample.with_genes(positions))
 
     def recorded_in(self, model: Model) -> Model:
-        """The model with what `project` compares new samples with."""
-        if model.preparation.normalization is None and "other" in self.values.kinds:
-            return model
+        return replace(
+            model, describe_input=partial(InputValues, **vars(self.input_values(model.preparation)))
+        )
+
+    def input_values(self, preparation: Preparation) -> InputValues:
+        if preparation.normalization is None and "other" in self.values.kinds:
+            return InputValues()
         scales = {"all": Scale.of(self.sample)}
-        if model.preparation.columns is not None:
-            scales["used"] = Scale.of(self.sample.with_genes(model.used))
+        if preparation.columns is not None:
+            scales["used"] = Scale.of(self.sample.with_genes(preparation.columns))
         known = {genes: scale for genes, scale in scales.items() if scale}
-        return replace(model, values=self.values.kind, cells=self.cells, scales=known)
+        return InputValues(self.values.kind, self.cells, known)
 
 
-def inspect_values(dataset: Dataset, options: Options, *, quick: bool = False) -> Inspection:
-    sample = RowSample.of(dataset.matrix, quick=quick)
+@dataclass(frozen=True, eq=False)
+class UninspectedRows:
+    """A few rows of a dataset, with what else it takes to judge them."""
+
+    sample: RowSample
+    titles: list[str]
+    n_samples: int
+    normalize: str | None
+    cells: bool | None
+
+    @classmethod
+    def of(cls, dataset: Dataset, options: Options, *, quick: bool) -> "UninspectedRows":
+        sample = RowSample.of(dataset.matrix, quick=quick)
+        return cls(sample, titles_of(dataset), len(dataset.samples), options.normalize, options.cells)
+
+    def inspect(self) -> Inspection:
+        values = detect(self.sample, self.titles)
+        # By choosing a normalisation, the caller says which of the possible kinds it is.
+        if values.in_doubt and self.normalize not in (None, "auto"):
+            normalization = normalization_named(self.normalize)
+            meant: Kind = "logged" if normalization is None else normalization.meant_for
+            if meant in values.alternatives:
+                values = replace(values, kind=meant, alternatives=(), in_doubt=False)
+        cells = (
+            are_cells(self.sample, values.kind, self.n_samples) if self.cells is None else bool(self.cells)
+        )
+        return Inspection(self.sample, values, cells)
+
+    def recorded_in(self, model: Model) -> Model:
+        return replace(model, describe_input=partial(self.input_values, model.preparation))
+
+    def input_values(self, preparation: Preparation) -> InputValues:
+        return self.inspect().input_values(preparation)
+
+
+def inspect_values(dataset: Dataset, options: Options) -> Inspection:
+    rows = UninspectedRows.of(dataset, options, quick=False)
     if options.pseudobulk is not None:  # sums of few cells still look like cells
-        return Inspection(sample, replace(COUNTS, phrase="pseudobulk counts"), False)
-    values = detect(sample, titles_of(dataset))
-    # By choosing a normalisation, the caller says which of the possible kinds it is.
-    if values.in_doubt and options.normalize not in (None, "auto"):
-        normalization = normalization_named(options.normalize)
-        meant: Kind = "logged" if normalization is None else normalization.meant_for
-        if meant in values.alternatives:
-            values = replace(values, kind=meant, alternatives=(), in_doubt=False)
-    if options.cells is not None:
-        return Inspection(sample, values, bool(options.cells))
-    return Inspection(sample, values, are_cells(sample, values.kind, len(dataset.samples)))
+        return Inspection(rows.sample, replace(COUNTS, phrase="pseudobulk counts"), False)
+    return rows.inspect()
 
 
 def titles_of(dataset: Dataset) -> list[str]:

@@ -1,5 +1,6 @@
 """Saving, loading and projecting."""
 
+import pickle
 import re
 
 import anndata
@@ -159,3 +160,12 @@ def test_gene_labels_are_symbols_under_any_title():
     genes = pd.DataFrame({"Symbol": ["Actb", None, "Xist"]}, ["e1", "e2", "e3"])
     result = gpupca.pca(anndata.AnnData(np.random.default_rng(0).normal(size=(9, 3)), var=genes))
     assert list(result.gene_labels) == ["Actb", "e2", "Xist"]
+
+
+def test_a_pickled_result_still_knows_what_it_was_fitted_on():
+    counts = cell_counts(30, 2000, level=4).toarray()
+    logs = np.log2(counts + 1.5)
+    result = pickle.loads(pickle.dumps(gpupca.pca(logs, 3)))
+    logs[:] = counts  # the caller's array is theirs to change
+    with pytest.raises(InputError, match="fitted on log"):
+        result.project(counts)

@@ -153,7 +153,10 @@ def test_it_asks_where_two_readings_give_different_pictures(counts):
     bright = counts[:, counts.min(axis=0) > 100] * np.random.default_rng(0).uniform(0.9, 1.1, (8, 1))
     with pytest.raises(InputError, match=r"Set normalize .* 'log2' for unlogged .* 'vst' for raw counts"):
         fit(bright)
-    assert [fit(bright, answer)[0].model.values for answer in ("log2", "vst")] == ["abundance", "counts"]
+    assert [fit(bright, answer)[0].model.input_values.kind for answer in ("log2", "vst")] == [
+        "abundance",
+        "counts",
+    ]
 
 
 @pytest.mark.parametrize("n_genes", [12, 40, 3000])
@@ -195,7 +198,7 @@ def test_cells_of_a_few_bright_genes(tmp_path):
     counts = np.random.default_rng(0).poisson(np.linspace(3, 11, 50), (450, 50))
     fit(counts)[0].save(tmp_path / "pca.h5ad")
     result = gpupca.load(tmp_path / "pca.h5ad")
-    assert (result.method.normalize, result.model.cells) == ("lognorm", True)
+    assert (result.method.normalize, result.model.input_values.cells) == ("lognorm", True)
     assert fit(counts, cells=False)[0].method.normalize == "vst"
     with pytest.raises(InputError, match="Set cells to True"):
         fit(counts[:80])
