@@ -77,7 +77,7 @@ def job_threads() -> int:
 
 
 def job_memory() -> int:
-    limits = [_machine_memory()]
+    limits = [psutil.virtual_memory().total]
     for name in ("memory.max", "memory.high", "memory.limit_in_bytes"):
         limits += [int(text) for text in _cgroup_values("memory", name) if text.isdigit()]
     per_cpu = _variable("SLURM_MEM_PER_CPU") * (_variable("SLURM_CPUS_ON_NODE") or job_threads())
@@ -123,11 +123,6 @@ def _blas_libraries() -> list[LibController]:
     import scipy.linalg  # noqa: F401 (which loads a BLAS of its own)
 
     return ThreadpoolController().select(user_api="blas").lib_controllers
-
-
-@cache  # looking takes as long as a small pass
-def _machine_memory() -> int:
-    return psutil.virtual_memory().total
 
 
 def _unmapped(mapped: int) -> int:
