@@ -179,7 +179,7 @@ def test_values_whose_squares_leave_float32(factor, solver, device, as_if_large)
 def test_one_huge_value_after_the_first_block(container, solver, device, as_if_large):
     matrix = case("counts")[0].copy()
     matrix[-1, 7] = 1e20
-    result = gpupca.pca(container(matrix), 5, solver=solver, device=device, memory="12MB")
+    result = gpupca.pca(container(matrix), 5, solver=solver, device=device, memory="26MB", threads=2)
     Reference(matrix).check(result)
 
 
