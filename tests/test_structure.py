@@ -8,7 +8,7 @@ import pytest
 import gpupca
 
 ROOT = Path(gpupca.__file__).parent
-LEAVES = {"errors", "messages", "progress", "threads", "choices", "version", "result"}
+LEAVES = {"errors", "messages", "progress", "threads", "choices", "version", "decomposition", "missing"}
 # A part may also import whatever the parts that it builds on may.
 BUILDS_ON = {
     "backend": set(),

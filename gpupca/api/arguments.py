@@ -23,6 +23,7 @@ Input: TypeAlias = "FilePath | ArrayLike | sparse.sparray | sparse.spmatrix | pd
 Data: TypeAlias = "Input | Sequence[Input]"
 Sheet: TypeAlias = FilePath | pd.DataFrame
 Selection: TypeAlias = FilePath | ArrayLike  # names or a mask
+Names: TypeAlias = str | Sequence[str]
 Cluster: TypeAlias = "Client | FilePath"
 
 Parameters = ParamSpec("Parameters")

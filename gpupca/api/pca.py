@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
-from gpupca.api.arguments import Cluster, Data, Selection, Sheet, suggesting_keywords
+from gpupca.api.arguments import Cluster, Data, Names, Selection, Sheet, suggesting_keywords
 from gpupca.api.outputs import files_read
 from gpupca.api.result import PCAResult
 from gpupca.choices import GeneSelection, Normalize, Orientation, Precision, Solver
@@ -21,16 +19,21 @@ def pca(
     layer: str | None = None,
     sample_sheet: Sheet | None = None,
     orientation: Orientation = "auto",
-    samples: str | Sequence[str] | None = None,
+    samples: Names | None = None,
     cells: bool | None = None,
+    annotation: Sheet | None = None,
     genes: Selection | None = None,
+    exclude_genes: Selection | None = None,
     exclude: Selection | None = None,
     min_counts: float | None = None,
-    pseudobulk: str | None = None,
+    pseudobulk: Names | None = None,
     normalize: Normalize | None = None,
     target_sum: float | None = None,
     top_genes: int | None = None,
     gene_selection: GeneSelection = "auto",
+    batch_key: str | None = None,
+    regress_out: Names | None = None,
+    preserve: Names | None = None,
     center: bool = True,
     scale: bool = False,
     max_value: float | None = None,
@@ -56,15 +59,20 @@ def pca(
         orientation: "samples-in-rows" or "genes-in-rows", for a table that does not show which it is.
         samples: The samples to read, as names or patterns such as "*_count". By default they are worked out.
         cells: Whether the samples are single cells. By default the values tell.
+        annotation: A GTF file or a table with the genes' symbols, chromosomes and biotypes.
         genes: The genes to use: names, a mask, a true-or-false gene column, or a file of names.
+        exclude_genes: Genes to leave out: names, or patterns such as "MT-*".
         exclude: Samples to leave out: names or a mask.
         min_counts: Leave out samples with a smaller total.
-        pseudobulk: Sum cells into samples by this column.
+        pseudobulk: Sum cells into samples by this column, or by several.
         normalize: "none", "lognorm", "vst", "logcpm", "log2", or "auto", which also chooses `top_genes`.
             By default values are taken as they are, but a file of counts or unlogged abundances is refused.
         target_sum: The total that "lognorm" scales to; by default the median.
         top_genes: Use only this many of the most variable genes.
         gene_selection: "variance", "seurat" or "seurat_v3"; "auto" is "seurat" after "lognorm".
+        batch_key: Rank the variable genes within each level of this column.
+        regress_out: Columns whose least-squares effect is removed from each gene, before scaling.
+        preserve: Columns that are fitted together with `regress_out`, but whose effect is left in.
         center: Subtract each gene's mean.
         scale: Divide each gene by its standard deviation.
         max_value: Clip scaled values to this magnitude, then centre again.

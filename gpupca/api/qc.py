@@ -12,7 +12,7 @@ from typing import Any
 import pandas as pd
 
 from gpupca import choices
-from gpupca.api.arguments import Cluster, Data, Selection, Sheet, suggesting_keywords
+from gpupca.api.arguments import Cluster, Data, FilePath, Names, Selection, Sheet, suggesting_keywords
 from gpupca.api.outputs import MODEL_FILE, check_folder, files_read, input_paths
 from gpupca.api.result import PCAResult
 from gpupca.choices import FigureFormat, GeneSelection, Normalize, Orientation, Precision, Solver
@@ -20,10 +20,10 @@ from gpupca.errors import InputError
 from gpupca.io.output.atomic import atomic_folder
 from gpupca.messages import listing, recording
 from gpupca.pipeline import saved
-from gpupca.pipeline.evidence import fit_with_evidence
 from gpupca.pipeline.load import read
 from gpupca.pipeline.options import Options
 from gpupca.pipeline.pseudobulk import columns_after_summing
+from gpupca.pipeline.qc import fit_with_evidence
 from gpupca.quality.assess import assess, check_design
 from gpupca.quality.assessment import Assessment, Check, Finding
 from gpupca.quality.evidence import Design
@@ -32,7 +32,7 @@ from gpupca.report.content import Content
 from gpupca.report.folder import write_folder
 from gpupca.version import __version__
 
-_DESIGN_KEYWORDS = ("group", "batch", "categorical", "numeric")
+_DESIGN_KEYWORDS = ("group", "subject", "batch", "categorical", "numeric", "reference", "gene_sets", "title")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -94,23 +94,32 @@ def qc(
     data: Data,
     *,
     sample_sheet: Sheet | None = None,
-    group: str | None = None,
+    group: Names | None = None,
+    subject: str | None = None,
     batch: str | None = None,
-    categorical: str | Sequence[str] = (),
-    numeric: str | Sequence[str] = (),
+    categorical: Names = (),
+    numeric: Names = (),
+    reference: FilePath | PCAResult | None = None,
+    gene_sets: FilePath | None = None,
+    title: str | None = None,
     n_comps: int | None = None,
     layer: str | None = None,
     orientation: Orientation = "auto",
-    samples: str | Sequence[str] | None = None,
+    samples: Names | None = None,
     cells: bool | None = None,
+    annotation: Sheet | None = None,
     genes: Selection | None = None,
+    exclude_genes: Selection | None = None,
     exclude: Selection | None = None,
     min_counts: float | None = None,
-    pseudobulk: str | None = None,
+    pseudobulk: Names | None = None,
     normalize: Normalize | None = "auto",
     target_sum: float | None = None,
     top_genes: int | None = None,
     gene_selection: GeneSelection = "auto",
+    batch_key: str | None = None,
+    regress_out: Names | None = None,
+    preserve: Names | None = None,
     center: bool = True,
     scale: bool = False,
     max_value: float | None = None,
@@ -153,7 +162,9 @@ def qc(
     options = {name: value for name, value in keywords.items() if name not in _DESIGN_KEYWORDS}
     options["normalize"] = normalize or "auto"
     settings = Options(**options)
-    design = Design(group, batch, _as_tuple(categorical), _as_tuple(numeric), settings.seed)
+    design = Design(
+        _as_tuple(group or ()), subject, batch, _as_tuple(categorical), _as_tuple(numeric), settings.seed
+    )
     with recording() as notes:
         dataset = read(data, settings, orient_frames=True)
         if settings.pseudobulk is None:
@@ -164,7 +175,7 @@ def qc(
         assessment = assess(evidence, design)
     versions = {"gpupca": __version__} | {name: version(name) for name in ("numpy", "scipy")}
     paths, command = input_paths(data), _call(data, keywords)
-    title = (
+    title = title or (
         listing((path.name for path in paths), 2)
         or f"{len(evidence.pca.samples):,} {'cells' if evidence.cells else 'samples'}"
     )

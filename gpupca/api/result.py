@@ -2,27 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from gpupca.api.arguments import Cluster, Data, Selection, Sheet, suggesting_keywords
+from gpupca.api.arguments import Cluster, Data, Names, Selection, Sheet, suggesting_keywords
 from gpupca.api.outputs import check_file, files_read, input_paths
 from gpupca.choices import Orientation
+from gpupca.decomposition import Decomposition, labels_of
 from gpupca.io.output.atomic import atomic_file
 from gpupca.pipeline import saved
-from gpupca.pipeline.evidence import with_symbols
 from gpupca.pipeline.model import Model
 from gpupca.pipeline.options import InputOptions
 from gpupca.pipeline.project import project
+from gpupca.pipeline.qc import with_symbols
 from gpupca.report import tables
-from gpupca.result import Decomposition, labels_of
+from gpupca.report.wording import pc_names
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -53,9 +53,25 @@ class PCAResult(Decomposition):
         """The used genes' symbols where the gene table has them, else their ids."""
         return labels_of(with_symbols(self.genes))
 
-    def transform(self, data: Data, **options: Any) -> np.ndarray:
-        """The scores of new samples: `project(data, **options).scores`."""
-        return self.project(data, **options).scores
+    def scores_frame(self) -> pd.DataFrame:
+        """The scores, with a row for each sample by name and the columns PC1, PC2, ...
+
+        Example:
+            >>> import gpupca
+            >>> gpupca.pca([[0, 1], [2, 1], [4, 1]], 1).scores_frame()["PC1"].round(6).tolist()
+            [-2.0, 0.0, 2.0]
+        """
+        return pd.DataFrame(self.scores, self.samples.index, pc_names(len(self.variance)), copy=True)
+
+    def loadings_frame(self) -> pd.DataFrame:
+        """The loadings, with a row for each used gene by id. `gene_labels` has the symbols in that order.
+
+        Example:
+            >>> import gpupca
+            >>> gpupca.pca([[0, 1], [2, 1], [4, 1]], 1).loadings_frame()["PC1"].round(6).tolist()
+            [1.0, 0.0]
+        """
+        return pd.DataFrame(self.loadings, self.genes.index, pc_names(len(self.variance)), copy=True)
 
     @suggesting_keywords
     def project(
@@ -65,11 +81,12 @@ class PCAResult(Decomposition):
         layer: str | None = None,
         sample_sheet: Sheet | None = None,
         orientation: Orientation = "auto",
-        samples: str | Sequence[str] | None = None,
+        samples: Names | None = None,
         cells: bool | None = None,
+        annotation: Sheet | None = None,
         exclude: Selection | None = None,
         min_counts: float | None = None,
-        pseudobulk: str | None = None,
+        pseudobulk: Names | None = None,
         device: str = "auto",
         threads: int | None = None,
         memory: str | int | None = None,
@@ -98,6 +115,39 @@ class PCAResult(Decomposition):
         return replace(
             self, scores=scores, samples=table, inputs=self.inputs + files_read(data, sample_sheet)
         )
+
+    @suggesting_keywords
+    def transform(
+        self,
+        data: Data,
+        *,
+        layer: str | None = None,
+        sample_sheet: Sheet | None = None,
+        orientation: Orientation = "auto",
+        samples: Names | None = None,
+        cells: bool | None = None,
+        annotation: Sheet | None = None,
+        exclude: Selection | None = None,
+        min_counts: float | None = None,
+        pseudobulk: Names | None = None,
+        device: str = "auto",
+        threads: int | None = None,
+        memory: str | int | None = None,
+        gpu_memory: str | int | None = None,
+        client: Cluster | None = None,
+        workers: int | None = None,
+        gpus: str | int | None = None,
+    ) -> np.ndarray:
+        """The scores of new samples, as `project` gives them.
+
+        Example:
+            >>> import gpupca
+            >>> gpupca.pca([[0.5, 1], [2.5, 1], [4.5, 1]], 1).transform([[3.5, 1]]).round(6).tolist()
+            [[1.0]]
+        """
+        keywords = dict(locals())
+        del keywords["self"]
+        return self.project(**keywords).scores
 
     def plot(
         self, color: str | ArrayLike | None = None, *, pcs: tuple[int, int] = (1, 2), ax: Axes | None = None

@@ -24,10 +24,14 @@ def commands() -> None:
 @commands.command()
 @flags.inputs
 @flags.output("FOLDER", required=True, help="Where report.html and the tables go.")
-@flags.option("--group", metavar="COL", help="The column that samples should cluster by.  [default: guessed]")
+@flags.columns("--group", help="The column that samples should cluster by.")
+@flags.option("--subject", metavar="COL", help="The column that pairs samples: a patient, donor or block.")
 @flags.option("--batch", metavar="COL", help="The column that they should not cluster by.")
-@click.option("--categorical", metavar="COL", multiple=True, help="Read this column as categories.")
-@click.option("--numeric", metavar="COL", multiple=True, help="Read this column as numbers.")
+@flags.columns("--categorical", help="Read this column as categories.")
+@flags.columns("--numeric", help="Read this column as numbers.")
+@flags.file("--reference", help="An earlier run's pca.h5ad, to judge these samples against.")
+@flags.file("--gene-sets", help="A GMT file. The report lists the sets that lean on each component.")
+@flags.option("--title", metavar="TEXT", help="The report's title.  [default: the input's name]")
 @click.option("--strict", is_flag=True, help="Exit with status 3 if a check fails.")
 @flags.figures
 @flags.reading

@@ -39,6 +39,14 @@ def _together(*flags: Callable[[Command], Command]) -> Callable[[Command], Comma
     return decorate
 
 
+def columns(name: str, help: str) -> Callable[[Command], Command]:
+    return option(name, metavar="COL", multiple=True, help=f"{help} May be repeated.")
+
+
+def file(name: str, help: str) -> Callable[[Command], Command]:
+    return option(name, type=click.Path(path_type=Path), metavar="FILE", help=help)
+
+
 def output(metavar: str, **settings: Any) -> Callable[[Command], Command]:
     return option("-o", "--output", type=click.Path(), metavar=metavar, **settings)
 
@@ -50,12 +58,8 @@ inputs = click.argument(
 figures = option("--figures", type=Choice(choices.FIGURE_FORMATS), multiple=True, help="Also write figures.")
 
 reading: Callable[[Any], Any] = _together(
-    option(
-        "--sample-sheet",
-        type=click.Path(path_type=Path),
-        metavar="FILE",
-        help="A table with a row for each sample.",
-    ),
+    file("--sample-sheet", help="A table with a row for each sample."),
+    file("--annotation", help="A GTF file or a table with the genes' symbols and chromosomes."),
     option("--layer", metavar="NAME", help="Which matrix: a layer, raw, a measure, assay, genome or sheet."),
     option("--orientation", type=Choice(choices.ORIENTATIONS), help="For a table that does not show it."),
     option(
@@ -90,8 +94,17 @@ fitting: Callable[[Any], Any] = _together(
     option(
         "--genes", metavar="GENES", help="Genes to use: a file of names, a,b,c, or a true/false gene column."
     ),
+    option(
+        "--exclude-genes",
+        metavar="NAME",
+        multiple=True,
+        help="Leave out genes, such as 'MT-*'. May be repeated.",
+    ),
     option("--top-genes", type=int, metavar="N", help="Use only the N most variable genes."),
     option("--gene-selection", type=Choice(choices.GENE_SELECTIONS), help="How --top-genes ranks them."),
+    option("--batch-key", metavar="COL", help="Rank the variable genes within each level of this column."),
+    columns("--regress-out", help="Remove this column's effect from each gene."),
+    columns("--preserve", help="Keep this column's effect while removing others."),
     option("--center/--no-center", help="Subtract each gene's mean.  [default: center]"),
     option("--scale", is_flag=True, help="Divide each gene by its standard deviation."),
     option("--max-value", type=float, metavar="X", help="Clip scaled values to this magnitude."),

@@ -15,8 +15,9 @@ from gpupca.io.columns.choose import as_dataset
 from gpupca.io.dataset import Dataset, ReadOptions
 from gpupca.io.orientation import annotation_columns, has_genes_in_rows
 from gpupca.io.table import MixedColumn, Table
-from gpupca.io.text.cells import MISSING_NUMBER, holds_numbers, is_number_like
+from gpupca.io.text.cells import holds_numbers, is_number_like
 from gpupca.messages import listing
+from gpupca.missing import MISSING_NUMBER
 
 
 def is_anndata(data: object) -> bool:

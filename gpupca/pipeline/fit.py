@@ -3,6 +3,7 @@
 from contextlib import AbstractContextManager
 
 from gpupca.blocks.matrix import Matrix
+from gpupca.decomposition import Decomposition, Method
 from gpupca.errors import InputError
 from gpupca.io.dataset import Dataset
 from gpupca.pipeline.defaults import CELL_GENES, DEFAULT_COMPONENTS, depends_on_values, resolve_defaults
@@ -13,8 +14,7 @@ from gpupca.pipeline.model import Model
 from gpupca.pipeline.non_finite import locating_non_finite
 from gpupca.pipeline.options import Options
 from gpupca.pipeline.prepare import Prepared, measure, prepare, refusing_constant
-from gpupca.pipeline.values import UninspectedRows, inspect_values
-from gpupca.result import Decomposition, Method
+from gpupca.pipeline.values import Inspection
 from gpupca.solvers.solve import SolverOptions, solve
 
 
@@ -24,14 +24,14 @@ def fit(dataset: Dataset, options: Options, *, will_project: bool = True) -> tup
     given = given_genes(dataset, options.genes)
     with start_fitting(dataset, options, automatic=automatic) as engine:
         dataset = samples_to_fit(dataset, options, engine)
-        inspection = inspect_values(dataset, options) if depends_on_values(dataset, options) else None
+        inspection = Inspection.of(dataset, options) if depends_on_values(dataset, options) else None
         recipe = resolve_defaults(dataset, options, inspection, given, engine, automatic=automatic)
         with locating_non_finite(recipe.values_in_use(dataset), engine), refusing_constant(dataset, recipe):
             measured = measure(dataset, recipe, engine)
             decomposition, model = solve_components(prepare(measured), engine)
         # Reading a few rows of a Dask array would compute whole chunks.
         if inspection is None and will_project and (dataset.matrix.in_memory or dataset.matrix.paths()):
-            model = UninspectedRows.of(dataset, options, quick=True).recorded_in(model)
+            model = Inspection.of(dataset, options, quick=True).recorded_in(model)
     return decomposition, model
 
 

@@ -34,9 +34,10 @@ class InputOptions:
     orientation: Any = "auto"
     samples: str | Sequence[str] | None = None
     cells: bool | None = None
+    annotation: Any = None
     exclude: Any = None
     min_counts: float | None = None
-    pseudobulk: str | None = None
+    pseudobulk: Any = None
     device: str = "auto"
     threads: int | None = None
     memory: str | int | None = None
@@ -78,10 +79,14 @@ class InputOptions:
 class Options(InputOptions):
     n_comps: int | None = None
     genes: Any = None
+    exclude_genes: Any = None
     normalize: str | None = None
     target_sum: float | None = None
     top_genes: int | None = None
     gene_selection: str = "auto"
+    batch_key: str | None = None
+    regress_out: Any = None
+    preserve: Any = None
     center: bool = True
     scale: bool = False
     max_value: float | None = None

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from gpupca import choices
+from gpupca.decomposition import Decomposition, Method
 from gpupca.errors import InputError
 from gpupca.io.annotations import table_of
 from gpupca.io.output.hdf5 import write_hdf5
@@ -17,7 +18,6 @@ from gpupca.pipeline.model import InputValues, Model
 from gpupca.preprocess.normalize import normalization_named
 from gpupca.preprocess.preparation import Clip, Preparation
 from gpupca.preprocess.values.scale import Scale
-from gpupca.result import Decomposition, Method
 from gpupca.version import __version__
 
 if TYPE_CHECKING:

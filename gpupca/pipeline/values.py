@@ -1,7 +1,7 @@
 """The one look that a job takes at its values, and the refusal to join inputs on different scales."""
 
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import pairwise
 
 import numpy as np
@@ -23,23 +23,56 @@ from gpupca.preprocess.values.scale import Scale, contradiction
 
 @dataclass(frozen=True, eq=False)
 class Inspection:
+    """A few rows of a dataset, and what they show. They are judged only when that is asked for."""
+
     sample: RowSample
-    values: Values
-    cells: bool | None  # None if neither the values nor the caller tell
+    titles: list[str]
+    n_samples: int
+    normalize: str | None
+    given_cells: bool | None
+    summed: bool
+
+    @classmethod
+    def of(cls, dataset: Dataset, options: Options, *, quick: bool = False) -> "Inspection":
+        sample, summed = RowSample.of(dataset.matrix, quick=quick), bool(options.pseudobulk)
+        return cls(sample, titles_of(dataset), len(dataset.samples), options.normalize, options.cells, summed)
+
+    @cached_property
+    def values(self) -> Values:
+        if self.summed:
+            return replace(COUNTS, phrase="pseudobulk counts")
+        values = detect(self.sample, self.titles)
+        # By choosing a normalisation, the caller says which of the possible kinds it is.
+        if values.in_doubt and self.normalize not in (None, "auto"):
+            normalization = normalization_named(self.normalize)
+            meant: Kind = "logged" if normalization is None else normalization.meant_for
+            if meant in values.alternatives:
+                return replace(values, kind=meant, alternatives=(), in_doubt=False)
+        return values
+
+    @cached_property
+    def cells(self) -> bool | None:
+        """Whether the rows are single cells; None if neither the values nor the caller tell."""
+        if self.summed:  # sums of few cells still look like cells
+            return False
+        if self.given_cells is not None:
+            return bool(self.given_cells)
+        return are_cells(self.sample, self.values.kind, self.n_samples)
 
     @property
     def description(self) -> str:
         return self.values.describe(self.cells)
 
     def with_genes(self, positions: np.ndarray) -> "Inspection":
-        return replace(self, sample=self.sample.with_genes(positions))
+        """The same judgement, of rows cut to these genes."""
+        cut = replace(self, sample=self.sample.with_genes(positions))
+        vars(cut).update(values=self.values, cells=self.cells)
+        return cut
 
     def recorded_in(self, model: Model) -> Model:
-        return replace(
-            model, describe_input=partial(InputValues, **vars(self.input_values(model.preparation)))
-        )
+        return replace(model, describe_input=partial(self._input_values, model.preparation))
 
-    def input_values(self, preparation: Preparation) -> InputValues:
+    def _input_values(self, preparation: Preparation) -> InputValues:
         if preparation.normalization is None and "other" in self.values.kinds:
             return InputValues()
         scales = {"all": Scale.of(self.sample)}
@@ -47,48 +80,6 @@ class Inspection:
             scales["used"] = Scale.of(self.sample.with_genes(preparation.columns))
         known = {genes: scale for genes, scale in scales.items() if scale}
         return InputValues(self.values.kind, self.cells, known)
-
-
-@dataclass(frozen=True, eq=False)
-class UninspectedRows:
-    """A few rows of a dataset, with what else it takes to judge them."""
-
-    sample: RowSample
-    titles: list[str]
-    n_samples: int
-    normalize: str | None
-    cells: bool | None
-
-    @classmethod
-    def of(cls, dataset: Dataset, options: Options, *, quick: bool) -> "UninspectedRows":
-        sample = RowSample.of(dataset.matrix, quick=quick)
-        return cls(sample, titles_of(dataset), len(dataset.samples), options.normalize, options.cells)
-
-    def inspect(self) -> Inspection:
-        values = detect(self.sample, self.titles)
-        # By choosing a normalisation, the caller says which of the possible kinds it is.
-        if values.in_doubt and self.normalize not in (None, "auto"):
-            normalization = normalization_named(self.normalize)
-            meant: Kind = "logged" if normalization is None else normalization.meant_for
-            if meant in values.alternatives:
-                values = replace(values, kind=meant, alternatives=(), in_doubt=False)
-        cells = (
-            are_cells(self.sample, values.kind, self.n_samples) if self.cells is None else bool(self.cells)
-        )
-        return Inspection(self.sample, values, cells)
-
-    def recorded_in(self, model: Model) -> Model:
-        return replace(model, describe_input=partial(self.input_values, model.preparation))
-
-    def input_values(self, preparation: Preparation) -> InputValues:
-        return self.inspect().input_values(preparation)
-
-
-def inspect_values(dataset: Dataset, options: Options) -> Inspection:
-    rows = UninspectedRows.of(dataset, options, quick=False)
-    if options.pseudobulk is not None:  # sums of few cells still look like cells
-        return Inspection(rows.sample, replace(COUNTS, phrase="pseudobulk counts"), False)
-    return rows.inspect()
 
 
 def titles_of(dataset: Dataset) -> list[str]:

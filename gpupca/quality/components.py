@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from gpupca.decomposition import Decomposition
 from gpupca.quality.assessment import Association, Component
 from gpupca.quality.associations import drivers
-from gpupca.result import Decomposition
 
 GENES_SHOWN = 8
 

@@ -5,11 +5,11 @@ import pandas as pd
 
 from gpupca.errors import InputError
 from gpupca.messages import listing, say
+from gpupca.missing import MISSING_LABEL
 from gpupca.quality.evidence import Design
 
 MOST_INTEGER_LEVELS = 12
 MOST_LEVELS = 1000
-_MISSING = {"", "na", "n/a", "#n/a", "nan", "?"}  # "none" is a treatment, so it stays a label
 
 
 def check_design(design: Design, samples: pd.DataFrame) -> None:
@@ -76,7 +76,7 @@ def _labels(column: pd.Series) -> pd.Categorical:
     """As text, with blanks and the usual words for 'missing' left out."""
     codes, values = pd.factorize(column, sort=not pd.api.types.is_string_dtype(column.dtype))
     texts = [f"{value:.15g}" if isinstance(value, float) else str(value).strip() for value in values]
-    missing = _MISSING
+    missing = MISSING_LABEL
     if "null" in map(str.lower, texts):  # a genotype among words, and a gap among numbers
         words = {word.lower() for word in _words(pd.Index(texts, dtype=object))}
         missing = missing | {"null"} if words - missing == {"null"} else missing

@@ -6,18 +6,23 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from gpupca.result import Decomposition
+from gpupca.decomposition import Decomposition
 
 
 @dataclass(frozen=True)
 class Design:
     """What the user says of the sample table's columns."""
 
-    group: str | None = None
+    groups: Sequence[str] = ()
+    subject: str | None = None
     batch: str | None = None
     categorical: Sequence[str] = ()
     numeric: Sequence[str] = ()
     seed: int = 0
+
+    @property
+    def group(self) -> str | None:
+        return self.groups[0] if self.groups else None
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
+from gpupca.decomposition import Decomposition
 from gpupca.quality.assessment import Assessment
-from gpupca.result import Decomposition
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,13 +13,13 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
+from gpupca.decomposition import Decomposition
 from gpupca.errors import InputError
 from gpupca.messages import listing
 from gpupca.quality.assessment import Assessment, Distances
 from gpupca.report import display
 from gpupca.report.content import Content
 from gpupca.report.wording import axis_titles
-from gpupca.result import Decomposition
 
 _MARKERS = "osD^P"
 _CROWD = 5_000  # more points than this become one image inside vector formats

@@ -1,9 +1,9 @@
 """The methods paragraph, built from what was done."""
 
+from gpupca.decomposition import Method
 from gpupca.quality.outcome import count
 from gpupca.report.content import Content
 from gpupca.report.wording import check_title, unit
-from gpupca.result import Method
 from gpupca.version import __version__
 
 _SELECTIONS = {

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from gpupca.decomposition import Decomposition
 from gpupca.quality.assessment import Assessment
 from gpupca.report import display
 from gpupca.report.content import Content
 from gpupca.report.tables import sheet_names
 from gpupca.report.wording import axis_titles, unit
-from gpupca.result import Decomposition
 
 _MOST_POINTS = 30_000
 _MOST_SCORES = 400_000  # points x PCs

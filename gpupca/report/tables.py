@@ -8,9 +8,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
+from gpupca.decomposition import Decomposition
 from gpupca.report.content import Content
 from gpupca.report.wording import pc_names
-from gpupca.result import Decomposition
 
 MANY_ROWS, PCS_FOR_MANY_ROWS = 100_000, 10
 DELIMITERS = {".tsv": "\t", ".csv": ","}

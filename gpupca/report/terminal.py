@@ -2,12 +2,12 @@
 
 import re
 
+from gpupca.decomposition import Decomposition
 from gpupca.quality.assessment import Assessment
 from gpupca.quality.outcome import count
 from gpupca.report.content import Content
 from gpupca.report.verdicts import verdicts
 from gpupca.report.wording import axis_titles, headline, tally, unit
-from gpupca.result import Decomposition
 
 _MOST_PCS, _MOST_FINDINGS = 5, 4  # findings of one check
 # Control characters, line separators, changes of writing direction, and undecodable bytes.

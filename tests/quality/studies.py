@@ -3,9 +3,9 @@
 import numpy as np
 import pandas as pd
 
+from gpupca.decomposition import Decomposition
 from gpupca.quality.assess import assess
 from gpupca.quality.evidence import Design, Evidence
-from gpupca.result import Decomposition
 from gpupca.simulate import Variation, expression_levels
 
 

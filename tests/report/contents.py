@@ -7,6 +7,7 @@ import pandas as pd
 from scipy.cluster.hierarchy import linkage
 from scipy.spatial.distance import pdist, squareform
 
+from gpupca.decomposition import Decomposition, Method
 from gpupca.quality.assessment import (
     Assessment,
     Association,
@@ -17,7 +18,6 @@ from gpupca.quality.assessment import (
     Finding,
 )
 from gpupca.report.content import Content
-from gpupca.result import Decomposition, Method
 
 MARKUP = "</script><img src=x onerror=alert(1)>"
 LINK = '<a href="x">%{x} &amp; $a_$</a><!--<script>'

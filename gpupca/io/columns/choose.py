@@ -20,8 +20,9 @@ from gpupca.io.orientation import are_genes, has_genes_in_rows
 from gpupca.io.selection import matching
 from gpupca.io.sheets.matching import listed_in
 from gpupca.io.table import Table
-from gpupca.io.text.cells import MISSING_NUMBER, is_number_like
+from gpupca.io.text.cells import is_number_like
 from gpupca.messages import listing, say
+from gpupca.missing import MISSING_NUMBER
 
 _WIDE = 100  # columns; a narrower table with samples in rows may hold variables of any kind
 _FAULT = "_fault"  # while columns are judged: the error to raise for one with words in it, if it is a sample

@@ -16,9 +16,10 @@ import pyarrow.csv
 
 from gpupca.errors import InputError
 from gpupca.io.dataset import ReadOptions
-from gpupca.io.text.cells import MISSING_NUMBER, cleaned, is_number_like, is_readable
+from gpupca.io.text.cells import cleaned, is_number_like, is_readable
 from gpupca.io.text.file import TextFile
 from gpupca.io.text.layout import fitted, split_rows
+from gpupca.missing import MISSING_NUMBER
 from gpupca.progress import progress
 from gpupca.threads import ordered_map
 

@@ -7,9 +7,7 @@ from collections.abc import Iterable
 import numpy as np
 import pandas as pd
 
-MISSING = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "<NA>")
-# Among words these may be labels, such as the genotype "null".
-MISSING_NUMBER = (*MISSING, "na", "null", "Null", "NULL", "None")
+from gpupca.missing import MISSING, MISSING_NUMBER
 
 _GROUPED = r"\d{1,3}([.,'\s]\d{3})+"
 # Broad on purpose: a column of numbers that cannot be read must be an error, and not an annotation.

@@ -9,8 +9,9 @@ from gpupca.io.annotations import text_index
 from gpupca.io.dataset import ReadOptions
 from gpupca.io.orientation import is_gene_id
 from gpupca.io.sheets.matching import listed_in
-from gpupca.io.text.cells import MISSING_NUMBER, is_number_like
+from gpupca.io.text.cells import is_number_like
 from gpupca.io.text.layout import Layout, Row
+from gpupca.missing import MISSING_NUMBER
 
 _MOST_EXTRA_ROWS = 10
 

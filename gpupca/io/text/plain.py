@@ -15,12 +15,13 @@ from gpupca.io.genes.summaries import summary_rows
 from gpupca.io.orientation import annotation_columns
 from gpupca.io.table import MixedColumn, Table
 from gpupca.io.text.body import Body, Rows, WordsAmongNumbers
-from gpupca.io.text.cells import MISSING_NUMBER, holds_numbers, is_number_like, is_readable
+from gpupca.io.text.cells import holds_numbers, is_number_like, is_readable
 from gpupca.io.text.file import TextFile
 from gpupca.io.text.header_rows import counts_up, is_header, merged_header, with_numbered_columns
 from gpupca.io.text.layout import Layout
 from gpupca.io.text.table import as_table, describe_body
 from gpupca.messages import listing, say
+from gpupca.missing import MISSING_NUMBER
 
 _MOST_MIXED = 8  # columns with words among their numbers; more are not annotations, and each costs a read
 
