@@ -12,19 +12,40 @@ _VERSIONED = re.compile(r"(ENS[A-Z]*\d{11}|[NX][MR]_\d+)\.\d+(_PAR_Y)?")
 
 def gene_symbols(genes: pd.DataFrame) -> pd.Index | None:
     """The column of symbols, under any of its usual titles. Missing ones are empty strings."""
-    return _column(genes, headers.SYMBOL)
+    return gene_column(genes, headers.SYMBOL, first="gene_name")
 
 
 def gene_ids(genes: pd.DataFrame) -> pd.Index | None:
     """The column of ids, as in scanpy's `gene_ids`, for tables that are indexed by symbol."""
-    return _column(genes, headers.GENE_ID)
+    return gene_column(genes, headers.GENE_ID, first="gene_id")
 
 
-def _column(genes: pd.DataFrame, kind: re.Pattern[str]) -> pd.Index | None:
-    for title, column in genes.items():
+def gene_labels(genes: pd.DataFrame) -> pd.Index:
+    """What to call each gene: its symbol if the table has one, else its id."""
+    ids, symbols = genes.index.astype(str), gene_symbols(genes)
+    return ids if symbols is None else ids.where(symbols == "", symbols)
+
+
+def with_symbols(genes: pd.DataFrame) -> pd.DataFrame:
+    """The gene table with its symbols, under whichever title it has them, as `gene_name`."""
+    symbols = gene_symbols(genes)
+    if symbols is None or symbols.equals(genes.index.astype(str)):
+        return genes
+    return genes.assign(gene_name=symbols.to_numpy())
+
+
+def gene_names(genes: pd.DataFrame) -> list[pd.Index]:
+    """Each list of names that the genes have: the index, and any columns of ids and symbols."""
+    others = (names for names in (gene_ids(genes), gene_symbols(genes)) if names is not None)
+    return [genes.index.astype(str).astype(object), *others]
+
+
+def gene_column(genes: pd.DataFrame, kind: re.Pattern[str], first: str) -> pd.Index | None:
+    """As text, the column titled `first`, or else the first whose title is of that kind."""
+    for title, column in sorted(genes.items(), key=lambda item: item[0] != first):
         if headers.means(kind, title) and column.notna().any():
             values = column.convert_dtypes().astype(object)  # ids with gaps were read as floats
-            return pd.Index(values.where(column.notna(), "").map(str), dtype=object)
+            return pd.Index([str(value).strip() for value in values.where(column.notna(), "")], dtype=object)
     return None
 
 
