@@ -20,7 +20,13 @@ _TITLES = {
     "sex_mismatch": "Sex",
     "low_depth": "Depth",
     "no_separation": "Group separation",
+    "reference": "Likeness to the reference",
+    "poor_cells": "Cell quality",
+    "technical_component": "Technical components",
+    "composition": "Cell-type composition",
 }
+# A report is clean only if these were checked.
+_ESSENTIAL = {"poor_cells": "cell quality", "mislabel": "labels", "outlier": "outliers"}
 
 
 def check_title(kind: str) -> str:
@@ -45,16 +51,23 @@ def overall(assessment: Assessment) -> str:
     return next((status for status in STATUS_LABELS if status in seen), "not_testable")
 
 
+def not_checked(assessment: Assessment) -> list[str]:
+    """The kinds of check that a clean verdict needs, and that could not be made."""
+    untested = {check.kind for check in assessment.checks if check.status == "not_testable"}
+    return [kind for kind in _ESSENTIAL if kind in untested]
+
+
 def headline(assessment: Assessment) -> str:
     severities = [finding.severity for finding in assessment.findings]
-    parts = [
+    found = " and ".join(
         count(severities.count(severity), noun)
         for severity, noun in (("fail", "failure"), ("warn", "warning"))
         if severity in severities
-    ]
-    if parts:
-        return " and ".join(parts)
-    return "No verdict" if overall(assessment) == "not_testable" else "No problems found"
+    )
+    if not (missing := [_ESSENTIAL[kind] for kind in not_checked(assessment)]):
+        return found or ("No verdict" if overall(assessment) == "not_testable" else "No problems found")
+    gaps = " and ".join(filter(None, [", ".join(missing[:-1]), missing[-1]])) + " not checked"
+    return f"{found}; {gaps}" if found else gaps.capitalize()
 
 
 def tally(assessment: Assessment) -> str:

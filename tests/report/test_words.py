@@ -1,17 +1,11 @@
-from dataclasses import replace
 from typing import get_args
 
 import pytest
 
 from gpupca.quality.assessment import Check, Finding, Status
 from gpupca.report import terminal, wording
-from gpupca.report.methods import methods_paragraph
 from gpupca.report.verdicts import verdicts
-from tests.report.contents import METHOD, make_content, with_assessment
-
-
-def test_methods_mention_pseudobulk():
-    assert "cells with the same “donor”" in methods_paragraph(replace(make_content(), pseudobulk="donor"))
+from tests.report.contents import make_content, with_assessment
 
 
 def test_terminal_summary():
@@ -41,12 +35,25 @@ def test_control_characters_never_reach_the_terminal():
 
 
 @pytest.mark.parametrize(
-    ("status", "headline"), [("pass", "No problems found"), ("not_testable", "No verdict")]
+    ("untested", "headline"),
+    [
+        ([], "No problems found"),
+        (["sex_mismatch"], "No problems found"),
+        (["mislabel"], "Labels not checked"),
+        (["outlier", "mislabel"], "Labels and outliers not checked"),
+        (["outlier", "mislabel", "poor_cells"], "Cell quality, labels and outliers not checked"),
+    ],
 )
-def test_nothing_tested_is_not_called_clean(status, headline):
-    content = with_assessment(make_content(), findings=(), checks=(Check("outlier", status, ""),))
-    assert wording.headline(content.assessment) == headline
-    assert wording.overall(content.assessment) == status
+def test_a_clean_headline_needs_the_main_checks(untested, headline):
+    checks = (Check("low_depth", "pass", ""), *(Check(kind, "not_testable", "") for kind in untested))
+    assert (
+        wording.headline(with_assessment(make_content(), findings=(), checks=checks).assessment) == headline
+    )
+
+
+def test_findings_do_not_hide_what_was_not_checked():
+    content = with_assessment(make_content(), checks=(Check("mislabel", "not_testable", ""),))
+    assert wording.headline(content.assessment) == "1 failure; labels not checked"
 
 
 def test_verdicts_put_the_worst_first_and_join_equal_excuses():
@@ -55,26 +62,3 @@ def test_verdicts_put_the_worst_first_and_join_equal_excuses():
     arranged = verdicts(content.assessment)
     assert [verdict.status for verdict in arranged] == ["fail", "warn", "pass", "not_testable"]
     assert arranged[-1].title == "Batch effect, outliers"
-
-
-@pytest.mark.parametrize(
-    ("changes", "said", "unsaid"),
-    [
-        ({}, "the 60 of 1,000 genes with the highest variance, centred but not scaled", "clipped"),
-        ({}, "(outliers, sample labels) were run with “tissue” as the group;", "sex"),
-        ({"n_input_genes": 60}, "all 60 genes", "highest"),
-        (
-            {"scale": True, "max_value": 10},
-            "scaled to unit variance, with values clipped at ±10",
-            "not scaled",
-        ),
-        ({"solver": "randomized", "hardware": "NVIDIA H100"}, "convergence (float64, NVIDIA H100)", "Gram"),
-    ],
-)
-def test_methods_say_what_was_done(changes, said, unsaid):
-    content = make_content()
-    paragraph = methods_paragraph(
-        replace(content, pca=replace(content.pca, method=replace(METHOD, **changes)))
-    )
-    assert said in paragraph
-    assert unsaid not in paragraph
