@@ -23,10 +23,10 @@ from gpupca.pipeline import saved
 from gpupca.pipeline.load import read
 from gpupca.pipeline.options import Options
 from gpupca.pipeline.pseudobulk import columns_after_summing
-from gpupca.pipeline.qc import fit_with_evidence
+from gpupca.pipeline.qc import fit_study
 from gpupca.quality.assess import assess, check_design
 from gpupca.quality.assessment import Assessment, Check, Finding
-from gpupca.quality.evidence import Design
+from gpupca.quality.study import Design
 from gpupca.report import page, terminal
 from gpupca.report.content import Content
 from gpupca.report.folder import write_folder
@@ -171,15 +171,15 @@ def qc(
             check_design(design, dataset.samples)
         else:
             check_design(design, pd.DataFrame(columns=columns_after_summing(dataset)))
-        decomposition, model, evidence = fit_with_evidence(dataset, settings)
-        assessment = assess(evidence, design)
+        decomposition, model, study = fit_study(dataset, settings, design)
+        assessment = assess(study)
     versions = {"gpupca": __version__} | {name: version(name) for name in ("numpy", "scipy")}
     paths, command = input_paths(data), _call(data, keywords)
     title = title or (
         listing((path.name for path in paths), 2)
-        or f"{len(evidence.pca.samples):,} {'cells' if evidence.cells else 'samples'}"
+        or f"{len(study.pca.samples):,} {'cells' if study.cells else 'samples'}"
     )
-    content = Content(evidence.pca, assessment, title, command, tuple(notes), versions, settings.pseudobulk)
+    content = Content(study.pca, assessment, title, command, tuple(notes), versions, settings.pseudobulk)
     if (normalization := model.preparation.normalization) is not None:
         content = replace(content, normalization=normalization.description)
     inputs = files_read(data, sample_sheet, settings.genes)

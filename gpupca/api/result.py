@@ -15,12 +15,12 @@ from gpupca.api.arguments import Cluster, Data, Names, Selection, Sheet, suggest
 from gpupca.api.outputs import check_file, files_read, input_paths
 from gpupca.choices import Orientation
 from gpupca.decomposition import Decomposition, labels_of
+from gpupca.io.genes.names import with_symbols
 from gpupca.io.output.atomic import atomic_file
 from gpupca.pipeline import saved
 from gpupca.pipeline.model import Model
 from gpupca.pipeline.options import InputOptions
 from gpupca.pipeline.project import project
-from gpupca.pipeline.qc import with_symbols
 from gpupca.report import tables
 from gpupca.report.wording import pc_names
 

@@ -1,57 +1,143 @@
 """Collecting the values on which the checks compare samples."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
 from gpupca.backend.base import Backend
-from gpupca.backend.block import Array, Block
+from gpupca.backend.block import Array, Block, take_columns
 from gpupca.blocks.matrix import Matrix
 from gpupca.blocks.passes import Pass, Sums
-from gpupca.io.genes.names import gene_ids, gene_symbols
+from gpupca.decomposition import Decomposition
+from gpupca.io.genes import classes
+from gpupca.io.genes.names import gene_labels, with_symbols
 from gpupca.messages import say
-from gpupca.pipeline.prepare import Prepared
+from gpupca.pipeline.prepare import Measured, Prepared
 from gpupca.preprocess.gene_selection import top_positions
-from gpupca.quality.checks.sex import marker_genes
+from gpupca.preprocess.preparation import Preparation
+from gpupca.quality.study import VARIABLE_GENES, Design, Study
 
-_EXPRESSION_GENES, _FEWEST_GENES = 2000, 200
+_MOST_GENES, _FEWEST_GENES = 8000, 200
+_MOST_VALUES = 20_000_000  # past this, only the variable genes are kept, so that the checks stay quick
+_GENES_PER_COUNTED = 4  # raw counts are kept for a quarter as many genes
+_EXPRESSED = 5  # mean count
+_MOST_SEX_GENES = 50  # of each kind
 
 
-def expression_and_markers(prepared: Prepared) -> tuple[np.ndarray, pd.DataFrame]:
+def study_of(prepared: Prepared, pca: Decomposition, design: Design, *, cells: bool) -> Study:
+    """What the checks need to know of a fit. For samples, one more pass collects their expression."""
     measured = prepared.measured
-    raw, given, genes = measured.raw, measured.recipe.given_genes, measured.dataset.genes
-    normalised = replace(prepared.preparation, columns=given, clip=None)
-    variance = (measured.moments or normalised.of(raw, np.float64).moments()).variance
-    top = top_positions(variance, _affordable_genes(raw, len(variance)))
-    top = top[np.argsort(-variance[top], kind="stable")]
-    top = top if given is None else given[top]
+    counts, recipe = measured.counts, measured.recipe
+    study = Study(
+        replace(pca, genes=with_symbols(_with_text_index(pca.genes)), samples=_with_text_index(pca.samples)),
+        design,
+        cells,
+        log_scale=recipe.normalize != "none" or recipe.held == "logged",
+        depth=counts.totals if counts and recipe.held == "counts" else None,
+        detected=counts.detected if counts else None,
+    )
+    return study if cells else _with_expression(study, prepared)
 
-    names = [
-        genes.index.astype(str),
-        *(other for other in (gene_ids(genes), gene_symbols(genes)) if other is not None),
-    ]
-    markers = marker_genes(names)
-    marker_positions = np.array(list(markers.values()), dtype=np.intp)
-    columns = np.union1d(top, marker_positions)
-    # The markers follow the top genes, so that each part is a view of the one table.
-    order = np.searchsorted(columns, np.append(top, marker_positions))
-    task = Pass("Collecting genes", _dense_rows, {"order": order}, reserved=4 * len(order) * raw.shape[0])
-    table = replace(normalised, columns=columns).of(raw, np.float32).run_pass(task).rows
+
+def _with_expression(study: Study, prepared: Prepared) -> Study:
+    measured = prepared.measured
+    normalised = replace(prepared.preparation, columns=measured.recipe.given_genes, clip=None)
+    compared, counted = _choose_genes(measured, normalised, study.depth)
+    sex_genes = _find_sex_genes(measured)
+    parts = [compared, counted, *sex_genes.values()]
+    table = _collect(measured.raw, normalised, compared, np.concatenate(parts[1:]))
+    expression, counts, *levels = np.split(table, np.cumsum([len(part) for part in parts[:-1]]), axis=1)
     if normalised.normalization is not None:
-        table *= np.float32(np.log2(normalised.normalization.log_base))
-    marker_table = pd.DataFrame(table[:, len(top) :], measured.dataset.samples.index, list(markers))
-    return table[:, : len(top)], marker_table
+        expression *= np.float32(np.log2(normalised.normalization.log_base))
+    if measured.counts is not None:  # vst squeezes low counts, and with them the gap between the sexes
+        totals = measured.counts.totals[:, None]
+        scale = np.median(totals) / np.where(totals > 0, totals, 1)
+        levels = [np.log2(np.maximum(values, 0) * scale + 1) for values in levels]
+    return replace(
+        study,
+        expression=expression,
+        genes=gene_labels(measured.dataset.genes.iloc[compared]).to_numpy(),
+        counts=counts if counted.size else None,
+        sex_genes=dict(zip(sex_genes, levels, strict=True)),
+    )
 
 
-def _affordable_genes(raw: Matrix, n_candidates: int) -> int:
-    """The checks hold these genes of every sample, in at most half of the memory budget."""
-    n_genes = max(raw.backend.profile.host_memory // (8 * raw.shape[0]), _FEWEST_GENES)
-    if n_genes >= min(_EXPRESSION_GENES, n_candidates):
-        return _EXPRESSION_GENES
-    say(f"To stay within memory, the checks compare samples on {n_genes:,} genes, not {_EXPRESSION_GENES:,}.")
-    return n_genes
+def _choose_genes(
+    measured: Measured, normalised: Preparation, depth: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """The genes to compare samples on, most variable first, and those whose raw counts are kept."""
+    variance = (measured.moments or normalised.of(measured.raw, np.float64).moments()).variance
+    candidates = np.arange(len(variance)) if normalised.columns is None else normalised.columns
+    n_genes = _affordable_genes(measured.raw, len(candidates), with_counts=depth is not None)
+    expressed = variance > 0
+    if depth is not None and measured.counts is not None:
+        expressed &= measured.counts.fractions.mean[candidates] * np.median(depth) >= _EXPRESSED
+    variable = top_positions(variance, min(n_genes, VARIABLE_GENES))
+    others = _spaced(np.setdiff1d(np.flatnonzero(expressed), variable), n_genes - len(variable))
+    chosen = np.append(variable, others)
+    counted = _spaced(np.flatnonzero(expressed), 0 if depth is None else n_genes // _GENES_PER_COUNTED)
+    return candidates[chosen[np.argsort(-variance[chosen], kind="stable")]], candidates[counted]
 
 
-def _dense_rows(backend: Backend, block: Block, sums: Sums, order: Array) -> Array:
-    return backend.xp.take(backend.dense(block, np.float32), order, axis=1)
+def _affordable_genes(raw: Matrix, n_candidates: int, *, with_counts: bool) -> int:
+    """How many genes of every sample fit in half of the memory budget."""
+    n_samples, gene_bytes = raw.shape[0], 4 + with_counts * 4 // _GENES_PER_COUNTED
+    n_genes = max(raw.backend.profile.host_memory // (2 * gene_bytes * n_samples), _FEWEST_GENES)
+    if n_genes < min(VARIABLE_GENES, n_candidates):
+        say(
+            f"To stay within memory, the checks compare samples on {n_genes:,} genes, not {VARIABLE_GENES:,}."
+        )
+    return min(n_genes, _MOST_GENES, max(_MOST_VALUES // n_samples, VARIABLE_GENES))
+
+
+def _spaced(positions: np.ndarray, most: int) -> np.ndarray:
+    n = min(most, len(positions))
+    return positions[np.arange(n) * len(positions) // max(n, 1)]
+
+
+def _find_sex_genes(measured: Measured) -> dict[str, np.ndarray]:
+    """The positions of each kind of sex gene. A whole chromosome gives its most expressed genes."""
+    genes, known = measured.dataset.genes, measured.counts
+    if known is None and measured.recipe.held != "logged":
+        return {}
+    markers = classes.y_markers(genes)
+    masks = {
+        "XIST": classes.xist(genes),
+        "Y": markers if markers.any() else classes.y_linked(genes),
+        "W": classes.w_linked(genes),
+    }
+    level = np.zeros(len(genes)) if known is None else known.fractions.mean
+    found = {kind: np.flatnonzero(mask) for kind, mask in masks.items() if mask.any()}
+    return {kind: at[np.argsort(-level[at], kind="stable")[:_MOST_SEX_GENES]] for kind, at in found.items()}
+
+
+def _collect(raw: Matrix, normalised: Preparation, compared: np.ndarray, as_read: np.ndarray) -> np.ndarray:
+    """One table of the normalised `compared` genes, then of the `as_read` genes' input values."""
+    first, first_order = np.unique(compared, return_inverse=True)
+    second, second_order = np.unique(as_read, return_inverse=True)
+    order = np.append(first_order, len(first) + second_order)
+    transform = _BesideInput(replace(normalised, columns=first), second)
+    task = Pass("Collecting genes", _reordered, {"order": order}, reserved=4 * len(order) * raw.shape[0])
+    return raw.seen_as(np.float32, transform, len(first) + len(second)).run_pass(task).rows
+
+
+@dataclass(frozen=True, eq=False)
+class _BesideInput:
+    """A block as `preparation` gives it, followed by some of its columns as they were."""
+
+    preparation: Preparation
+    columns: np.ndarray
+
+    def __call__(self, backend: Backend, block: Block, rows: slice) -> Block:
+        as_read = [backend.dense(take_columns(block, self.columns), np.float32)] if self.columns.size else []
+        prepared = backend.dense(self.preparation(backend, block, rows), np.float32)
+        return backend.xp.concat([prepared, *as_read], axis=1)
+
+
+def _reordered(backend: Backend, block: Block, sums: Sums, order: Array) -> Array:
+    return backend.xp.take(block, order, axis=1)
+
+
+def _with_text_index(table: pd.DataFrame) -> pd.DataFrame:
+    return table.set_axis(table.index.astype(str))

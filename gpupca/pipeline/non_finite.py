@@ -13,9 +13,8 @@ from gpupca.blocks.passes import Sums
 from gpupca.blocks.subset import Columns
 from gpupca.errors import InputError
 from gpupca.io.dataset import Dataset
-from gpupca.messages import listing, say
+from gpupca.messages import count, listing, say
 from gpupca.pipeline.engine import Engine
-from gpupca.quality.outcome import count
 
 
 @contextmanager

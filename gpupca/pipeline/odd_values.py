@@ -7,10 +7,9 @@ from gpupca.backend.block import Array, Block
 from gpupca.blocks.passes import Sums
 from gpupca.errors import InputError
 from gpupca.io.dataset import Dataset
-from gpupca.messages import listing, say
+from gpupca.messages import count, listing, say
 from gpupca.pipeline.engine import Engine
 from gpupca.pipeline.values import Inspection
-from gpupca.quality.outcome import count
 
 _QUICK_PASS = 2**25  # values; a larger matrix is searched only if its row sample shows any
 

@@ -10,7 +10,7 @@ from gpupca.blocks.matrix import Matrix
 from gpupca.blocks.moments import Moments
 from gpupca.errors import InputError
 from gpupca.io.dataset import Dataset
-from gpupca.messages import listing, say
+from gpupca.messages import count, listing, say
 from gpupca.pipeline.defaults import Recipe
 from gpupca.pipeline.engine import Engine, refuse_oversized_scores
 from gpupca.pipeline.load import refuse_droplets
@@ -21,7 +21,6 @@ from gpupca.preprocess.gene_selection.seurat import seurat_dispersions
 from gpupca.preprocess.gene_selection.seurat_v3 import variance_ranking
 from gpupca.preprocess.preparation import Clip, Preparation
 from gpupca.preprocess.values.detect import MOST_NEGATIVE
-from gpupca.quality.outcome import count
 from gpupca.solvers.plan import Workload, choose_plan
 from gpupca.solvers.scaling import ConstantError, Standardization
 from gpupca.solvers.solve import score_dtype

@@ -17,6 +17,9 @@ class Finding:
     samples: tuple[str, ...]
     message: str  # a plain sentence that holds the evidence
     suggested: tuple[str, ...] = ()  # for a mislabel: the likely label of each of `samples`
+    column: str | None = None  # for a mislabel: the column whose labels are in doubt
+    genes: tuple[str, ...] = ()  # for an outlier or a subgroup: those that set it apart
+    pcs: tuple[int, ...] = ()  # the two components that best set `samples` apart, counted from 1
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,7 @@ class Component:
     summary: str  # a sentence on what drives it
     positive_genes: tuple[str, ...]
     negative_genes: tuple[str, ...]
+    informative: bool = True  # it rises above the noise, or follows a covariate
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +65,7 @@ class Distances:
 @dataclass(frozen=True, eq=False)
 class Assessment:
     cells: bool
-    group: str | None
+    group: str | None  # the main one of `groups`
     group_reason: str  # why that column, or why none
     batch: str | None
     checks: tuple[Check, ...]
@@ -75,6 +79,11 @@ class Assessment:
     metrics: pd.DataFrame  # a row a sample: `cluster` (from 1), `status`, then the checks' figures
     distances: Distances | None  # None for cells
     batch_mixing: float | None = None  # for cells: 1 when batches mix as by chance, 0 when they lie apart
+    groups: tuple[str, ...] = ()  # the columns given as the group, or else all that could be one
+    group_guessed: bool = False
+    subject: str | None = None
+    pcs: tuple[int, ...] = ()  # the components on which the groups differ most, best first
+    personal: tuple[str, ...] = ()  # columns that look like personal details, which no output may hold
 
     @property
     def failed(self) -> bool:

@@ -6,7 +6,7 @@ from scipy import special
 
 from gpupca.quality.assessment import Association
 from gpupca.quality.covariates import codes_of
-from gpupca.quality.statistics import benjamini_hochberg, level_means, share
+from gpupca.quality.statistics import benjamini_hochberg, fraction, level_means
 
 SIGNIFICANT = 0.05
 LEAST_R2 = 0.1  # among many samples, far weaker links are significant but drive nothing
@@ -21,7 +21,7 @@ def associate(scores: np.ndarray, covariates: pd.DataFrame) -> tuple[Association
         values, total = (scores, totals) if known.all() else (scores[known], None)
         explained, df = _explained(values, column[known])
         if 0 < df < len(values) - 1:
-            r2 = share(explained, squares_about_mean(values) if total is None else total)
+            r2 = fraction(explained, squares_about_mean(values) if total is None else total)
             adjusted, p = f_test(r2, df, len(values) - 1 - df)
             tests += [(str(name), pc + 1, float(adjusted[pc]), p[pc]) for pc in range(len(p))]
     rates = benjamini_hochberg(np.array([test[3] for test in tests]))
@@ -63,4 +63,4 @@ def _explained(values: np.ndarray, column: pd.Series) -> tuple[np.ndarray, int]:
     if isinstance(column.dtype, pd.CategoricalDtype):
         return squares_between(values, codes_of(column)), column.nunique() - 1
     x = column.to_numpy() - column.mean()
-    return share((x @ values) ** 2, x @ x), 1
+    return fraction((x @ values) ** 2, x @ x), 1

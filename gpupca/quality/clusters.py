@@ -14,8 +14,8 @@ from gpupca.quality.covariates import categorical_names, codes_of
 from gpupca.quality.statistics import (
     adjusted_rand,
     cross_table,
+    fraction,
     level_means,
-    share,
     squared_distances,
     subset,
 )
@@ -87,10 +87,10 @@ def _silhouettes(square: np.ndarray, codes: np.ndarray) -> np.ndarray:
     sizes = np.bincount(codes)
     means = (np.eye(len(sizes))[codes] / sizes).T @ square
     own = codes, np.arange(len(codes))
-    inside = share(means[own] * sizes[codes], sizes[codes] - 1)
+    inside = fraction(means[own] * sizes[codes], sizes[codes] - 1)
     means[own] = np.inf
     outside = means.min(axis=0)
-    return share(outside - inside, np.maximum(outside, inside)) * (sizes[codes] > 1)
+    return fraction(outside - inside, np.maximum(outside, inside)) * (sizes[codes] > 1)
 
 
 def _cloud_could_give(width: float, points: np.ndarray, n_clusters: int, seed: int) -> bool:

@@ -9,7 +9,7 @@ from gpupca.quality.associations import drivers
 GENES_SHOWN = 8
 
 
-def count_informative(pca: Decomposition) -> int:
+def count_above_noise(pca: Decomposition) -> int:
     """Components above the largest eigenvalue that independent genes would give (Marchenko-Pastur)."""
     variances = pca.gene_variance.astype(float)
     if not variances.any():
@@ -32,7 +32,9 @@ def describe_components(
         links = [found for found in drivers(associations) if found.pc == index + 1]
         driver = _driver(pca, scores[:, index], links, informative=index < n_informative)
         summary = f"PC{index + 1} ({pca.variance_ratio[index]:.1%} of the variance) {driver}."
-        components.append(Component(index + 1, summary, *genes))
+        components.append(
+            Component(index + 1, summary, genes[0], genes[1], index < n_informative or bool(links))
+        )
     return tuple(components)
 
 

@@ -6,7 +6,7 @@ import pandas as pd
 from gpupca.errors import InputError
 from gpupca.messages import listing, say
 from gpupca.missing import MISSING_LABEL
-from gpupca.quality.evidence import Design
+from gpupca.quality.design import Design
 
 MOST_INTEGER_LEVELS = 12
 MOST_LEVELS = 1000

@@ -1,36 +1,5 @@
-"""What one check hands back."""
+"""`count` has moved to `gpupca.messages`."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from gpupca.messages import count
 
-import numpy as np
-
-from gpupca.messages import listing
-from gpupca.quality.assessment import Check, Finding, Status
-
-
-@dataclass(frozen=True, eq=False)
-class Outcome:
-    check: Check
-    findings: tuple[Finding, ...] = ()
-    metrics: Mapping[str, np.ndarray] = field(default_factory=dict)  # columns of the sample table
-
-
-def not_testable(kind: str, reason: str, **metrics: np.ndarray) -> Outcome:
-    return Outcome(Check(kind, "not_testable", reason), (), metrics)
-
-
-def conclude(kind: str, findings: Sequence[Finding], all_clear: str, **metrics: np.ndarray) -> Outcome:
-    """A check takes the severity of its worst finding."""
-    if not findings:
-        return Outcome(Check(kind, "pass", all_clear), (), metrics)
-    status: Status = "fail" if any(finding.severity == "fail" for finding in findings) else "warn"
-    samples = dict.fromkeys(sample for finding in findings for sample in finding.samples)
-    reason = (
-        f"{count(len(samples), 'sample')} flagged: {listing(samples)}." if samples else findings[0].message
-    )
-    return Outcome(Check(kind, status, reason), tuple(findings), metrics)
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+__all__ = ["count"]

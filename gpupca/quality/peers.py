@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpupca.quality.associations import squares_about_mean, squares_between
-from gpupca.quality.cohort import Cohort
 from gpupca.quality.roles import Factor
 from gpupca.quality.statistics import cross_table, level_means, squared_distances
+from gpupca.quality.study import Study
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,7 +17,7 @@ class Peers:
     assumed: np.ndarray  # True where a sample had no set of its own and joined the nearest set
 
 
-def choose_peers(cohort: Cohort, scores: np.ndarray, group: Factor | None, clusters: np.ndarray) -> Peers:
+def choose_peers(study: Study, scores: np.ndarray, group: Factor | None, clusters: np.ndarray) -> Peers:
     """The groups, unless the clusters are far tighter, as when treatments span several tissues."""
     if group is not None and not _clusters_serve_better(scores, group.codes, clusters):
         codes, titles = group.codes, [f"the samples with {group.name} {level}" for level in group.levels]
@@ -27,7 +27,7 @@ def choose_peers(cohort: Cohort, scores: np.ndarray, group: Factor | None, clust
         codes = np.where(((sizes < 3) & (sizes < 0.05 * len(clusters)))[clusters], -1, clusters)
         titles = [f"the samples of cluster {number + 1}" for number in range(len(sizes))]
         titles = titles if len(sizes) > 1 else ["the other samples"]
-    return Peers(np.where(cohort.present, _join_nearest(scores, codes), -1), tuple(titles), codes < 0)
+    return Peers(np.where(study.present, _join_nearest(scores, codes), -1), tuple(titles), codes < 0)
 
 
 def _clusters_serve_better(scores: np.ndarray, groups: np.ndarray, clusters: np.ndarray) -> bool:

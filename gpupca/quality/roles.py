@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from gpupca.quality.covariates import categorical_names, codes_of
-from gpupca.quality.evidence import Design
+from gpupca.quality.design import Design
 from gpupca.quality.statistics import cross_table
 
 _GROUP_NAMES = ("group", "condition")

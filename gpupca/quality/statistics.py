@@ -45,7 +45,7 @@ def squared_distances(rows: np.ndarray, others: np.ndarray) -> np.ndarray:
     return np.maximum(squares - 2 * (rows @ others.T), 0)
 
 
-def share(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
+def fraction(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
     """part / whole, and 0 where there is no whole."""
     return np.where(whole > 0, part, 0) / np.where(whole > 0, whole, 1)
 

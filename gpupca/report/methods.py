@@ -1,7 +1,7 @@
 """The methods paragraph, built from what was done."""
 
 from gpupca.decomposition import Method
-from gpupca.quality.outcome import count
+from gpupca.messages import count
 from gpupca.report.content import Content
 from gpupca.report.wording import check_title, unit
 from gpupca.version import __version__

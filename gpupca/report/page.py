@@ -5,7 +5,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from gpupca.errors import RunError
-from gpupca.quality.outcome import count
+from gpupca.messages import count
 from gpupca.report import wording
 from gpupca.report.content import Content
 from gpupca.report.methods import methods_paragraph

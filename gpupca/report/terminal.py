@@ -3,8 +3,8 @@
 import re
 
 from gpupca.decomposition import Decomposition
+from gpupca.messages import count
 from gpupca.quality.assessment import Assessment
-from gpupca.quality.outcome import count
 from gpupca.report.content import Content
 from gpupca.report.verdicts import verdicts
 from gpupca.report.wording import axis_titles, headline, tally, unit

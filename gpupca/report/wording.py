@@ -1,8 +1,8 @@
 """Names and phrases that the page, the figures and the terminal share."""
 
 from gpupca.decomposition import Decomposition
+from gpupca.messages import count
 from gpupca.quality.assessment import Assessment
-from gpupca.quality.outcome import count
 
 STATUS_LABELS = {"fail": "Fail", "warn": "Warning", "pass": "Pass", "not_testable": "Not testable"}
 NORMALIZATIONS = {

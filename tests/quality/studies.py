@@ -5,7 +5,7 @@ import pandas as pd
 
 from gpupca.decomposition import Decomposition
 from gpupca.quality.assess import assess
-from gpupca.quality.evidence import Design, Evidence
+from gpupca.quality.study import Design, Study
 from gpupca.simulate import Variation, expression_levels
 
 
@@ -21,27 +21,22 @@ def values_of(sheet, seed=0, **effects):
     return 8 + levels / np.log(2)
 
 
-def evidence_of(values, sheet, **fields):
-    expression = values[:, np.argsort(-values.var(axis=0), kind="stable")]
+def study_of(values, sheet, design, **fields):
+    order = np.argsort(-values.var(axis=0), kind="stable")
+    expression, names = values[:, order], [f"g{i}" for i in order]
     centred = expression[:, :500] - expression[:, :500].mean(axis=0)
     loadings = np.linalg.svd(centred, full_matrices=False)[2][: min(50, len(values) - 1)].T
     scores = centred @ loadings
-    genes = pd.DataFrame(index=[f"g{i}" for i in range(len(loadings))])
+    genes = pd.DataFrame(index=names[:500])
     pca = Decomposition(
         scores, loadings, scores.var(axis=0, ddof=1), centred.var(axis=0, ddof=1), sheet, genes, None
     )
-    defaults = {
-        "cells": False,
-        "expression": expression.astype("f4"),
-        "depth": None,
-        "detected": None,
-        "markers": None,
-    }
-    return Evidence(pca, **defaults | fields)
+    return Study(pca, design, expression=expression.astype("f4"), genes=np.array(names), **fields)
 
 
-def judge(values, sheet, group="group", batch=None, **fields):
-    return assess(evidence_of(values, sheet, **fields), Design(group=group, batch=batch))
+def judge(values, sheet, group="group", batch=None, subject=None, **fields):
+    groups = [group] if isinstance(group, str) else group or ()
+    return assess(study_of(values, sheet, Design(groups, subject, batch), **fields))
 
 
 def verdicts(assessment):

@@ -7,8 +7,8 @@ import pytest
 
 from gpupca.quality.assess import SAMPLE_KINDS, assess
 from gpupca.quality.clusters import find_clusters
-from gpupca.quality.evidence import Design
-from tests.quality.studies import check, evidence_of, judge, sheet_of, values_of, verdicts
+from gpupca.quality.study import Design
+from tests.quality.studies import check, judge, sheet_of, study_of, values_of, verdicts
 
 
 @pytest.mark.parametrize("n", [30, 2500])
@@ -20,7 +20,7 @@ def test_one_cloud_is_one_cluster(n, shape):
 
 def test_clusters_components_and_their_genes():
     sheet = sheet_of(a=12, b=7, c=3)
-    evidence = evidence_of(values_of(sheet), sheet, depth=np.linspace(1e6, 2e6, 22))
+    evidence = study_of(values_of(sheet), sheet, depth=np.linspace(1e6, 2e6, 22))
     symbols = [None, *(f"SYM{i}" for i in range(1, 500))]
     pca = replace(evidence.pca, genes=evidence.pca.genes.assign(gene_name=symbols))
     found = assess(replace(evidence, pca=pca), Design())

@@ -5,13 +5,13 @@ import numpy as np
 from gpupca.messages import listing
 from gpupca.quality.assessment import Finding
 from gpupca.quality.associations import SIGNIFICANT, f_test, squares_about_mean
-from gpupca.quality.outcome import Outcome, conclude, not_testable
+from gpupca.quality.check_result import CheckResult, conclude, not_testable
 from gpupca.quality.roles import Factor
 from gpupca.quality.statistics import (
     benjamini_hochberg,
     cross_table,
+    fraction,
     level_means,
-    share,
     squared_distances,
     subset,
 )
@@ -22,7 +22,7 @@ POORLY_MIXED = 0.75
 MIXING_CELLS, NEIGHBOURS = 3000, 20
 
 
-def check_confounding(batch: Factor, group: Factor, cells: bool) -> tuple[Outcome, str]:
+def check_confounding(batch: Factor, group: Factor, cells: bool) -> tuple[CheckResult, str]:
     """The outcome, and its first sentence, which stands beside the batch effect."""
     table = cross_table(batch.codes, group.codes)
     table = table[np.ix_(table.any(axis=1), table.any(axis=0))]
@@ -46,12 +46,12 @@ def cramers_v(table: np.ndarray) -> float:
     n, shape = table.sum(), np.array(table.shape)
     phi2 = (table**2 / np.outer(table.sum(axis=1), table.sum(axis=0))).sum() - 1
     excess = np.maximum(phi2 - np.prod(shape - 1) / (n - 1), 0)
-    return float(np.sqrt(share(excess, (shape - (shape - 1) ** 2 / (n - 1)).min() - 1)))
+    return float(np.sqrt(fraction(excess, (shape - (shape - 1) ** 2 / (n - 1)).min() - 1)))
 
 
 def check_batch_effect(
     scores: np.ndarray, ratio: np.ndarray, batch: Factor, group: Factor | None, beside: str
-) -> Outcome:
+) -> CheckResult:
     """What the batch explains once the group is allowed for. `beside` tells of their confounding."""
     groups = np.zeros_like(batch.codes) if group is None else group.codes
     known = (batch.codes >= 0) & (groups >= 0)
@@ -86,7 +86,7 @@ def _beyond_group(
     shifts, batch_sizes = level_means(within, batches)
     table = cross_table(batches, groups)
     # The normal equations of the batch terms need only the table of counts, however many rows there are.
-    values, vectors = np.linalg.eigh(np.diag(batch_sizes) - share(table, group_sizes) @ table.T)
+    values, vectors = np.linalg.eigh(np.diag(batch_sizes) - fraction(table, group_sizes) @ table.T)
     estimable = values > 1e-6
     df = int(estimable.sum())
     residual_df = len(scores) - np.count_nonzero(group_sizes) - df
@@ -94,8 +94,8 @@ def _beyond_group(
         return None
     contrasts = vectors[:, estimable].T @ (shifts * batch_sizes[:, None])
     left = squares_about_mean(within)
-    adjusted, p = f_test(share((1 / values[estimable]) @ contrasts**2, left), df, int(residual_df))
-    return adjusted * share(left, squares_about_mean(scores)), p
+    adjusted, p = f_test(fraction((1 / values[estimable]) @ contrasts**2, left), df, int(residual_df))
+    return adjusted * fraction(left, squares_about_mean(scores)), p
 
 
 def batch_mixing(scores: np.ndarray, batch: Factor, seed: int) -> float:
@@ -110,7 +110,7 @@ def batch_mixing(scores: np.ndarray, batch: Factor, seed: int) -> float:
     return min(float(foreign.mean() / by_chance.mean()), 1.0) if by_chance.any() else 1.0
 
 
-def check_mixing(mixing: float, batch: Factor, beside: str) -> Outcome:
+def check_mixing(mixing: float, batch: Factor, beside: str) -> CheckResult:
     seen = f"a cell's neighbours come from another {batch.name} {mixing:.0%} as often as by chance."
     evidence = f"{seen} {beside}".strip()
     findings = [Finding("batch_effect", "warn", (), f"There is a batch effect: {evidence}")]

@@ -3,40 +3,39 @@
 import numpy as np
 
 from gpupca.quality.assessment import Finding, Severity
-from gpupca.quality.cohort import Cohort
-from gpupca.quality.evidence import Evidence
-from gpupca.quality.outcome import Outcome, conclude, not_testable
+from gpupca.quality.check_result import CheckResult, conclude, not_testable
 from gpupca.quality.peers import Peers
 from gpupca.quality.statistics import extreme, level_medians
+from gpupca.quality.study import Study
 
 WARN_DEPTH, FAIL_DEPTH = 0.25, 0.1  # of the median
 WARN_DETECTED = 0.67  # of the peers' median, since tissues differ in how many genes they express
 USUAL_DEPTH_SD, USUAL_DETECTED_SD = 0.25, 0.05  # of the logarithms
 
 
-def check_depth(evidence: Evidence, cohort: Cohort, peers: Peers) -> Outcome:
-    depth, detected = evidence.depth, evidence.detected
+def check_depth(study: Study, peers: Peers) -> CheckResult:
+    depth, detected = study.depth, study.detected
     if depth is None and detected is None:
         return not_testable("low_depth", "The input is not counts, so it does not show sequencing depth.")
     found: dict[int, tuple[Severity, str]] = {}
     seen = []
     if detected is not None:
         usual = level_medians(detected, peers.codes)
-        for row in _far_below(detected / usual, cohort.present, WARN_DETECTED, USUAL_DETECTED_SD):
+        for row in _far_below(detected / usual, study.present, WARN_DETECTED, USUAL_DETECTED_SD):
             title = peers.titles[peers.codes[row]]
             found[row] = "warn", f"shows {detected[row]:,.0f} genes, against {usual[row]:,.0f} in {title}"
         seen.append(f"{detected.min():,.0f} to {detected.max():,.0f} genes detected")
-    if depth is not None and cohort.present.any():
-        median = np.median(depth[cohort.present])
-        for row in _far_below(depth / median, cohort.present, WARN_DEPTH, USUAL_DEPTH_SD):
+    if depth is not None and study.present.any():
+        median = np.median(depth[study.present])
+        for row in _far_below(depth / median, study.present, WARN_DEPTH, USUAL_DEPTH_SD):
             text = f"has {depth[row]:,.0f} counts, {depth[row] / median:.1%} of the median ({median:,.0f})"
             text += f", and {found[row][1]}" if row in found else ""
             found[row] = "fail" if depth[row] <= FAIL_DEPTH * median else "warn", text
         seen.insert(0, f"{depth.min():,.0f} to {depth.max():,.0f} counts")
-    for row in np.flatnonzero(~cohort.present).tolist():
+    for row in np.flatnonzero(~study.present).tolist():
         found[row] = "fail", "is zero for every gene. It distorts the PCA: exclude it and run again"
     findings = [
-        Finding("low_depth", severity, cohort.named([row]), f"{cohort.names[row]} {text}.")
+        Finding("low_depth", severity, study.named([row]), f"{study.names[row]} {text}.")
         for row, (severity, text) in sorted(found.items())
     ]
     return conclude("low_depth", findings, f"Samples have {' and '.join(seen)}.")

@@ -6,9 +6,9 @@ from scipy.spatial import KDTree
 
 from gpupca.messages import listing
 from gpupca.quality.assessment import Finding
-from gpupca.quality.cohort import Cohort
-from gpupca.quality.outcome import Outcome, conclude, not_testable
+from gpupca.quality.check_result import CheckResult, conclude, not_testable
 from gpupca.quality.roles import Factor
+from gpupca.quality.study import Study
 
 SEARCH_PCS = 10
 CANDIDATES = 4  # nearest in those components, whose distance over all genes is then measured
@@ -16,14 +16,14 @@ IDENTICAL = 1e-4  # of the values' own size: a copy, perhaps rescaled or rounded
 TOO_CLOSE = 0.4  # of the usual distance between nearest samples
 
 
-def check_duplicates(cohort: Cohort, scores: np.ndarray, group: Factor | None) -> Outcome:
-    rows = np.flatnonzero(cohort.present)
+def check_duplicates(study: Study, scores: np.ndarray, group: Factor | None) -> CheckResult:
+    rows = np.flatnonzero(study.present)
     if len(rows) < 2:
         return not_testable("duplicate", "It takes two samples with counts.")
-    neighbours, distances = _nearest(cohort.expression, scores, rows)
-    same = distances <= IDENTICAL * np.abs(cohort.expression[rows[:1000]]).mean()
+    neighbours, distances = _nearest(study.variable, scores, rows)
+    same = distances <= IDENTICAL * np.abs(study.variable[rows[:1000]]).mean()
     findings = [
-        _finding(party, "have the same values", cohort, group, copies=True)
+        _finding(party, "have the same values", study, group, copies=True)
         for party in _linked(rows, neighbours, same, len(scores))
     ]
     if len(rows) >= 4 and not same.all():
@@ -35,7 +35,7 @@ def check_duplicates(cohort: Cohort, scores: np.ndarray, group: Factor | None) -
                 claim = (
                     f"differ by only {worst:.0%} of what neighbouring samples do, like one library read twice"
                 )
-                findings.append(_finding(np.array([row, other]), claim, cohort, group, copies=False))
+                findings.append(_finding(np.array([row, other]), claim, study, group, copies=False))
     return conclude("duplicate", findings, "No two samples are copies or suspiciously alike.")
 
 
@@ -60,9 +60,9 @@ def _linked(rows: np.ndarray, neighbours: np.ndarray, same: np.ndarray, n: int) 
     return [np.array(sorted(party)) for party in sets.subsets() if len(party) > 1]
 
 
-def _finding(party: np.ndarray, claim: str, cohort: Cohort, group: Factor | None, copies: bool) -> Finding:
+def _finding(party: np.ndarray, claim: str, study: Study, group: Factor | None, copies: bool) -> Finding:
     """Copies within a group only overstate its replication. Across groups, one of them is wrong."""
-    names = cohort.named(party)
+    names = study.named(party)
     message = f"{' and '.join(names) if len(names) == 2 else listing(names)} {claim}"
     labels = [group.levels[code] for code in np.unique(group.codes[party]) if code >= 0] if group else []
     if group is None or len(labels) < 2:

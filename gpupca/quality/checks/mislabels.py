@@ -7,10 +7,10 @@ import numpy as np
 from scipy import special
 
 from gpupca.quality.assessment import Finding
-from gpupca.quality.cohort import Cohort
-from gpupca.quality.outcome import Outcome, conclude, not_testable
+from gpupca.quality.check_result import CheckResult, conclude, not_testable
 from gpupca.quality.roles import Factor
 from gpupca.quality.statistics import PRIOR_SAMPLES, level_means, members, squared_distances, subset
+from gpupca.quality.study import Study
 
 GENES = 500
 LEAST_POSITION = 0.75  # of the way from its own group to the other
@@ -75,10 +75,12 @@ class _Move:
     certain: bool
 
 
-def check_mislabels(cohort: Cohort, group: Factor, rivals: list[Factor], seed: int) -> tuple[Outcome, Factor]:
+def check_mislabels(
+    study: Study, group: Factor, rivals: list[Factor], seed: int
+) -> tuple[CheckResult, Factor]:
     """The outcome, and the group as suggested. `rivals` explain as much variance as the group does."""
-    points = cohort.expression[:, :GENES]
-    codes = np.where(cohort.present, group.codes, -1)
+    points = study.variable[:, :GENES]
+    codes = np.where(study.present, group.codes, -1)
     sizes = np.bincount(codes[codes >= 0], minlength=len(group.levels))
     if (sizes >= 2).sum() < 2 or sizes.max() < 3:
         return not_testable(
@@ -95,7 +97,7 @@ def check_mislabels(cohort: Cohort, group: Factor, rivals: list[Factor], seed: i
     suggested, labels = group.codes.copy(), np.full(len(codes), "", dtype=object)
     for move in moves:
         suggested[move.row], labels[move.row] = move.other, group.levels[move.other]
-    findings = [_finding(party, cohort, group, rivals) for party in _pair_swaps(moves)]
+    findings = [_finding(party, study, group, rivals) for party in _pair_swaps(moves)]
     clear = f"No sample looks like another {group.name}; {accuracy:.0%} are nearest their own."
     return conclude("mislabel", findings, clear, suggested_label=labels), replace(group, codes=suggested)
 
@@ -175,8 +177,8 @@ def _pair_swaps(moves: list[_Move]) -> list[list[_Move]]:
     return parties
 
 
-def _finding(party: list[_Move], cohort: Cohort, group: Factor, rivals: list[Factor]) -> Finding:
-    names = cohort.named([move.row for move in party])
+def _finding(party: list[_Move], study: Study, group: Factor, rivals: list[Factor]) -> Finding:
+    names = study.named([move.row for move in party])
     rival = next((f for f in rivals if all(_could_explain(f, group, move) for move in party)), None)
     certain = any(move.certain for move in party) and rival is None
     evidence = "; ".join(

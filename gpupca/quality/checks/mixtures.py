@@ -6,9 +6,9 @@ the same share of the other group's level. That shows long before the sample is 
 
 import numpy as np
 
-from gpupca.quality.cohort import Cohort
 from gpupca.quality.peers import Peers
 from gpupca.quality.statistics import extreme, members, subset
+from gpupca.quality.study import Study
 
 MARKERS = 30
 LEAST_CONTRAST = 3  # log2 units by which each marker is higher in the other group
@@ -18,13 +18,13 @@ MOST_SOURCES = 30
 MOST_REFERENCES = 50
 
 
-def find_mixtures(cohort: Cohort, peers: Peers, seed: int) -> dict[int, str]:
+def find_mixtures(study: Study, peers: Peers, seed: int) -> dict[int, str]:
     """For each row that looks mixed, the rest of a sentence about it."""
     sets = {code: rows for code, rows in members(peers.codes).items() if len(rows) >= 3}
-    if not cohort.log_scale or cohort.expression.shape[1] < MARKERS:
+    if not study.log_scale or study.variable.shape[1] < MARKERS:
         return {}
     profiles = {
-        code: np.median(cohort.expression[rows[subset(len(rows), MOST_REFERENCES, seed)]], axis=0)
+        code: np.median(study.variable[rows[subset(len(rows), MOST_REFERENCES, seed)]], axis=0)
         for code, rows in sets.items()
     }
     sources = sorted(sets, key=lambda code: -len(sets[code]))[:MOST_SOURCES]
@@ -32,7 +32,7 @@ def find_mixtures(cohort: Cohort, peers: Peers, seed: int) -> dict[int, str]:
         (part, row, source)
         for code, rows in sets.items()
         for source in sources
-        for part, row in _mixed(cohort.expression, rows, profiles[code], profiles[source])
+        for part, row in _mixed(study.variable, rows, profiles[code], profiles[source])
     ]
     return {  # the largest share comes last, and stays
         int(row): f"may be a mixture: genes typical of {peers.titles[source]} reach "

@@ -7,11 +7,11 @@ from scipy.cluster import hierarchy
 
 from gpupca.messages import listing
 from gpupca.quality.assessment import Finding
+from gpupca.quality.check_result import CheckResult, conclude, not_testable
 from gpupca.quality.checks.mixtures import find_mixtures
-from gpupca.quality.cohort import Cohort
-from gpupca.quality.outcome import Outcome, conclude, not_testable
 from gpupca.quality.peers import Peers
 from gpupca.quality.statistics import ROWS_AT_ONCE, extreme, level_means, members, squared_distances, subset
+from gpupca.quality.study import Study
 
 LEAST_SAMPLES = 4
 MOST_REFERENCES = 200  # members of a set that every other member is measured against
@@ -64,32 +64,32 @@ class _Spacing:
         return large & (self.ratio >= np.clip(by_chance, least, GROSS_RATIO))
 
 
-def check_outliers(cohort: Cohort, peers: Peers, seed: int) -> tuple[Outcome, Outcome]:
+def check_outliers(study: Study, peers: Peers, seed: int) -> tuple[CheckResult, CheckResult]:
     """The outlier and subgroup checks."""
     sets = {code: rows for code, rows in members(peers.codes).items() if len(rows) > 1}
-    spacing = _measure(cohort, peers, sets, seed) if sum(map(len, sets.values())) >= LEAST_SAMPLES else None
+    spacing = _measure(study, peers, sets, seed) if sum(map(len, sets.values())) >= LEAST_SAMPLES else None
     if spacing is None:
         reason = f"It takes {LEAST_SAMPLES} or more samples that have replicates and are not copies."
         return not_testable("outlier", reason), not_testable("subgroup", reason)
-    far, very_far = (spacing.beyond(bar, cohort.log_scale) for bar in (_WARN, _FAIL))
+    far, very_far = (spacing.beyond(bar, study.log_scale) for bar in (_WARN, _FAIL))
     references = subset(len(far), MOST_COMPARED, seed)
     very_far[very_far] = _like_no_other(np.flatnonzero(very_far), references, spacing, peers)
     strays, subgroups = {}, []
     for code, rows in sets.items():
         apart = rows[far[rows]] if len(rows) > 2 else _stray_of_pair(rows, far, spacing, references)
         for party in _parties(apart, spacing, seed):
-            cause = _shared_cause(party, rows, cohort)
+            cause = _shared_cause(party, rows, study)
             if len(party) >= min(LARGE_SET, max(3, 0.1 * len(rows))):
-                subgroups.append(_subgroup(party, cohort, spacing, peers.titles[code], cause))
+                subgroups.append(_subgroup(party, study, spacing, peers.titles[code], cause))
                 continue
             for row in party:
                 severe = very_far[row] and len(rows) > 2 and not peers.assumed[row]
-                strays[row] = _outlier(row, party, cohort, spacing, peers.titles[code], cause, severe)
-    for row, evidence in find_mixtures(cohort, peers, seed).items():
+                strays[row] = _outlier(row, party, study, spacing, peers.titles[code], cause, severe)
+    for row, evidence in find_mixtures(study, peers, seed).items():
         if row in strays:
             strays[row] = replace(strays[row], message=f"{strays[row].message} It {evidence}")
         elif not far[row]:
-            strays[row] = Finding("outlier", "warn", cohort.named([row]), f"{cohort.names[row]} {evidence}")
+            strays[row] = Finding("outlier", "warn", study.named([row]), f"{study.names[row]} {evidence}")
     outliers = [strays[row] for row in sorted(strays, key=lambda row: (-spacing.ratio[row], row))]
     clear = f"No sample stands out. The farthest lies {np.nanmax(spacing.ratio):.1f} times the usual distance"
     clear = "No sample stands out on its own." if subgroups else clear + " from its peers."
@@ -99,9 +99,9 @@ def check_outliers(cohort: Cohort, peers: Peers, seed: int) -> tuple[Outcome, Ou
     )
 
 
-def _measure(cohort: Cohort, peers: Peers, sets: dict[int, np.ndarray], seed: int) -> _Spacing | None:
-    points = _Weighted(cohort.expression, _gene_spread(cohort.expression, peers.codes, seed))
-    distance, typical = np.full((2, len(cohort.expression)), np.nan)
+def _measure(study: Study, peers: Peers, sets: dict[int, np.ndarray], seed: int) -> _Spacing | None:
+    points = _Weighted(study.variable, _gene_spread(study.variable, peers.codes, seed))
+    distance, typical = np.full((2, len(study.variable)), np.nan)
     for rows in sets.values():
         references = points[rows[subset(len(rows), MOST_REFERENCES, seed)]]
         for start in range(0, len(rows), ROWS_AT_ONCE):
@@ -173,9 +173,9 @@ def _parties(strays: np.ndarray, spacing: _Spacing, seed: int) -> list[np.ndarra
     )
 
 
-def _shared_cause(party: np.ndarray, rows: np.ndarray, cohort: Cohort) -> str:
+def _shared_cause(party: np.ndarray, rows: np.ndarray, study: Study) -> str:
     """A sentence, if a label that shapes the data marks out just these among their peers."""
-    for factor in cohort.influences:
+    for factor in study.influences:
         own, rest = np.unique(factor.codes[party]), factor.codes[np.setdiff1d(rows, party)]
         replicated = len(np.unique(rest)) < len(rest)  # in a paired design every donor is alone
         if len(own) == 1 and own[0] >= 0 and own[0] not in rest and replicated:
@@ -184,21 +184,21 @@ def _shared_cause(party: np.ndarray, rows: np.ndarray, cohort: Cohort) -> str:
 
 
 def _outlier(
-    row: int, party: np.ndarray, cohort: Cohort, spacing: _Spacing, title: str, cause: str, severe: bool
+    row: int, party: np.ndarray, study: Study, spacing: _Spacing, title: str, cause: str, severe: bool
 ) -> Finding:
     message = (
-        f"{cohort.names[row]} lies {spacing.ratio[row]:.1f} times as far from {title} as is usual.{cause}"
+        f"{study.names[row]} lies {spacing.ratio[row]:.1f} times as far from {title} as is usual.{cause}"
     )
     if len(party) > 1:
-        message += f" It resembles {listing(cohort.names[party[party != row]])}."
+        message += f" It resembles {listing(study.names[party[party != row]])}."
     excused = cause and spacing.ratio[row] < GROSS_RATIO
-    return Finding("outlier", "fail" if severe and not excused else "warn", cohort.named([row]), message)
+    return Finding("outlier", "fail" if severe and not excused else "warn", study.named([row]), message)
 
 
-def _subgroup(party: np.ndarray, cohort: Cohort, spacing: _Spacing, title: str, cause: str) -> Finding:
+def _subgroup(party: np.ndarray, study: Study, spacing: _Spacing, title: str, cause: str) -> Finding:
     message = (
-        f"{len(party):,} samples ({listing(cohort.names[party])}) resemble one another but lie "
+        f"{len(party):,} samples ({listing(study.names[party])}) resemble one another but lie "
         f"{np.median(spacing.ratio[party]):.1f} times as far from {title} as is usual."
     )
     message += cause or " Look for a batch, site or subtype that they share."
-    return Finding("subgroup", "warn", cohort.named(party), message)
+    return Finding("subgroup", "warn", study.named(party), message)

@@ -4,9 +4,9 @@ import numpy as np
 
 from gpupca.quality.assessment import Finding
 from gpupca.quality.associations import SIGNIFICANT, squares_about_mean, squares_between
-from gpupca.quality.outcome import Outcome, conclude, not_testable
+from gpupca.quality.check_result import CheckResult, conclude, not_testable
 from gpupca.quality.roles import Factor
-from gpupca.quality.statistics import share, subset
+from gpupca.quality.statistics import fraction, subset
 
 PERMUTATIONS = 999
 MOST_SAMPLES = 2000
@@ -15,7 +15,7 @@ LEAST_SAMPLES = 5
 
 def check_separation(
     scores: np.ndarray, group: Factor, present: np.ndarray, mislabelled: np.ndarray, seed: int
-) -> Outcome:
+) -> CheckResult:
     """The statistic is the best R² of any component, so a group need not lead PC1 to be found."""
     aside = f", leaving out {mislabelled.sum():,} with a doubtful label" if mislabelled.any() else ""
     rows = np.flatnonzero((group.codes >= 0) & present & ~mislabelled)
@@ -27,7 +27,7 @@ def check_separation(
         )
         return not_testable("no_separation", reason)
     totals = squares_about_mean(scores)
-    r2 = share(squares_between(scores, codes), totals)
+    r2 = fraction(squares_between(scores, codes), totals)
     shuffled = _best_by_chance(scores, codes, totals, seed)
     best, tie = r2.max(), 1e-9
     p = (1 + np.sum(shuffled >= best - tie)) / (1 + PERMUTATIONS)
@@ -50,4 +50,4 @@ def _best_by_chance(scores: np.ndarray, codes: np.ndarray, totals: np.ndarray, s
     # Shuffled copies of the scores stand side by side, so that many are tested in one product.
     copies = (scores[some.T].reshape(len(codes), -1) for some in np.array_split(orders, 20))
     between = np.concatenate([squares_between(block, codes) for block in copies])
-    return share(between.reshape(PERMUTATIONS, -1), totals).max(axis=1)
+    return fraction(between.reshape(PERMUTATIONS, -1), totals).max(axis=1)

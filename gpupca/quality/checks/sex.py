@@ -1,55 +1,30 @@
 """Sex from XIST and genes of the Y chromosome, against the sample sheet."""
 
-from collections.abc import Sequence
-
 import numpy as np
 import pandas as pd
 
+from gpupca.messages import count
 from gpupca.quality.assessment import Finding
-from gpupca.quality.cohort import Cohort
-from gpupca.quality.outcome import Outcome, conclude, count, not_testable
+from gpupca.quality.check_result import CheckResult, conclude, not_testable
 from gpupca.quality.roles import words_of
+from gpupca.quality.study import Study
 
 LEAST_LEAD = 2  # log2 units of XIST over the Y genes, or the reverse
 LEAST_GAP = 3  # log2 units between a marker's expressed and silent levels
 _SEXES = {"f": "female", "female": "female", "woman": "female", "m": "male", "male": "male", "man": "male"}
 
-# Symbol: Ensembl ids in human and mouse. These Y genes are expressed in nearly every tissue.
-MARKERS = {
-    "XIST": ("ENSG00000229807", "ENSMUSG00000086503"),
-    "RPS4Y1": ("ENSG00000129824",),
-    "DDX3Y": ("ENSG00000067048", "ENSMUSG00000069045"),
-    "KDM5D": ("ENSG00000012817", "ENSMUSG00000056673"),
-    "UTY": ("ENSG00000183878", "ENSMUSG00000068457"),
-    "EIF1AY": ("ENSG00000198692",),
-    "USP9Y": ("ENSG00000114374",),
-    "EIF2S3Y": ("ENSMUSG00000069049",),
-}
-_SYMBOL_OF = {name: symbol for symbol, ids in MARKERS.items() for name in (symbol, *ids)}
 
-
-def marker_genes(names: Sequence[pd.Index]) -> dict[str, int]:
-    """The position of each sex marker among the genes, given parallel lists of their names."""
-    found: dict[str, int] = {}
-    for listed in names:
-        for position, name in enumerate(listed.tolist()):
-            text = str(name).strip().upper()
-            if symbol := _SYMBOL_OF.get(text.partition(".")[0] if text.startswith("ENS") else text):
-                found.setdefault(symbol, position)
-    return found
-
-
-def check_sex(markers: pd.DataFrame | None, cohort: Cohort, samples: pd.DataFrame) -> Outcome:
-    if markers is None or markers.empty:
+def check_sex(study: Study) -> CheckResult:
+    if not study.sex_genes.keys() & {"XIST", "Y"}:
         return not_testable(
             "sex_mismatch", "No gene has the symbol or Ensembl id of XIST or a Y gene of human or mouse."
         )
-    if not cohort.log_scale:
+    if not study.log_scale:
         return not_testable("sex_mismatch", "The values are not on a log scale, which the sex genes need.")
-    xist = markers["XIST"].to_numpy(dtype=float) if "XIST" in markers else None
-    y = _y_level(markers.drop(columns="XIST", errors="ignore").to_numpy(dtype=float))
-    called = np.where(cohort.present, _call(xist, y, cohort.present), "")
-    column, stated = _stated_sex(samples)
+    xist = study.sex_genes["XIST"].mean(axis=1) if "XIST" in study.sex_genes else None
+    y = _y_level(study.sex_genes.get("Y", np.empty(0)))
+    called = np.where(study.present, _call(xist, y, study.present), "")
+    column, stated = _stated_sex(study.pca.samples)
     wrong = np.isin(called, ("female", "male")) & (stated != "") & (stated != called)
     findings = []
     for row in np.flatnonzero(wrong | (called == "both")).tolist():
@@ -60,8 +35,8 @@ def check_sex(markers: pd.DataFrame | None, cohort: Cohort, samples: pd.DataFram
         else:
             text = f"expresses both XIST and Y genes {evidence}, as a mixed or an XXY sample would."
         severe = wrong[row] and xist is not None and y is not None
-        message = f"{cohort.names[row]} {text}"
-        findings.append(Finding("sex_mismatch", "fail" if severe else "warn", cohort.named([row]), message))
+        message = f"{study.names[row]} {text}"
+        findings.append(Finding("sex_mismatch", "fail" if severe else "warn", study.named([row]), message))
     compared = int(np.sum((called != "") & (stated != "")))
     if findings or compared:
         clear = f"XIST and Y genes agree with column {column} in {count(compared, 'sample')}."

@@ -1,0 +1,114 @@
+"""The input of every check: the samples' values, their design, and what follows from those."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from gpupca.decomposition import Decomposition
+from gpupca.quality.assessment import Association
+from gpupca.quality.associations import associate, drivers
+from gpupca.quality.clusters import find_clusters
+from gpupca.quality.components import count_above_noise
+from gpupca.quality.covariates import categorical_names, read_covariates
+from gpupca.quality.design import Design
+from gpupca.quality.roles import Factor, factor_of
+
+__all__ = ["VARIABLE_GENES", "Design", "Study"]
+
+VARIABLE_GENES = 2000
+LEAST_TESTED, MOST_TESTED = 10, 20  # components
+
+
+def _no_genes() -> np.ndarray:
+    return np.empty((0, 0), np.float32)
+
+
+@dataclass(frozen=True, eq=False)
+class Study:
+    """Arrays have a row for each row of `pca`. For cells, `expression` is empty."""
+
+    pca: Decomposition
+    design: Design = field(default_factory=Design)
+    cells: bool = False
+    expression: np.ndarray = field(default_factory=_no_genes)  # normalised; the most variable genes first
+    genes: np.ndarray = field(default_factory=_no_genes)  # the names of those genes
+    log_scale: bool = True  # `expression` is in log2-like units, not z-scores or unlogged values
+    counts: np.ndarray | None = None  # raw, of some expressed genes; None unless the input is counts
+    depth: np.ndarray | None = None  # total counts; None unless the input is counts
+    detected: np.ndarray | None = None  # genes above zero; None for logged or scaled input
+    sex_genes: Mapping[str, np.ndarray] = field(default_factory=dict)  # log2 levels of "XIST", "Y" and "W"
+
+    @cached_property
+    def names(self) -> np.ndarray:
+        return self.pca.samples.index.astype(str).to_numpy(dtype=object)
+
+    def named(self, rows: np.ndarray | list[int]) -> tuple[str, ...]:
+        return tuple(self.names[rows])
+
+    @cached_property
+    def present(self) -> np.ndarray:
+        """False for a sample without a single count, which only the depth check judges."""
+        amounts = [amount > 0 for amount in (self.depth, self.detected) if amount is not None]
+        return np.all([np.ones(len(self.pca.scores), dtype=bool), *amounts], axis=0)
+
+    @property
+    def variable(self) -> np.ndarray:
+        """The expression of the most variable genes."""
+        return self.expression[:, :VARIABLE_GENES]
+
+    @cached_property
+    def _columns(self) -> tuple[pd.DataFrame, dict[str, str]]:
+        return read_covariates(self.pca.samples, self.design)
+
+    @property
+    def covariates(self) -> pd.DataFrame:
+        """The usable columns of the sample table, each a pandas Categorical or float."""
+        return self._columns[0]
+
+    @property
+    def skipped(self) -> dict[str, str]:
+        """The other columns, with the reason."""
+        return self._columns[1]
+
+    @cached_property
+    def n_above_noise(self) -> int:
+        return count_above_noise(self.pca)
+
+    @cached_property
+    def scores(self) -> np.ndarray:
+        """The scores of the components that are tested, in float64."""
+        variance = self.pca.variance
+        # Components of rounding error, as copied samples leave, would associate with anything.
+        n_real = max(np.count_nonzero(variance > 1e-10 * variance[0]), 1)
+        n_tested = np.clip(self.n_above_noise, LEAST_TESTED, MOST_TESTED)
+        return self.pca.scores[:, : min(n_tested, n_real)].astype(float)
+
+    @property
+    def leading(self) -> np.ndarray:
+        """The scores of the components above the noise, and of at least two."""
+        return self.pca.scores[:, : max(self.n_above_noise, 2)]
+
+    @cached_property
+    def associations(self) -> tuple[Association, ...]:
+        """Each tested component against each covariate, and against log depth."""
+        tested = self.covariates.copy(deep=False)
+        if self.depth is not None and np.ptp(self.depth) > 0:
+            tested["depth of counts" if "depth" in tested else "depth"] = np.log1p(self.depth, dtype=float)
+        return associate(self.scores, tested)
+
+    @cached_property
+    def influences(self) -> tuple[Factor, ...]:
+        """The categorical columns that shape a component."""
+        driving = {link.covariate for link in drivers(self.associations)}
+        names = categorical_names(self.covariates)
+        return tuple(factor_of(self.covariates[name]) for name in names if name in driving)
+
+    @cached_property
+    def clusters(self) -> np.ndarray:
+        """Each row's cluster, counted from 0 and largest first."""
+        if not self.n_above_noise:
+            return np.zeros(len(self.pca.scores), dtype=np.intp)
+        return find_clusters(self.leading, self.design.seed, self.cells)
