@@ -5,13 +5,15 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from gpupca.io.genes.names import gene_labels
+
 
 @dataclass(frozen=True)
 class Method:
     """How a decomposition was made."""
 
-    normalize: str  # "none", "lognorm", "vst", "logcpm" or "log2"
-    gene_selection: str  # "all", "given", "variance", "seurat" or "seurat_v3"
+    normalize: str  # "none", "lognorm", "vst", "logcpm", "log2" or "pearson"
+    gene_selection: str  # "all", "given", "variance", "seurat", "seurat_v3" or "pearson"
     n_input_genes: int
     center: bool
     scale: bool
@@ -22,6 +24,10 @@ class Method:
     precision: str  # of the products that found the axes: "float16", "float32" or "float64"
     passes: int
     residual: float | None = None  # a bound on the largest ‖Cv - λv‖ / λ; None in a result of version 0.1.0
+    target_sum: float | None = None  # of "lognorm"
+    batch_key: str | None = None  # the column within whose levels genes were ranked
+    regress_out: tuple[str, ...] = ()  # the columns whose effect was removed
+    preserve: tuple[str, ...] = ()  # those that were fitted with them and left in
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -36,18 +42,10 @@ class Decomposition:
 
     @property
     def variance_ratio(self) -> np.ndarray:
-        """Each component's share of the used genes' total variance."""
+        """Each component's fraction of the used genes' total variance."""
         return self.variance / self.gene_variance.sum()
 
     @property
     def gene_labels(self) -> pd.Index:
-        """The used genes' symbols where a `gene_name` column knows them, else their ids."""
-        return labels_of(self.genes)
-
-
-def labels_of(genes: pd.DataFrame) -> pd.Index:
-    ids = genes.index.astype(str)
-    if "gene_name" not in genes:
-        return ids
-    symbols = genes["gene_name"].astype("string").fillna("").str.strip().to_numpy(dtype=object)
-    return ids.where(symbols == "", symbols)
+        """The used genes' symbols where the gene table has them, else their ids."""
+        return gene_labels(self.genes)

@@ -34,6 +34,8 @@ def pca(
     batch_key: str | None = None,
     regress_out: Names | None = None,
     preserve: Names | None = None,
+    categorical: Names | None = None,
+    numeric: Names | None = None,
     center: bool = True,
     scale: bool = False,
     max_value: float | None = None,
@@ -73,6 +75,8 @@ def pca(
         batch_key: Rank the variable genes within each level of this column.
         regress_out: Columns whose least-squares effect is removed from each gene, before scaling.
         preserve: Columns that are fitted together with `regress_out`, but whose effect is left in.
+        categorical: Those of these columns to read as categories, such as batches numbered 101, 102...
+        numeric: Those to read as numbers, such as doses of 0, 1 and 10.
         center: Subtract each gene's mean.
         scale: Divide each gene by its standard deviation.
         max_value: Clip scaled values to this magnitude, then centre again.

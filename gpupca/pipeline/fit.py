@@ -83,6 +83,7 @@ def solve_components(prepared: Prepared, engine: Engine) -> tuple[Decomposition,
         precision=solution.precision,
         passes=len(engine.log),
         residual=solution.residual,
+        target_sum=getattr(model.preparation.normalization, "target_sum", None),
     )
     numbers = solution.scores, solution.loadings, solution.variance, scaling.variance
     return Decomposition(*numbers, dataset.samples, dataset.genes.iloc[model.used], method), model

@@ -1,12 +1,14 @@
 """The callers' keywords, checked once."""
 
 import math
+import reprlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from gpupca import choices
 from gpupca.backend.limits import Resources, parse_size
@@ -85,8 +87,11 @@ class Options(InputOptions):
     top_genes: int | None = None
     gene_selection: str = "auto"
     batch_key: str | None = None
-    regress_out: Any = None
-    preserve: Any = None
+    # Each of these four is given as a name, several or None, and becomes a tuple.
+    regress_out: Any = ()
+    preserve: Any = ()
+    categorical: Any = ()
+    numeric: Any = ()
     center: bool = True
     scale: bool = False
     max_value: float | None = None
@@ -96,12 +101,28 @@ class Options(InputOptions):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        for name in ("regress_out", "preserve", "categorical", "numeric"):
+            object.__setattr__(self, name, _column_names(name, getattr(self, name)))
+        if not isinstance(self.batch_key, str | None):
+            raise InputError(f"batch_key should name one column, not {self.batch_key!r}")
+        if self.preserve and not self.regress_out:
+            raise InputError("preserve keeps an effect while others are removed, so it needs regress_out")
+        for first, second in (("regress_out", "preserve"), ("categorical", "numeric")):
+            if both := [name for name in getattr(self, first) if name in getattr(self, second)]:
+                raise InputError(f"{first} and {second} both name '{both[0]}'. Give it to only one")
         if self.max_value is not None and not self.scale:
             raise InputError("max_value clips scaled values, so it needs scale")
         if self.normalize != "auto":
             check_target_sum(self.target_sum, self.normalize or "none")
         if self.gene_selection != "auto" and self.top_genes is None and self.normalize != "auto":
             raise InputError(f"gene_selection '{self.gene_selection}' needs top_genes")
+
+
+def _column_names(option: str, given: object) -> tuple[str, ...]:
+    names = [] if given is None else list(given) if isinstance(given, list | tuple | pd.Index) else [given]
+    if not all(isinstance(name, str) for name in names):
+        raise InputError(f"{option} should name columns of the sample table, not {reprlib.repr(given)}")
+    return tuple(dict.fromkeys(names))
 
 
 def check_target_sum(target_sum: float | None, normalize: str) -> None:

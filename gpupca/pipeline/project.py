@@ -6,12 +6,15 @@ from typing import Any, cast
 import numpy as np
 import pandas as pd
 
-from gpupca.blocks.matrix import Matrix, NotFiniteError
+from gpupca.backend.base import Backend
+from gpupca.backend.block import Array, Block
+from gpupca.blocks.matrix import Matrix
+from gpupca.blocks.passes import Sums
 from gpupca.errors import InputError
 from gpupca.io.dataset import Dataset
 from gpupca.io.genes.names import match_genes
 from gpupca.messages import listing, say
-from gpupca.pipeline.engine import refuse_oversized_scores, start_engine
+from gpupca.pipeline.engine import Engine, refuse_oversized_scores, start_engine
 from gpupca.pipeline.load import read, refuse_droplets, select_samples
 from gpupca.pipeline.model import Model
 from gpupca.pipeline.non_finite import locating_non_finite, with_genes
@@ -23,19 +26,18 @@ from gpupca.preprocess.values.cells import are_cells
 from gpupca.preprocess.values.detect import COUNTS, EQUAL_TOTALS, KIND_NAMES, UNLOGGED, Kind, Values, detect
 from gpupca.preprocess.values.row_sample import RowSample
 from gpupca.preprocess.values.scale import Scale, contradiction
-from gpupca.solvers.operator import Operator
+from gpupca.solvers.projection import Components, scores_and_residuals
 from gpupca.solvers.solve import score_dtype
 
+RESIDUAL = "residual"
 _MOST_MISSING = 0.1  # of a component's squared loadings
 
 
 def project(
     model: Model, loadings: np.ndarray, data: Any, options: InputOptions
 ) -> tuple[np.ndarray, pd.DataFrame]:
-    known = model.input_genes.index if model.named_genes else None
-    dataset = read(data, options, orient_frames=_has_genes_in_rows(data, known), known_genes=known)
-    options = _summed_as_fitted(model, dataset, options)
-    positions = _positions(model, dataset)
+    """The new samples' scores, and their table with each one's `residual` off the components."""
+    dataset, options, positions = _read_as_fitted(model, data, options)
     present = positions[model.used] >= 0
     _check_coverage(model, loadings, present, dataset.name)
     with start_engine(options, dataset.matrix, n_genes=1, n_comps=loadings.shape[1]) as engine:
@@ -43,17 +45,52 @@ def project(
         dtype = score_dtype(dataset.matrix, len(model.used))
         refuse_oversized_scores(len(dataset.samples), loadings.shape[1], dtype)
         _check_values(model, dataset, positions)
-        dataset, preparation, order = _aligned(model, dataset, positions)
-        normalization = preparation.normalization
-        raw = engine.open(dataset.matrix, dense=normalization is not None and not normalization.keeps_zeros)
-        thin = loadings * model.inverse_scale[:, None]
+        dataset, preparation, order = _aligned(model.preparation, dataset, positions)
+        parts = [
+            Components(model.shift[genes], model.inverse_scale[genes], loadings[genes])
+            for genes in (order, ~present)
+        ]
         with locating_non_finite(dataset, engine):
-            if normalization is not None and normalization.name == "lognorm" and options.min_counts is None:
-                refuse_droplets(dataset, sample_totals(raw), options)
-            scores = _scores(preparation.of(raw, np.float64), model.shift[order], thin[order], dtype)
-    # A missing gene takes its training mean, which adds to its scores only if the fit was uncentred.
-    scores += ((model.mean - model.shift)[~present] @ thin[~present]).astype(dtype)
-    return scores, dataset.samples
+            matrix = _prepared(dataset, preparation, options, engine)
+            scores, residuals = scores_and_residuals(matrix, parts[0], parts[1], model.mean[~present], dtype)
+    if RESIDUAL in dataset.samples:
+        say(f"The column '{RESIDUAL}' of {dataset.name} is replaced in the result.")
+    return scores, dataset.samples.assign(**{RESIDUAL: residuals})
+
+
+def gene_values(
+    model: Model, genes: np.ndarray, data: Any, options: InputOptions
+) -> tuple[np.ndarray, pd.DataFrame]:
+    """The samples' values for any of the model's input genes, only normalised; and the sample table."""
+    dataset, options, positions = _read_as_fitted(model, data, options)
+    if len(absent := model.input_genes.index[genes[positions[genes] < 0]]):
+        raise InputError(f"{dataset.name} lacks {listing(absent)}")
+    distinct, asked = np.unique(genes, return_inverse=True)
+    with start_engine(options, dataset.matrix, n_genes=1, n_comps=1) as engine:
+        dataset = select_samples(dataset, options, engine)
+        normalizing = model.preparation.normalizing(distinct)
+        dataset, preparation, order = _aligned(normalizing, dataset, positions)
+        with locating_non_finite(dataset, engine):
+            values = _prepared(dataset, preparation, options, engine).run("Collecting genes", _dense).rows
+    return values[:, np.argsort(order)[asked]], dataset.samples
+
+
+def _dense(backend: Backend, block: Block, sums: Sums) -> Array:
+    return backend.dense(block, np.float64)
+
+
+def _read_as_fitted(model: Model, data: Any, options: InputOptions) -> tuple[Dataset, InputOptions, np.ndarray]:
+    """The new data, the options to select its samples by, and the position in it of each training gene."""
+    known = model.input_genes.index if model.named_genes else None
+    dataset = read(data, options, orient_frames=_has_genes_in_rows(data, known), known_genes=known)
+    return dataset, _summed_as_fitted(model, dataset, options), _positions(model, dataset)
+
+
+def _prepared(dataset: Dataset, preparation: Preparation, options: InputOptions, engine: Engine) -> Matrix:
+    raw, normalization = engine.open(dataset.matrix, dense=preparation.fills_zeros), preparation.normalization
+    if normalization is not None and normalization.name == "lognorm" and options.min_counts is None:
+        refuse_droplets(dataset, sample_totals(raw), options)
+    return preparation.of(raw, np.float64)
 
 
 def _summed_as_fitted(model: Model, dataset: Dataset, options: InputOptions) -> InputOptions:
@@ -80,14 +117,6 @@ def _has_genes_in_rows(data: Any, genes: pd.Index | None) -> bool:
     return genes.isin(data.index.astype(str)).sum() > genes.isin(data.columns.astype(str)).sum()
 
 
-def _scores(matrix: Matrix, shift: np.ndarray, thin: np.ndarray, dtype: np.dtype) -> np.ndarray:
-    operator = Operator(matrix, np.ones(len(shift)), shift[:, None])
-    found = operator.products(matrix.backend.asarray(thin), "Projecting", rows=(thin.shape[1], dtype))
-    if not np.isfinite(found.inner).all():
-        raise NotFiniteError
-    return found.rows
-
-
 def _positions(model: Model, dataset: Dataset) -> np.ndarray:
     """Where each of the training input's genes is in the new data; -1 if nowhere."""
     if model.named_genes and dataset.named_genes:
@@ -107,14 +136,14 @@ def _check_coverage(model: Model, loadings: np.ndarray, present: np.ndarray, nam
     missing = model.input_genes.index[model.used[~present]]
     fact = f"{name} lacks {len(missing):,} of the {len(present):,} genes in use ({listing(missing, 3)})"
     harmed = np.flatnonzero(lost > _MOST_MISSING)
-    shares = ", ".join(f"{lost[pc]:.1%} of PC{pc + 1}" for pc in (harmed if harmed.size else [lost.argmax()]))
+    fractions = ", ".join(f"{lost[pc]:.1%} of PC{pc + 1}" for pc in (harmed if harmed.size else [lost.argmax()]))
     if lost[:2].max() > _MOST_MISSING:
         raise InputError(
-            f"{fact}, which carry {shares}; at most {_MOST_MISSING:.0%} of PC1 or PC2 may be missing. "
+            f"{fact}, which carry {fractions}; at most {_MOST_MISSING:.0%} of PC1 or PC2 may be missing. "
             "Are its genes named the same way?"
         )
     doubt = " Do not rely on the scores of these components." if harmed.size else ""
-    say(f"{fact}, which carry {shares}. They take their training means.{doubt}")
+    say(f"{fact}, which carry {fractions}. They take their training means.{doubt}")
 
 
 def _check_values(model: Model, dataset: Dataset, positions: np.ndarray) -> None:
@@ -157,18 +186,19 @@ def _trained_on(model: Model, new: Values) -> Values:
 
 
 def _aligned(
-    model: Model, dataset: Dataset, positions: np.ndarray
+    fitted: Preparation, dataset: Dataset, positions: np.ndarray
 ) -> tuple[Dataset, Preparation, np.ndarray]:
-    """The new data cut to the genes that matter, its preparation, and the used gene that each column is."""
-    fitted = model.preparation
+    """The new data cut to the genes that matter, its preparation, and which of `fitted`'s each column is."""
+    everything = np.arange(len(positions))
+    used = everything if fitted.columns is None else fitted.columns
     # A normalisation looks at whole samples, so it gets all the training genes and no others.
-    wanted = model.used if fitted.normalization is None else np.arange(len(positions))
+    wanted = used if fitted.normalization is None else everything
     wanted = wanted[positions[wanted] >= 0]
     wanted = wanted[np.argsort(positions[wanted])]
     if len(wanted) < len(dataset.genes):
         dataset = with_genes(dataset, positions[wanted])
-    columns = np.flatnonzero(np.isin(wanted, model.used))
-    order = np.searchsorted(model.used, wanted[columns])
+    columns = np.flatnonzero(np.isin(wanted, used))
+    order = np.searchsorted(used, wanted[columns])
     preparation = replace(
         fitted,
         normalization=fitted.normalization and fitted.normalization.for_genes(wanted),

@@ -1,7 +1,7 @@
 """pca.h5ad: a result in scanpy's slots, and the model under `var["gpupca_*"]` and `uns["gpupca"]`."""
 
 import warnings
-from dataclasses import asdict, fields
+from dataclasses import MISSING, asdict, fields
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
@@ -126,7 +126,7 @@ def _restored(
     loadings: np.ndarray,
     variance: np.ndarray,
 ) -> tuple[Decomposition, Model]:
-    method = Method(**{field.name: _plain(own["method"].get(field.name)) for field in fields(Method)})
+    method = _method(own["method"])
     if len(var) != method.n_input_genes:
         raise KeyError(f"it has {len(var):,} of its {method.n_input_genes:,} genes")
     used = np.flatnonzero(var[_PREFIX + "used"])
@@ -157,6 +157,13 @@ def _restored(
     ), model
 
 
+def _method(stored: dict[str, Any]) -> Method:
+    """A file holds no field that is None or empty, and an earlier release wrote fewer."""
+    known = {field.name: _plain(stored[field.name]) for field in fields(Method) if field.name in stored}
+    required = {field.name: None for field in fields(Method) if field.default is MISSING}
+    return Method(**required | known)
+
+
 def _without_model(var: pd.DataFrame) -> pd.DataFrame:
     return var.loc[:, [not name.startswith(_PREFIX) for name in var.columns]]
 
@@ -168,8 +175,13 @@ def _storable(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def _without_none(values: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in values.items() if value is not None}
+    """As anndata can write them: without None and empty tuples, and with other tuples as lists."""
+    given = {name: value for name, value in values.items() if value is not None}
+    given = {name: value for name, value in given.items() if not isinstance(value, tuple) or value}
+    return {name: list(value) if isinstance(value, tuple) else value for name, value in given.items()}
 
 
 def _plain(value: Any) -> Any:
+    if isinstance(value, np.ndarray) and value.dtype.kind in "OUT":
+        return tuple(map(str, value))
     return value.item() if isinstance(value, np.generic) else value

@@ -50,6 +50,15 @@ class Preparation:
             block = self.normalization.apply(backend, block, factors)
         return self.clip.apply(backend, block) if self.clip else block
 
+    @property
+    def fills_zeros(self) -> bool:
+        """Whether sparse blocks come out dense."""
+        return self.normalization is not None and not self.normalization.keeps_zeros
+
+    def normalizing(self, columns: np.ndarray | None) -> "Preparation":
+        """The normalisation alone, for any of the input's genes."""
+        return Preparation(self.normalization, columns, floor=self.floor, factors=self.factors)
+
     def for_new_samples(self) -> "Preparation":
         return replace(self, factors=None)
 

@@ -13,7 +13,9 @@ from scipy import sparse
 import gpupca
 from gpupca import InputError, simulate
 from gpupca.messages import recording
-from tests.matrices import cell_counts, structured
+from gpupca.pipeline.options import InputOptions
+from gpupca.pipeline.project import gene_values
+from tests.matrices import cell_counts, log_cells, structured
 
 RECIPES = [
     {"normalize": "none"},
@@ -54,6 +56,32 @@ def test_missing_genes_take_the_training_mean(center):
     np.testing.assert_allclose(result.transform(table.drop(columns=["g7", "g90"])), result.transform(filled))
     with pytest.raises(InputError, match="lacks 100 of the 200 genes"):
         result.transform(table.iloc[:, :100])
+
+
+@pytest.mark.parametrize("recipe", [{}, {"scale": True}, {"center": False}], ids=str)
+@pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
+def test_the_residual_is_the_distance_off_the_components(container, recipe, device):
+    values = log_cells(260, 120).toarray().astype(float)
+    genes = pd.DataFrame(index=[f"g{number}" for number in range(120)])
+    old, new = values[:200], values[200:]
+    result = gpupca.pca(anndata.AnnData(old, var=genes), 6, **recipe)
+    kept = np.arange(120) != np.abs(result.loadings).sum(axis=1).argmin()
+    placed = result.project(anndata.AnnData(container(new[:, kept]), var=genes[kept]), device=device)
+
+    new = np.where(kept, new, old.mean(axis=0)) - old.mean(axis=0) * recipe.get("center", True)
+    if "scale" in recipe:
+        new = np.divide(new, old.std(axis=0, ddof=1), out=np.zeros_like(new), where=old.any(axis=0))
+    else:
+        new *= old.any(axis=0)
+    off = new - new @ result.loadings @ result.loadings.T
+    np.testing.assert_allclose(placed.samples["residual"], np.linalg.norm(off, axis=1))
+
+
+def test_values_of_any_genes(counts):
+    model = gpupca.pca(counts, 3, normalize="lognorm", target_sum=1e4, top_genes=100, scale=True).model
+    genes = np.array([700, 3, 700, 20])
+    values, _ = gene_values(model, genes, counts.iloc[:, ::-1], InputOptions())
+    np.testing.assert_allclose(values, np.log1p(counts.div(counts.sum(axis=1), axis=0) * 1e4).iloc[:, genes])
 
 
 def test_every_component_that_loses_much_is_named():
