@@ -5,8 +5,6 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from gpupca.io.genes.names import gene_labels
-
 
 @dataclass(frozen=True)
 class Method:
@@ -47,5 +45,13 @@ class Decomposition:
 
     @property
     def gene_labels(self) -> pd.Index:
-        """The used genes' symbols where the gene table has them, else their ids."""
-        return gene_labels(self.genes)
+        """The used genes' symbols where a `gene_name` column knows them, else their ids."""
+        return labels_of(self.genes)
+
+
+def labels_of(genes: pd.DataFrame) -> pd.Index:
+    ids = genes.index.astype(str)
+    if "gene_name" not in genes:
+        return ids
+    symbols = genes["gene_name"].astype("string").fillna("").str.strip().to_numpy(dtype=object)
+    return ids.where(symbols == "", symbols)

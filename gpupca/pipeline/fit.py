@@ -1,6 +1,9 @@
 """Fitting components: the stages in their order, and the last of them, which solves."""
 
 from contextlib import AbstractContextManager
+from dataclasses import replace
+
+import numpy as np
 
 from gpupca.blocks.matrix import Matrix
 from gpupca.decomposition import Decomposition, Method
@@ -15,7 +18,10 @@ from gpupca.pipeline.non_finite import locating_non_finite
 from gpupca.pipeline.options import Options
 from gpupca.pipeline.prepare import Prepared, measure, prepare, refusing_constant
 from gpupca.pipeline.values import Inspection
-from gpupca.solvers.solve import SolverOptions, solve
+from gpupca.solvers.projection import scores_and_residuals
+from gpupca.solvers.solve import SolverOptions, is_small, solve
+
+_NOTHING_LEFT = 1e-12  # of the total variance
 
 
 def fit(dataset: Dataset, options: Options, *, will_project: bool = True) -> tuple[Decomposition, Model]:
@@ -70,6 +76,11 @@ def solve_components(prepared: Prepared, engine: Engine) -> tuple[Decomposition,
     )
     if recipe.inspection is not None:
         model = recipe.inspection.recorded_in(model)
+    if solution.variance.sum() >= (1 - _NOTHING_LEFT) * scaling.variance.sum():
+        model = replace(model, residuals=np.zeros(matrix.shape[0]))
+    elif is_small(matrix.shape) and recipe.inspection and not recipe.inspection.cells:
+        # The pass costs next to nothing, and lets the result serve as a reference.
+        model = replace(model, residuals=training_residuals(prepared, model, solution.loadings))
     method = Method(
         normalize=recipe.normalize,
         gene_selection=recipe.gene_selection,
@@ -87,6 +98,12 @@ def solve_components(prepared: Prepared, engine: Engine) -> tuple[Decomposition,
     )
     numbers = solution.scores, solution.loadings, solution.variance, scaling.variance
     return Decomposition(*numbers, dataset.samples, dataset.genes.iloc[model.used], method), model
+
+
+def training_residuals(prepared: Prepared, model: Model, loadings: np.ndarray) -> np.ndarray:
+    """How far each fitted sample lies off the components. It takes a pass."""
+    matrix = prepared.matrix
+    return scores_and_residuals(matrix, np.arange(len(loadings)), model.components(loadings), matrix.dtype)[1]
 
 
 def _hardware(matrix: Matrix) -> str:

@@ -9,6 +9,7 @@ import pandas as pd
 
 from gpupca.preprocess.preparation import Preparation
 from gpupca.preprocess.values.scale import Scale
+from gpupca.solvers.projection import Components
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +33,10 @@ class Model:
     pseudobulk: str | None = None  # the column by which cells were summed into the samples
     # Judging the values takes as long as a small PCA, so it waits until the model is saved or projects.
     describe_input: Callable[[], InputValues] = InputValues
+    # What `qc` needs to judge new samples against these. The residuals are as `project` gives them.
+    residuals: np.ndarray | None = None
+    groups: tuple[str, ...] = ()
+    subject: str | None = None
 
     @cached_property
     def input_values(self) -> InputValues:
@@ -41,6 +46,9 @@ class Model:
     def used(self) -> np.ndarray:
         columns = self.preparation.columns
         return np.arange(len(self.input_genes)) if columns is None else columns
+
+    def components(self, loadings: np.ndarray) -> Components:
+        return Components(self.mean, self.shift, self.inverse_scale, loadings)
 
     def for_all_genes(self, values: np.ndarray) -> np.ndarray:
         """A row for each input gene, zero where unused, from a row for each used one."""

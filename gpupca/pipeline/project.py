@@ -26,7 +26,7 @@ from gpupca.preprocess.values.cells import are_cells
 from gpupca.preprocess.values.detect import COUNTS, EQUAL_TOTALS, KIND_NAMES, UNLOGGED, Kind, Values, detect
 from gpupca.preprocess.values.row_sample import RowSample
 from gpupca.preprocess.values.scale import Scale, contradiction
-from gpupca.solvers.projection import Components, scores_and_residuals
+from gpupca.solvers.projection import scores_and_residuals
 from gpupca.solvers.solve import score_dtype
 
 RESIDUAL = "residual"
@@ -37,32 +37,42 @@ def project(
     model: Model, loadings: np.ndarray, data: Any, options: InputOptions
 ) -> tuple[np.ndarray, pd.DataFrame]:
     """The new samples' scores, and their table with each one's `residual` off the components."""
-    dataset, options, positions = _read_as_fitted(model, data, options)
-    present = positions[model.used] >= 0
-    _check_coverage(model, loadings, present, dataset.name)
+    dataset = read_for(model, data, options)
+    scores, residuals, samples = project_dataset(model, loadings, dataset, options)
+    if RESIDUAL in samples:
+        say(f"The column '{RESIDUAL}' of {dataset.name} is replaced in the result.")
+    return scores, samples.assign(**{RESIDUAL: residuals})
+
+
+def read_for(model: Model, data: Any, options: InputOptions) -> Dataset:
+    """Read new data. The model's genes tell which way round it is."""
+    known = model.input_genes.index if model.named_genes else None
+    return read(data, options, orient_frames=_has_genes_in_rows(data, known), known_genes=known)
+
+
+def project_dataset(
+    model: Model, loadings: np.ndarray, dataset: Dataset, options: InputOptions
+) -> tuple[np.ndarray, np.ndarray, pd.DataFrame]:
+    """The scores, the residuals and the table of the samples that the options select."""
+    options, positions = _summed_as_fitted(model, dataset, options), _positions(model, dataset)
+    _check_coverage(model, loadings, positions[model.used] >= 0, dataset.name)
     with start_engine(options, dataset.matrix, n_genes=1, n_comps=loadings.shape[1]) as engine:
         dataset = select_samples(dataset, options, engine)
         dtype = score_dtype(dataset.matrix, len(model.used))
         refuse_oversized_scores(len(dataset.samples), loadings.shape[1], dtype)
         _check_values(model, dataset, positions)
         dataset, preparation, order = _aligned(model.preparation, dataset, positions)
-        parts = [
-            Components(model.shift[genes], model.inverse_scale[genes], loadings[genes])
-            for genes in (order, ~present)
-        ]
         with locating_non_finite(dataset, engine):
             matrix = _prepared(dataset, preparation, options, engine)
-            scores, residuals = scores_and_residuals(matrix, parts[0], parts[1], model.mean[~present], dtype)
-    if RESIDUAL in dataset.samples:
-        say(f"The column '{RESIDUAL}' of {dataset.name} is replaced in the result.")
-    return scores, dataset.samples.assign(**{RESIDUAL: residuals})
+            return *scores_and_residuals(matrix, order, model.components(loadings), dtype), dataset.samples
 
 
 def gene_values(
     model: Model, genes: np.ndarray, data: Any, options: InputOptions
 ) -> tuple[np.ndarray, pd.DataFrame]:
     """The samples' values for any of the model's input genes, only normalised; and the sample table."""
-    dataset, options, positions = _read_as_fitted(model, data, options)
+    dataset = read_for(model, data, options)
+    options, positions = _summed_as_fitted(model, dataset, options), _positions(model, dataset)
     if len(absent := model.input_genes.index[genes[positions[genes] < 0]]):
         raise InputError(f"{dataset.name} lacks {listing(absent)}")
     distinct, asked = np.unique(genes, return_inverse=True)
@@ -77,13 +87,6 @@ def gene_values(
 
 def _dense(backend: Backend, block: Block, sums: Sums) -> Array:
     return backend.dense(block, np.float64)
-
-
-def _read_as_fitted(model: Model, data: Any, options: InputOptions) -> tuple[Dataset, InputOptions, np.ndarray]:
-    """The new data, the options to select its samples by, and the position in it of each training gene."""
-    known = model.input_genes.index if model.named_genes else None
-    dataset = read(data, options, orient_frames=_has_genes_in_rows(data, known), known_genes=known)
-    return dataset, _summed_as_fitted(model, dataset, options), _positions(model, dataset)
 
 
 def _prepared(dataset: Dataset, preparation: Preparation, options: InputOptions, engine: Engine) -> Matrix:
@@ -136,7 +139,9 @@ def _check_coverage(model: Model, loadings: np.ndarray, present: np.ndarray, nam
     missing = model.input_genes.index[model.used[~present]]
     fact = f"{name} lacks {len(missing):,} of the {len(present):,} genes in use ({listing(missing, 3)})"
     harmed = np.flatnonzero(lost > _MOST_MISSING)
-    fractions = ", ".join(f"{lost[pc]:.1%} of PC{pc + 1}" for pc in (harmed if harmed.size else [lost.argmax()]))
+    fractions = ", ".join(
+        f"{lost[pc]:.1%} of PC{pc + 1}" for pc in (harmed if harmed.size else [lost.argmax()])
+    )
     if lost[:2].max() > _MOST_MISSING:
         raise InputError(
             f"{fact}, which carry {fractions}; at most {_MOST_MISSING:.0%} of PC1 or PC2 may be missing. "
@@ -150,6 +155,8 @@ def _check_values(model: Model, dataset: Dataset, positions: np.ndarray) -> None
     if not model.input_values.kind:
         return
     sample, normalization = RowSample.of(dataset.matrix), model.preparation.normalization
+    if model.input_values.kind == "counts" and _is_failed_library(sample):
+        return
     values = detect(sample, titles_of(dataset))
     # lognorm divides by the totals, whatever they are.
     takes_any_total = normalization is not None and normalization.name == "lognorm"
@@ -169,6 +176,14 @@ def _check_values(model: Model, dataset: Dataset, positions: np.ndarray) -> None
             )
     if normalization is not None and (sample.values < 0).any():
         say(f"Set the negative values of {dataset.name} to 0 before normalising.")
+
+
+def _is_failed_library(sample: RowSample) -> bool:
+    """Whole numbers that average under one a gene are too few to show what kind of values they are."""
+    values = sample.values
+    return bool(
+        ((values > 0) & (values % 1 == 0)).all() and values.sum() <= sample.n_samples * sample.n_genes
+    )
 
 
 def _trained_on(model: Model, new: Values) -> Values:

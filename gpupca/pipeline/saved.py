@@ -1,7 +1,7 @@
 """pca.h5ad: a result in scanpy's slots, and the model under `var["gpupca_*"]` and `uns["gpupca"]`."""
 
 import warnings
-from dataclasses import MISSING, asdict, fields
+from dataclasses import MISSING, asdict, fields, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 FORMAT_VERSION = 1
 _PREFIX = "gpupca_"
+_REFERENCE_FIELDS = ("residuals", "groups", "subject")
 
 
 def to_anndata(pca: Decomposition, model: Model) -> "AnnData":
@@ -50,6 +51,7 @@ def to_anndata(pca: Decomposition, model: Model) -> "AnnData":
         "named_genes": model.named_genes,
         "scales": {genes: vars(scale) for genes, scale in held.scales.items()},
         **_without_none({"cells": held.cells, "pseudobulk": model.pseudobulk}),
+        **_without_none({name: getattr(model, name) for name in _REFERENCE_FIELDS}),
     }
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".* names are not unique")
@@ -152,6 +154,9 @@ def _restored(
     model = Model(
         genes, named, *fitted, own.get("pseudobulk"), partial(InputValues, own["values"], cells, scales)
     )
+    model = replace(model, **{name: _plain(own[name]) for name in _REFERENCE_FIELDS if name in own})
+    if model.residuals is not None and len(model.residuals) != len(obs):  # the file's samples were cut
+        model = replace(model, residuals=None)
     return Decomposition(
         scores, loadings[used], variance, per_gene("variance"), obs, genes.iloc[used], method
     ), model

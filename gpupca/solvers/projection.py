@@ -12,20 +12,23 @@ from gpupca.blocks.passes import Pass, Sums
 
 @dataclass(frozen=True, eq=False)
 class Components:
-    """The fitted components over some of their genes."""
+    """Each array has a row for each used gene."""
 
+    mean: np.ndarray
     shift: np.ndarray
     inverse_scale: np.ndarray
     loadings: np.ndarray
 
 
 def scores_and_residuals(
-    matrix: Matrix, present: Components, absent: Components, fill: np.ndarray, dtype: np.dtype
+    matrix: Matrix, genes: np.ndarray, components: Components, dtype: np.dtype
 ) -> tuple[np.ndarray, np.ndarray]:
-    """One pass. The matrix holds the `present` genes, and every sample takes `fill` for the `absent` ones."""
-    filled = (fill - absent.shift) * absent.inverse_scale
-    arguments = {"filled_scores": filled @ absent.loadings, "filled_squares": float(filled @ filled)}
-    task = Pass("Projecting", _project, vars(present) | arguments | {"dtype": dtype}, last=True, tiled=True)
+    """One pass. `genes` says which gene each column is, and the others take their means."""
+    filled = (components.mean - components.shift) * components.inverse_scale
+    filled[genes] = 0
+    arguments = {name: getattr(components, name)[genes] for name in ("shift", "inverse_scale", "loadings")}
+    arguments |= {"filled_scores": filled @ components.loadings, "filled_squares": float(filled @ filled)}
+    task = Pass("Projecting", _project, arguments | {"dtype": dtype}, last=True, tiled=True)
     rows = matrix.run_pass(task).rows
     if not np.isfinite(rows[:, -1]).all():
         raise NotFiniteError

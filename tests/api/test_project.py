@@ -77,6 +77,21 @@ def test_the_residual_is_the_distance_off_the_components(container, recipe, devi
     np.testing.assert_allclose(placed.samples["residual"], np.linalg.norm(off, axis=1))
 
 
+@pytest.mark.parametrize("n_comps", [3, None])
+def test_a_saved_model_has_the_residuals_of_its_own_samples(n_comps, counts, tmp_path):
+    gpupca.pca(counts, n_comps, normalize="logcpm").save(tmp_path / "pca.h5ad")
+    result = gpupca.load(tmp_path / "pca.h5ad")
+    np.testing.assert_allclose(result.model.residuals, result.project(counts).samples["residual"], atol=1e-5)
+
+
+@pytest.mark.parametrize("depth", [0, 1e-4])
+@pytest.mark.parametrize("normalize", ["vst", "logcpm", "lognorm"])
+def test_a_failed_library_is_placed_far_off(normalize, depth, counts):
+    result = gpupca.pca(counts, 3, normalize=normalize, top_genes=300)
+    failed = counts.iloc[:1].map(lambda count: np.random.default_rng(int(count)).poisson(count * depth))
+    assert result.project(failed).samples["residual"].item() > result.model.residuals.max()
+
+
 def test_values_of_any_genes(counts):
     model = gpupca.pca(counts, 3, normalize="lognorm", target_sum=1e4, top_genes=100, scale=True).model
     genes = np.array([700, 3, 700, 20])
