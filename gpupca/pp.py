@@ -18,7 +18,7 @@ from gpupca.api.result import PCAResult
 from gpupca.backend.block import to_host
 from gpupca.errors import InputError
 from gpupca.io.binary.annotated import from_anndata
-from gpupca.io.binary.h5ad import matrix_source
+from gpupca.io.binary.matrices import matrix_source
 from gpupca.io.dataset import Dataset, ReadOptions
 from gpupca.messages import listing, say
 from gpupca.pipeline.defaults import DEFAULT_COMPONENTS

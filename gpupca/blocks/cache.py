@@ -47,8 +47,8 @@ class BlockCache:
 class CachedBlocks:
     """A source's blocks on a device, as read and as transformed."""
 
-    def __init__(self, source: Source, backend: Backend, cache: BlockCache) -> None:
-        self.source, self.backend, self.cache = source, backend, cache
+    def __init__(self, source: Source, backend: Backend, cache: BlockCache, first_row: int) -> None:
+        self.source, self.backend, self.cache, self.first_row = source, backend, cache, first_row
         self._kept_views: dict[int, str] = {}  # one for each number of transforms
         on_gpu = backend.profile.kind == "gpu"
         # Blocks that are on the GPU already gain nothing from being read ahead or cached.
@@ -85,10 +85,11 @@ class CachedBlocks:
                     cache.discard((None, span))
                 elif self._keeps_input and not done and not last:
                     cache.offer((None, span), block)
+                rows = slice(self.first_row + span[0], self.first_row + span[1])
                 for each in views[done or 0 :]:
                     given = values_of(block)
                     if each.transform is not None:
-                        block = each.transform(self.backend, block, slice(*span))
+                        block = each.transform(self.backend, block, rows)
                     if each.keep and not last and not (self._resident and values_of(block) is given):
                         # Compacting stalls a GPU, so it is done only if room is short.
                         if size_in_bytes(block) * n_blocks > cache.capacity > cache.size:

@@ -26,7 +26,7 @@ _TILE_VALUES, _LEAST_TILE_ROWS = 2**19, 128
 
 
 class LocalRunner:
-    """Runs passes over `rows` of a source: all of them, unless this is one worker's part."""
+    """Runs passes over a source. If that is a worker's partition, it starts at `first_row` of the whole."""
 
     n_workers = 1
 
@@ -36,15 +36,15 @@ class LocalRunner:
         backend: Backend,
         *,
         dense: bool = False,
-        rows: Span | None = None,
+        first_row: int = 0,
         caches: bool = True,
         watch: Callable[[str, int], AbstractContextManager[Callable[[int], object]]] = progress,
     ):
         self.source, self.backend, self.worker, self._watch = source, backend, backend.profile, watch
-        self._rows, self._dense, self._shrink = rows or (0, source.shape[0]), dense, 1
-        self._spans = plan_spans(source, self.worker, self._rows, dense=dense)
+        self._dense, self._shrink = dense, 1
+        self._spans = plan_spans(source, self.worker, dense=dense)
         self._cache = BlockCache()
-        self._blocks = CachedBlocks(source, backend, self._cache)
+        self._blocks = CachedBlocks(source, backend, self._cache, first_row)
         self._cache_bytes = (
             int(min(self.worker.memory, backend.free_memory()) * CACHE_FRACTION) if caches else 0
         )
@@ -71,9 +71,7 @@ class LocalRunner:
             self.close()
             self.backend.release()
             self._cache_bytes, self._shrink = 0, self._shrink * 2
-            self._spans = plan_spans(
-                self.source, self.worker, self._rows, dense=self._dense, shrink=self._shrink
-            )
+            self._spans = plan_spans(self.source, self.worker, dense=self._dense, shrink=self._shrink)
 
     def _attempt(self, view: View, task: Pass) -> PassResult:
         spans = self._spans[:1] if task.first_block_only else self._spans
@@ -85,7 +83,7 @@ class LocalRunner:
         with (
             self.backend.activate(n_threads),
             self._watch(task.label, len(spans)) as advance,
-            closing(RowOutput(self.backend, (spans[0][0], spans[-1][1]), task.rows_stay)) as output,
+            closing(RowOutput(self.backend, spans[-1][1], task.rows_stay)) as output,
         ):
             arguments = {name: self._on_device(value) for name, value in task.arguments.items()}
 

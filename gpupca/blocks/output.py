@@ -13,14 +13,13 @@ from gpupca.blocks.spans import Span
 class RowOutput:
     """A pass's rows, written in place so that the scores never exist twice."""
 
-    def __init__(self, backend: Backend, covered: Span, on_device: bool) -> None:
-        self.backend, self.on_device = backend, on_device
-        self.first, self.n_rows = covered[0], covered[1] - covered[0]
+    def __init__(self, backend: Backend, n_rows: int, on_device: bool) -> None:
+        self.backend, self.n_rows, self.on_device = backend, n_rows, on_device
         self.rows: Any = None
         self._lock = threading.Lock()
 
     def put(self, span: Span, rows: Array) -> None:
-        backend, own = self.backend, slice(span[0] - self.first, span[1] - self.first)
+        backend, own = self.backend, slice(*span)
         with self._lock:
             if self.rows is None:
                 xp = backend.xp if self.on_device else np

@@ -20,10 +20,21 @@ _RUNS_PER_BLOCK = 128
 _TALL_ROWS = 4096  # a dense symmetric product needs about this many rows to run at full speed
 
 
-def plan_spans(source: Source, device: Profile, rows: Span, *, dense: bool, shrink: int = 1) -> list[Span]:
-    """Blocks of about equal work that cover `rows`, as many for each thread."""
-    first, last = rows
-    n_columns = source.shape[1]
+def cut_evenly(
+    loads: np.ndarray, n_spans: int, alignment: int = 1, rows: np.ndarray | None = None
+) -> list[Span]:
+    """Up to `n_spans` ranges of rows with about equal load, which start at multiples of `alignment`.
+
+    `loads` is the load before each of `rows`, which are by default all rows and the end.
+    """
+    cuts = np.searchsorted(loads, np.linspace(loads[0], loads[-1], n_spans + 1)[1:-1])
+    cuts, end = (cuts, len(loads) - 1) if rows is None else (rows[cuts], rows[-1])
+    return list(pairwise(np.unique([0, *cuts // alignment * alignment, end]).tolist()))
+
+
+def plan_spans(source: Source, device: Profile, *, dense: bool, shrink: int = 1) -> list[Span]:
+    """Blocks of about equal work, as many for each thread."""
+    n_rows, n_columns = source.shape
     most_entries = device.block_entries
     most_values: float = most_entries if most_entries and source.gpu is not None else device.block_values
     if source.nnz is None and source.in_memory:
@@ -41,13 +52,8 @@ def plan_spans(source: Source, device: Profile, rows: Span, *, dense: bool, shri
         most_rows = min(most_rows, most_values / n_columns)
 
     # Cuts fall between runs of rows that are small beside a block, since weighing each row would be slow.
-    run = max(
-        1,
-        int(
-            min(most_rows, most_values / n_columns, (last - first) / device.compute_threads) / _RUNS_PER_BLOCK
-        ),
-    )
-    edges = np.append(np.arange(first, last, run), last)
+    fewest_rows = min(most_rows, most_values / n_columns, n_rows / device.compute_threads)
+    edges = np.append(np.arange(0, n_rows, max(1, int(fewest_rows / _RUNS_PER_BLOCK))), n_rows)
     # A run's load is its fraction of a full block, by whichever limit it meets first.
     load = np.maximum(np.diff(read_offsets(source)[edges]) / most_values, np.diff(edges) / most_rows)
     loads = np.append(0, np.cumsum(load))
@@ -56,10 +62,8 @@ def plan_spans(source: Source, device: Profile, rows: Span, *, dense: bool, shri
     n_blocks = max(
         n_blocks, min(device.compute_threads * math.ceil(n_blocks / device.compute_threads), worthwhile)
     )
-    cuts = edges[np.searchsorted(loads, np.linspace(0, loads[-1], n_blocks + 1)[1:-1])]
 
     # Reading part of a tile costs as much as reading all of it, so blocks may grow to a whole one.
-    tile_values = source.alignment * loads[-1] / (last - first) * most_values
-    if tile_values <= max(most_values, min(affordable, readable) / shrink):
-        cuts = cuts // source.alignment * source.alignment
-    return list(pairwise(np.unique([first, *cuts.clip(first, last), last]).tolist()))
+    tile_values = source.alignment * loads[-1] / n_rows * most_values
+    aligned = tile_values <= max(most_values, min(affordable, readable) / shrink)
+    return cut_evenly(loads, n_blocks, source.alignment if aligned else 1, edges)

@@ -24,18 +24,20 @@ def stack(sources: Sequence[Source]) -> Source:
 
 
 class Stack(Source):
-    """Its blocks are sparse if those of any part are."""
+    """Its blocks are sparse if those of any part are. `dtype` and `as_sparse` are a larger stack's."""
 
-    def __init__(self, sources: Sequence[Source]) -> None:
+    def __init__(
+        self, sources: Sequence[Source], dtype: np.dtype | None = None, as_sparse: bool = False
+    ) -> None:
         self.sources = list(sources)
         self.starts = np.cumsum([0, *(source.shape[0] for source in sources)]).tolist()
         self.shape = (self.starts[-1], sources[0].shape[1])
         # SciPy's sparse routines lack float16.
-        self.dtype = np.result_type(
+        self.dtype = dtype or np.result_type(
             *{np.float32 if source.dtype == np.float16 else source.dtype for source in sources}
         )
         self.in_memory = all(source.in_memory for source in sources)
-        if any(source.nnz is not None for source in sources):
+        if as_sparse or any(source.nnz is not None for source in sources):
             self.nnz = sum(source.n_stored for source in sources)
 
     def read(self, start: int, stop: int) -> Block:

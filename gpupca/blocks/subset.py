@@ -44,3 +44,17 @@ class Rows(_Subset):
     def row_offsets(self) -> np.ndarray:
         # Skipped rows are read too, so they count toward a block's size.
         return read_offsets(self.source)[np.append(self.positions, self.positions[-1] + 1)]
+
+
+class RowRange(_Subset):
+    """The rows `start:stop`."""
+
+    def __init__(self, source: Source, start: int, stop: int) -> None:
+        super().__init__(source, (stop - start, source.shape[1]))
+        self.start, self.alignment = start, 1 if start % source.alignment else source.alignment
+
+    def read(self, start: int, stop: int) -> Block:
+        return self.source.read(self.start + start, self.start + stop)
+
+    def row_offsets(self) -> np.ndarray:
+        return read_offsets(self.source)[self.start : self.start + self.shape[0] + 1]

@@ -12,6 +12,7 @@ from gpupca.blocks.memory import DenseSource
 from gpupca.blocks.passes import Pass, Sums
 from gpupca.blocks.source import Source
 from gpupca.blocks.spans import CACHE_FRACTION, plan_spans
+from gpupca.blocks.subset import RowRange
 from gpupca.blocks.transpose import transpose
 
 
@@ -72,10 +73,10 @@ class _Transformed(Source):
             return transform(backend, self.source.read_on_host(start, stop), slice(start, stop))
         # The ranges are larger than a GPU's blocks, and its budget is for one block at a time.
         parts: list[Block] = []
-        for span in plan_spans(self.source, backend.profile, (start, stop), dense=True):
-            block = self.source.read(*span)
+        for low, high in plan_spans(RowRange(self.source, start, stop), backend.profile, dense=True):
+            block = self.source.read(start + low, start + high)
             with self._turn, backend.activate():
-                block = transform(backend, backend.upload(block), slice(*span))
+                block = transform(backend, backend.upload(block), slice(start + low, start + high))
                 parts.append(to_host(block) if isinstance(block, Csr) else backend.to_host(block))
         return stack_rows(parts)
 

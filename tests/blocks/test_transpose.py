@@ -138,4 +138,7 @@ def test_bad_structure_is_refused_and_leaves_no_file(temporary):
 
 
 def test_slabs_start_on_tiles():
-    assert cut_slabs(np.arange(26), size=11, alignment=4) == [(0, 8), (8, 16), (16, 25)]
+    starts, stops = np.transpose(cut_slabs(np.arange(26), size=11, alignment=4))
+    assert [*starts, 25] == [0, *stops]
+    assert not (starts % 4).any()
+    assert (stops - starts).max() <= 11

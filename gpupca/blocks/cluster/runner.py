@@ -90,7 +90,7 @@ class ClusterRunner:
         if held is None or held.status != "finished":
             if held is not None:
                 held.release()
-            source, sizes = ship(self.source, rows, worker, futures), tasks.file_sizes(self.source)
+            source, sizes = ship(self.source, *rows, worker, futures), tasks.file_sizes(self.source)
             inputs = source, rows, self._dense, sizes
             self._partitions[rows] = futures.submit(worker, tasks.open_partition, *inputs, keep=True)
         return self._partitions[rows]

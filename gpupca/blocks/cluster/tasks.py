@@ -70,7 +70,7 @@ class Request:
 
 @dataclass(repr=False)
 class Partition:
-    """A range of a source's rows. Its runner holds the blocks that are cached between passes."""
+    """A source of these `rows` of the matrix alone. Its runner caches blocks between passes."""
 
     source: Source
     rows: Span
@@ -111,15 +111,19 @@ def run_partition(partition: Partition, request: Request, per_row: dict[str, np.
     from distributed import get_worker
 
     worker, source, rows = get_worker(), partition.source, partition.rows
-    task = replace(request.task, per_row={k: _padded(v, rows, source.shape[0]) for k, v in per_row.items()})
     with _locks[worker.address]:
         _request_key.set(request.key)
         backend, caches = _backend(worker.address, request), request.preferred[rows] == worker.address
         runner = partition.runner or LocalRunner(
-            source, backend, dense=partition.dense, rows=rows, caches=caches, watch=partial(_watch, rows[0])
+            source,
+            backend,
+            dense=partition.dense,
+            first_row=rows[0],
+            caches=caches,
+            watch=partial(_watch, rows[0]),
         )
         partition.runner = runner if caches else None
-        outcome = runner.run(request.view, task)
+        outcome = runner.run(request.view, replace(request.task, per_row=per_row))
         with backend.activate():
             return replace(outcome, sums=Sums({k: _on_host(v, backend) for k, v in outcome.sums.items()}))
 
@@ -159,12 +163,6 @@ def _watch(first_row: int, label: str, total: int) -> Iterator[Callable[[int], o
             worker.log_event(PROGRESS_TOPIC, (key, first_row, done / total))
 
     yield advance
-
-
-def _padded(values: np.ndarray, rows: Span, n_rows: int) -> np.ndarray:
-    whole = np.empty((n_rows, *values.shape[1:]), values.dtype)  # untouched pages take no memory
-    whole[slice(*rows)] = values
-    return whole
 
 
 def _on_host(value: Any, backend: Backend) -> Any:

@@ -36,8 +36,7 @@ class Workers:
             _check_versions({"the scheduler": self.on_scheduler(*_GET_VERSION)})
         except ImportError as error:  # the scheduler unpickles every task
             _check_versions({"the scheduler": error})
-        self._wait_for_running()
-        self._inspect_new()
+        self._inspect_workers()
         self.preferred: list[str | None] = list(self._known)  # the worker that caches each partition
         optional = asked.device == "auto"
         on_gpu = all(w.n_gpus for w, _ in self._known.values()) if optional else asked.device != "cpu"
@@ -53,8 +52,7 @@ class Workers:
 
     def refresh(self) -> None:
         """Give the partitions of lost or paused workers to unused ones, or else leave them to Dask."""
-        running = self._wait_for_running()
-        self._inspect_new()
+        running = self._inspect_workers()
         self.devices = replace(self.devices, gpus=self.devices.gpus and self._gpus())
         unused = (address for address in self._known if address in running and address not in self.preferred)
         for number, address in enumerate(self.preferred):
@@ -75,27 +73,27 @@ class Workers:
         except OSError as error:
             raise ResubmitError(f"A Dask worker left as the job began ({error}). Try again") from error
 
-    def _wait_for_running(self) -> set[str]:
-        if running := self.on_scheduler(_running):
-            return running
+    def _wait_for_workers(self) -> None:
         cluster = f"the Dask cluster at {self.client.scheduler.address}"
         logger.info("No worker of %s is running. Waiting up to %d seconds.", cluster, _WAIT_SECONDS)
         demand = self.client.submit(int, pure=False)  # an adaptive cluster starts workers only for tasks
+        deadline, running = time.monotonic() + _WAIT_SECONDS, set[str]()
         try:
-            deadline = time.monotonic() + _WAIT_SECONDS
-            while (latest := self.on_scheduler(_running)) != running or not latest:
+            while (latest := self.on_scheduler(_list_workers)[0]) != running or not latest:
                 if not (running := latest) and time.monotonic() > deadline:
                     raise RunError(f"No worker joined {cluster} or resumed in {_WAIT_SECONDS} seconds")
                 time.sleep(_SETTLE_SECONDS if running else 0.2)
         finally:
             demand.release()
-        return running
 
-    def _inspect_new(self) -> None:
-        settings = self.on_scheduler(_settings)
+    def _inspect_workers(self) -> set[str]:
+        """Wait until some run, look at the new ones, and give the addresses of those that run."""
+        while not (listed := self.on_scheduler(_list_workers))[0]:
+            self._wait_for_workers()
+        running, settings = listed
         self._known = {address: known for address, known in self._known.items() if address in settings}
         if not (new := sorted(settings.keys() - self._known.keys())):
-            return
+            return running
         _check_versions(self._on_workers(new, *_GET_VERSION, on_error="return"))
         found = self._on_workers(new, find_hardware, self._asked.device != "cpu")
         for address in new:
@@ -103,6 +101,7 @@ class Workers:
             if gpu is None:
                 gpu = freest_gpu(worker, self._known.values(), self._most_gpus)
             self._known[address] = worker, gpu
+        return running
 
     def _gpus(self) -> dict[str, int]:
         return {address: gpu for address, (_, gpu) in self._known.items()}
@@ -130,10 +129,8 @@ def _check_versions(versions: dict[str, str | Exception]) -> None:
         )
 
 
-def _running(dask_scheduler: Any) -> set[str]:
-    return {address for address, w in dask_scheduler.workers.items() if w.status.name == "running"}
-
-
-def _settings(dask_scheduler: Any) -> dict[str, dict[str, int]]:
+def _list_workers(dask_scheduler: Any) -> tuple[set[str], dict[str, dict[str, int]]]:
+    """The addresses of the running workers, and the settings of all."""
     workers = dask_scheduler.workers.values()
-    return {w.address: {"nthreads": w.nthreads, "memory_limit": w.memory_limit} for w in workers}
+    settings = {w.address: {"nthreads": w.nthreads, "memory_limit": w.memory_limit} for w in workers}
+    return {w.address for w in workers if w.status.name == "running"}, settings

@@ -1,7 +1,7 @@
 """The large ranges of rows that are transposed at once."""
 
+import math
 from collections.abc import Callable
-from itertools import pairwise
 from typing import TypeVar
 
 import numpy as np
@@ -9,7 +9,7 @@ from scipy import sparse
 
 from gpupca.backend.block import Csr
 from gpupca.blocks.source import Source, read_offsets
-from gpupca.blocks.spans import Span
+from gpupca.blocks.spans import Span, cut_evenly
 from gpupca.progress import progress
 from gpupca.threads import ordered_map
 
@@ -30,13 +30,11 @@ def bytes_before_rows(source: Source) -> np.ndarray:
 
 
 def cut_slabs(ends: np.ndarray, size: int, alignment: int) -> list[Span]:
-    """Ranges of rows of up to `size` bytes, aligned where that leaves them any rows."""
-    cuts, n_rows = [0], len(ends) - 1
-    while (start := cuts[-1]) < n_rows:
-        stop = max(start + 1, int(np.searchsorted(ends, ends[start] + size, "right")) - 1)
-        aligned = stop - stop % alignment
-        cuts.append(aligned if stop < n_rows and aligned > start else stop)
-    return list(pairwise(cuts)) or [(0, 0)]
+    """Ranges of rows of about `size` bytes at most, which start on tiles if a tile is no larger."""
+    total = int(ends[-1] - ends[0])
+    tile = alignment * total / max(1, len(ends) - 1)
+    step, alignment = (size // tile * tile, alignment) if 0 < tile <= size else (max(1, size), 1)
+    return cut_evenly(ends, min(len(ends), math.ceil(total / step)), alignment) or [(0, 0)]
 
 
 def segments(block: Csr, bounds: np.ndarray, chosen: np.ndarray) -> sparse.csr_array:

@@ -13,15 +13,10 @@ from gpupca.blocks.transpose import transpose
 from gpupca.io.annotations import with_plain_values
 from gpupca.io.binary.elements import as_log_base, with_stored_index
 from gpupca.io.binary.faults import reading
-from gpupca.io.binary.h5ad import (
-    annotated_dataset,
-    choose_slot,
-    holds_x,
-    matrix_source,
-    sample_axis,
-    stored_name,
-)
+from gpupca.io.binary.h5ad import annotated_dataset, sample_axis
+from gpupca.io.binary.matrices import matrix_source
 from gpupca.io.binary.mudata import choose_modality, with_shared_columns
+from gpupca.io.binary.slots import choose_slot, holds_x, stored_name
 from gpupca.io.dataset import Dataset, ReadOptions
 
 

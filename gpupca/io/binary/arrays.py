@@ -96,7 +96,7 @@ def band_bytes(array: StoredArray, axis: int) -> int:
 
 
 def bands_fit(array: StoredArray, axis: int, memory: int) -> bool:
-    """Whether reading along `axis` can inflate each tile about once, within a share of `memory`."""
+    """Whether reading along `axis` can inflate each tile about once, within a fraction of `memory`."""
     return band_bytes(array, axis) <= max(_TALL_BYTES, memory // 8)
 
 

@@ -13,7 +13,7 @@ def matrix_groups(file: Any) -> list[str]:
 
 
 def read_tenx(file: Any, name: str, options: ReadOptions) -> Dataset:
-    from gpupca.io.binary.h5ad import stored_csr  # these load h5py
+    from gpupca.io.binary.matrices import stored_csr  # these load h5py
     from gpupca.io.binary.tables import named_table
 
     groups, layer = matrix_groups(file), options.layer

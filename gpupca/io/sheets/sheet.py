@@ -188,8 +188,8 @@ def _match(samples: pd.DataFrame, sheet: pd.DataFrame, name: str) -> tuple[str, 
     for by, names in options.items():
         different = names.unique()
         found = best_matches(list(different), sheet)
-        if found and (share := found[0].count / len(different)) > best[0]:
-            best = (share, by, found)
+        if found and (fraction := found[0].count / len(different)) > best[0]:
+            best = (fraction, by, found)
         if best[0] == 1:
             break
     _, by, found = best

@@ -30,7 +30,7 @@ _GROWTH = 12  # the working memory of a piece, as a multiple of its text
 _LINES_A_CELL = 100  # the most that a quoted cell is expected to span
 
 
-class Rows(NamedTuple):
+class ParsedRows(NamedTuple):
     labels: np.ndarray  # the cells of the text columns
     values: np.ndarray  # those of the numeric columns
 
@@ -55,24 +55,24 @@ class Body:
     decimal: str
     end_mark: str | None = None
 
-    def read(self, options: ReadOptions) -> Rows:
+    def read(self, options: ReadOptions) -> ParsedRows:
         """Values come as float32 while that is exact, as it is for counts."""
         labels, stored, dtype = [], bytearray(), np.dtype(np.float32)
         percent = 0
         with progress(f"Reading {self.file.path.name}", 100) as advance:
-            for rows, share in self._parsed_pieces(options):
+            for rows, fraction in self._parsed_pieces(options):
                 if rows.values.itemsize > dtype.itemsize:
                     stored, dtype = _widened(stored), rows.values.dtype
                 # A bytearray grows in place, so the matrix is never held twice.
                 stored += np.ascontiguousarray(rows.values, dtype).reshape(-1).data
                 labels.append(rows.labels)
-                self._check_size(len(stored) / share, options.memory)
-                advance(int(100 * share) - percent)
-                percent = int(100 * share)
+                self._check_size(len(stored) / fraction, options.memory)
+                advance(int(100 * fraction) - percent)
+                percent = int(100 * fraction)
         if not sum(map(len, labels)):
             raise InputError(f"{self.file.name} has a header and no data rows")
         cells = np.concatenate(labels)
-        return Rows(cells, np.frombuffer(stored, dtype).reshape(len(cells), -1))
+        return ParsedRows(cells, np.frombuffer(stored, dtype).reshape(len(cells), -1))
 
     def _check_size(self, expected: float, memory: int) -> None:
         if expected > memory:
@@ -82,8 +82,8 @@ class Body:
                 "to h5ad, which is streamed"
             )
 
-    def _parsed_pieces(self, options: ReadOptions) -> Iterator[tuple[Rows, float]]:
-        """Each piece in order, with the share of the file that ends with it."""
+    def _parsed_pieces(self, options: ReadOptions) -> Iterator[tuple[ParsedRows, float]]:
+        """Each piece in order, with the fraction of the file that ends with it."""
         room = options.memory // (4 * _GROWTH)
         n_columns = 1 if self._labels_of_wide_row else len(self.header)
         size = max(2**16, min(room, max(_PIECE_BYTES, _PIECE_BYTES_A_COLUMN * n_columns)))
@@ -111,7 +111,7 @@ class Body:
                 return
             yield piece
 
-    def _parse(self, piece: bytes, line: int) -> Rows:
+    def _parse(self, piece: bytes, line: int) -> ParsedRows:
         try:
             labels, values = self._as_one_column(piece) or self._with_arrow(piece, self.numeric)
         except pa.ArrowInvalid:
@@ -121,7 +121,7 @@ class Body:
             labels, values = labels[~blank], values[~blank]
         with np.errstate(over="ignore"):
             narrow = values.astype(np.float32)
-        return Rows(labels, narrow if ((narrow == values) | np.isnan(narrow)).all() else values)
+        return ParsedRows(labels, narrow if ((narrow == values) | np.isnan(narrow)).all() else values)
 
     @cached_property
     def _labels_of_wide_row(self) -> re.Pattern[bytes] | None:
@@ -132,7 +132,7 @@ class Body:
         mark = re.escape(self.delimiter)
         return re.compile(rf'(?:(?:(?:"[^"]*")+|[^"{mark}]*){mark}){{{n_labels}}}'.encode())
 
-    def _as_one_column(self, piece: bytes) -> Rows | None:
+    def _as_one_column(self, piece: bytes) -> ParsedRows | None:
         """Arrow spends time and memory on each column, so it gets a wide table's numbers as a single one.
 
         That saves a quarter of the time at 3,000 columns, and over 40% at 20,000.
@@ -153,9 +153,11 @@ class Body:
         column = joined ^ marks * np.uint8(ord(self.delimiter) ^ ord("\n"))  # each delimiter ends a line
         values = self._with_arrow(column.data, np.array([True]), skip_empty=False).values
         named = self._with_arrow(b"\n".join(labels), self.numeric[: len(self.header) - n_values + 1])
-        return Rows(named.labels, values.reshape(len(numbers), n_values))
+        return ParsedRows(named.labels, values.reshape(len(numbers), n_values))
 
-    def _with_arrow(self, text: bytes | memoryview, numeric: np.ndarray, *, skip_empty: bool = True) -> Rows:
+    def _with_arrow(
+        self, text: bytes | memoryview, numeric: np.ndarray, *, skip_empty: bool = True
+    ) -> ParsedRows:
         number, word = pa.float64(), pa.string()
         types = {str(column): number if is_numeric else word for column, is_numeric in enumerate(numeric)}
         table = pyarrow.csv.read_csv(
@@ -172,9 +174,9 @@ class Body:
         for target, column in enumerate(np.flatnonzero(~numeric).tolist()):
             labels[:, target] = list(map(cleaned, table.column(column).to_numpy()))
         if not table.num_rows:
-            return Rows(labels, np.empty((0, np.count_nonzero(numeric))))
+            return ParsedRows(labels, np.empty((0, np.count_nonzero(numeric))))
         (batch,) = table.select(np.flatnonzero(numeric).tolist()).combine_chunks().to_batches()
-        return Rows(labels, batch.to_tensor(null_to_nan=True).to_numpy())
+        return ParsedRows(labels, batch.to_tensor(null_to_nan=True).to_numpy())
 
     def _tidied(self, piece: bytes, first_line: int) -> bytes:
         """The piece without stray spaces and empty rows. Arrow does not say where a fault is; this does."""

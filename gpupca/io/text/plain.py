@@ -14,7 +14,7 @@ from gpupca.io.filenames import sample_name
 from gpupca.io.genes.summaries import summary_rows
 from gpupca.io.orientation import annotation_columns
 from gpupca.io.table import MixedColumn, Table
-from gpupca.io.text.body import Body, Rows, WordsAmongNumbers
+from gpupca.io.text.body import Body, ParsedRows, WordsAmongNumbers
 from gpupca.io.text.cells import holds_numbers, is_number_like, is_readable
 from gpupca.io.text.file import TextFile
 from gpupca.io.text.header_rows import counts_up, is_header, merged_header, with_numbered_columns
@@ -100,7 +100,7 @@ def _without_footnotes(table: Table) -> Table:
     return table.without_rows(np.arange(len(table.rows)) >= end)
 
 
-def _read_body(body: Body, options: ReadOptions) -> tuple[Body, Rows, dict[int, InputError]]:
+def _read_body(body: Body, options: ReadOptions) -> tuple[Body, ParsedRows, dict[int, InputError]]:
     """A column that turns out to hold words is read again as text. Its first fault is kept for later."""
     faults: dict[int, InputError] = {}
     while True:
@@ -127,7 +127,7 @@ def _unnamed_or_naming(header: list[str], columns: list[tuple[str, ...]], numeri
 
 
 def _mixed_columns(
-    body: Body, rows: Rows, known: np.ndarray, faults: dict[int, InputError]
+    body: Body, rows: ParsedRows, known: np.ndarray, faults: dict[int, InputError]
 ) -> Iterator[MixedColumn]:
     """The columns that were read as text, though they hold numbers and could be samples."""
     for column, cells in zip(np.flatnonzero(~body.numeric).tolist(), rows.labels.T, strict=True):

@@ -6,7 +6,7 @@ from gpupca.errors import InputError
 from gpupca.io.annotations import table_of
 from gpupca.io.dataset import ReadOptions
 from gpupca.io.table import Table
-from gpupca.io.text.body import Body, Rows
+from gpupca.io.text.body import Body, ParsedRows
 from gpupca.io.text.cells import decimal_mark, has_grouping_points, is_number_like, typed
 from gpupca.io.text.file import TextFile
 from gpupca.io.text.layout import Layout
@@ -41,7 +41,7 @@ def _has_mark(cell: str) -> bool:
     return "," in cell or "." in cell
 
 
-def as_table(body: Body, rows: Rows, key: int | None = 0) -> Table:
+def as_table(body: Body, rows: ParsedRows, key: int | None = 0) -> Table:
     """Names the rows by the text column at `key`, or by their position. The others annotate them."""
     header = np.array(body.header, dtype=object)
     names = np.arange(len(rows.values)).astype(str) if key is None else rows.labels[:, key]
