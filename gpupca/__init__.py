@@ -3,11 +3,12 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from gpupca.errors import ConvergenceError, InputError, RunError
+from gpupca.errors import ConvergenceError, InputError, RunError, require
 from gpupca.version import __version__
 
 if TYPE_CHECKING:
     from gpupca import pp
+    from gpupca.api.estimator import PCA as PCA
     from gpupca.api.pca import pca
     from gpupca.api.qc import QCReport, qc
     from gpupca.api.result import PCAResult, load
@@ -32,6 +33,9 @@ def __getattr__(name: str) -> Any:
     """NumPy and the rest load on first use, so that `import gpupca` and `gpupca --help` are instant."""
     if name == "pp":
         return importlib.import_module("gpupca.pp")
+    if name == "PCA":  # not in __all__, so that `import *` works without scikit-learn
+        require("sklearn", package="gpupca[scikit-learn]", purpose="gpupca.PCA")
+        return importlib.import_module("gpupca.api.estimator").PCA
     if name in _HOMES:
         return getattr(importlib.import_module(f"gpupca.api.{_HOMES[name]}"), name)
     raise AttributeError(f"module 'gpupca' has no attribute {name!r}")

@@ -23,7 +23,7 @@ def imported_packages():
 def test_every_imported_package_is_declared():
     requirements = PROJECT["dependencies"] + PROJECT["optional-dependencies"]["dask"]
     declared = {re.match(r"[\w-]+", requirement)[0] for requirement in requirements}
-    assert imported_packages() - declared == {"cupy", "cupy-backends", "cupyx"}  # which the cuda extras bring
+    assert imported_packages() - declared == {"cupy", "cupy-backends", "cupyx", "sklearn"}  # of other extras
 
 
 def test_the_conda_recipe_agrees_with_pyproject():
