@@ -1,0 +1,117 @@
+"""Matching gene sets to the input, and the pass that relates every expressed gene to the components."""
+
+from dataclasses import dataclass, replace
+from itertools import chain
+from os import PathLike
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from gpupca.backend.base import Backend
+from gpupca.backend.block import Array, Block
+from gpupca.blocks.matrix import Matrix
+from gpupca.blocks.moments import add_moments
+from gpupca.blocks.passes import Pass, Sums
+from gpupca.decomposition import labels_of
+from gpupca.errors import InputError
+from gpupca.io.dataset import Dataset
+from gpupca.io.genes.gmt import read_gmt
+from gpupca.io.genes.names import find_genes
+from gpupca.messages import listing, say
+from gpupca.pipeline.prepare import Measured, Prepared
+from gpupca.quality.gene_sets import FEWEST_GENES, GeneProfiles, GeneSetScores, score_sets
+
+_COMPONENTS, _GROUPS = 5, 128
+_FEWEST_SAMPLES = 4
+_EXPRESSED_COUNT, _EXPRESSED_OTHERWISE = 1.0, 0.01  # mean values
+
+
+@dataclass(frozen=True, eq=False)
+class GeneSets:
+    source: str  # the file's name
+    names: np.ndarray
+    members: sparse.csr_array  # sets x `genes`
+    genes: pd.Index  # the distinct names in the file
+
+
+def load_gene_sets(given: object, dataset: Dataset) -> GeneSets:
+    """Read a GMT file, and make sure that it names the dataset's genes."""
+    if not isinstance(given, str | PathLike):
+        raise InputError(f"gene_sets should be the path of a GMT file, and is a {type(given).__name__}")
+    path = Path(given).expanduser()
+    listed = read_gmt(path)
+    codes, genes = pd.factorize(np.array(list(chain.from_iterable(listed.values())), object))
+    starts = np.cumsum([0, *map(len, listed.values())])
+    members = sparse.csr_array((np.ones(len(codes), np.float32), codes, starts), (len(listed), len(genes)))
+    sets = GeneSets(path.name, np.array(list(listed), object), members, pd.Index(genes, dtype=object))
+    if not (np.diff(_members(sets, dataset.genes).indptr) >= FEWEST_GENES).any():
+        raise InputError(
+            f"No set of {path} has {FEWEST_GENES} genes of {dataset.name}. It names {listing(genes, 3)}, and "
+            f"the input names {listing(labels_of(dataset.genes), 3)}. "
+            "If those are ids, annotation (--annotation) gives them symbols"
+        )
+    return sets
+
+
+def score_gene_sets(sets: GeneSets, prepared: Prepared, scores: np.ndarray) -> GeneSetScores | None:
+    """Test the sets against the leading components, over all expressed genes. None if samples are too few."""
+    measured = prepared.measured
+    if len(scores) < _FEWEST_SAMPLES:
+        say(f"Gene sets were not tested, because that takes at least {_FEWEST_SAMPLES} samples.")
+        return None
+    expressed = _expressed(measured)
+    matrix = replace(prepared.preparation, columns=expressed, clip=None).of(measured.raw, np.float64)
+    genes = measured.dataset.genes.iloc[expressed]
+    varies, profiles = _profiles(
+        matrix, scores[:, :_COMPONENTS], labels_of(genes), measured.recipe.options.seed
+    )
+    return score_sets(sets.source, sets.names, _members(sets, genes[varies]), profiles)
+
+
+def _members(sets: GeneSets, genes: pd.DataFrame) -> sparse.csr_array:
+    """Sets x genes. Human sets are often used on mouse symbols, so case may differ."""
+    return (sets.members @ find_genes(sets.genes, genes, any_case=True)).sign()
+
+
+def _expressed(measured: Measured) -> np.ndarray:
+    """Their positions. Logged values do not show which genes are silent, so all of those count."""
+    counts, recipe = measured.counts, measured.recipe
+    if counts is None or recipe.normalization is None:
+        return np.arange(measured.raw.shape[1])
+    bulk_counts = recipe.held == "counts" and recipe.inspection is not None and not recipe.inspection.cells
+    means = counts.fractions.mean * counts.totals.mean()
+    return np.flatnonzero(
+        means >= min(_EXPRESSED_COUNT if bulk_counts else _EXPRESSED_OTHERWISE, means.mean())
+    )
+
+
+def _profiles(
+    matrix: Matrix, scores: np.ndarray, labels: pd.Index, seed: int
+) -> tuple[np.ndarray, GeneProfiles]:
+    """Which genes vary, and their profiles."""
+    n_groups = min(len(scores), _GROUPS)
+    groups = (np.random.default_rng(seed).permutation(len(scores)) % n_groups).astype(np.int32)
+    scores = scores - scores.mean(axis=0, dtype=np.float64)
+    scores /= np.maximum(np.linalg.norm(scores, axis=0), np.finfo(float).tiny)
+    per_row, scratch = {"scores": scores, "groups": groups}, 16 * n_groups * matrix.shape[1]
+    task = Pass("Scoring gene sets", _add_profiles, {"n_groups": n_groups}, per_row, scratch=scratch)
+    outcome = matrix.run_pass(task)
+    moments, sizes = matrix.finite_moments(outcome), np.bincount(groups)
+    varies = moments.variance > (1e-7 * moments.mean) ** 2  # more than by rounding
+    products, sums = (matrix.backend.to_host(outcome.sums[name]) for name in ("products", "groups"))
+    lengths = np.sqrt(moments.squares[varies])[:, None]
+    genes = (sums.T - np.outer(moments.mean, sizes))[varies] / lengths / np.sqrt(sizes)
+    components = np.array([np.bincount(groups, column) for column in scores.T]) / np.sqrt(sizes)
+    return varies, GeneProfiles(labels.to_numpy()[varies], products[varies] / lengths, genes, components)
+
+
+def _add_profiles(
+    backend: Backend, block: Block, sums: Sums, n_groups: int, scores: Array, groups: Array
+) -> None:
+    add_moments(backend, block, sums)
+    if "groups" not in sums:
+        sums["groups"] = backend.zeros(n_groups, block.shape[1])
+    backend.add_by_group(sums["groups"], block, groups)
+    sums.add("products", backend.product(backend.for_products(block, np.float64), scores, transposed=True))
