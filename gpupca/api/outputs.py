@@ -1,7 +1,7 @@
 """Where results may be written: never over a file that was read, nor over one that gpupca did not write."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 
@@ -12,7 +12,8 @@ from gpupca.report import ownership
 from gpupca.report.folder import FIGURE_FILES, REPORT_FILES
 from gpupca.report.tables import DELIMITERS
 
-MODEL_FILE = "pca.h5ad"
+MODEL_FILE, CORRECTED_MODEL_FILE = _MODEL_FILES = "pca.h5ad", "pca_corrected.h5ad"
+_FILE_KEYWORDS = ("sample_sheet", "annotation", "genes", "exclude_genes", "gene_sets", "reference")
 _HDF5_SUFFIXES = (".h5ad", ".h5", ".hdf5", "")
 
 
@@ -22,6 +23,12 @@ def input_paths(*arguments: object) -> tuple[Path, ...]:
     # Unlike pathlib, os.path accepts text that cannot be a path, such as a long list of genes.
     paths = (os.path.expanduser(item) for item in items if isinstance(item, str | PathLike))  # noqa: PTH111
     return tuple(Path(path).absolute() for path in paths if os.path.exists(path))  # noqa: PTH110
+
+
+def input_files(data: object, keywords: Mapping[str, object]) -> tuple[Path, ...]:
+    """Every file that a call with these keywords reads."""
+    reference_inputs = getattr(keywords.get("reference"), "inputs", ())  # of a result that was loaded
+    return input_paths(data, reference_inputs, *(keywords.get(name) for name in _FILE_KEYWORDS))
 
 
 def files_read(data: object, sample_sheet: object, genes: object = None) -> tuple[Path, ...]:
@@ -48,8 +55,10 @@ def check_folder(
     """The path of a report's folder, if it may be written, and the files that an earlier run left in it."""
     folder = _as_path(output)
     check_writable(folder, folder=True, inputs=())
-    written = [*REPORT_FILES, MODEL_FILE, *(name for suffix in figures for name in FIGURE_FILES[suffix])]
-    earlier = ownership.report_files_in(folder) + [MODEL_FILE] * saved.is_result(folder / MODEL_FILE)
+    written = [*REPORT_FILES, *_MODEL_FILES, *(name for suffix in figures for name in FIGURE_FILES[suffix])]
+    earlier = ownership.report_files_in(folder) + [
+        name for name in _MODEL_FILES if saved.is_result(folder / name)
+    ]
     check_writable(folder, folder=True, inputs=inputs, outputs=[*written, *earlier])
     if others := [name for name in written if name not in earlier and _has_content(folder / name)]:
         raise InputError(

@@ -27,8 +27,6 @@ def commands() -> None:
 @flags.columns("--group", help="The column that samples should cluster by.")
 @flags.option("--subject", metavar="COL", help="The column that pairs samples: a patient, donor or block.")
 @flags.option("--batch", metavar="COL", help="The column that they should not cluster by.")
-@flags.columns("--categorical", help="Read this column as categories.")
-@flags.columns("--numeric", help="Read this column as numbers.")
 @flags.file("--reference", help="An earlier run's pca.h5ad, to judge these samples against.")
 @flags.file("--gene-sets", help="A GMT file. The report lists the sets that lean on each component.")
 @flags.option("--title", metavar="TEXT", help="The report's title.  [default: the input's name]")
@@ -44,11 +42,13 @@ def qc(
 
     INPUT is a count or expression table, h5ad, Zarr, Cell Ranger output, an R file or the like; several are
     joined by gene. Normalisation and genes are chosen from the values.
+
+    --regress-out adds a corrected view and pca_corrected.h5ad. The verdicts stay on the uncorrected data.
     """
-    from gpupca.api.outputs import check_folder, files_read
+    from gpupca.api.outputs import check_folder, input_files
     from gpupca.report.terminal import untested
 
-    check_folder(output, files_read(inputs, options["sample_sheet"], options["genes"]), figures)
+    check_folder(output, input_files(inputs, options), figures)
     report = gpupca.qc(list(inputs), **flags.given(options))
     _deliver(report, output, figures)
     if strict:
@@ -64,10 +64,10 @@ def qc(
 @flags.running
 def pca(inputs: tuple[Path, ...], output: str, **options: Any) -> None:
     """Compute principal components. Counts and unlogged values need --normalize."""
-    from gpupca.api.outputs import check_file, files_read
+    from gpupca.api.outputs import check_file, input_files
     from gpupca.report.terminal import variance
 
-    check_file(output, files_read(inputs, options["sample_sheet"], options["genes"]))
+    check_file(output, input_files(inputs, options))
     result = gpupca.pca(list(inputs), **flags.given(options))
     result.save(output)
     click.echo(f"{variance(result)}\nWrote {output}")
@@ -81,9 +81,9 @@ def pca(inputs: tuple[Path, ...], output: str, **options: Any) -> None:
 @flags.running
 def project(model: Path, inputs: tuple[Path, ...], output: str, **options: Any) -> None:
     """Place new samples on the components of MODEL, a pca.h5ad."""
-    from gpupca.api.outputs import check_file, files_read
+    from gpupca.api.outputs import check_file, input_files
 
-    check_file(output, files_read((model, *inputs), options["sample_sheet"]))
+    check_file(output, input_files((model, *inputs), options))
     result = gpupca.load(model).project(list(inputs), **flags.given(options))
     result.save(output)
     click.echo(

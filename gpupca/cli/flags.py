@@ -1,5 +1,6 @@
 """The flags that commands share. Each carries the name of the Python keyword that it sets."""
 
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -28,6 +29,14 @@ def _only_value(context: click.Context, flag: click.Parameter, values: tuple[Any
             f"{names} can take one value, and got {' and '.join(map(str, values))}", context
         )
     return values[0] if values else None
+
+
+def _gene_lists(context: click.Context, flag: click.Parameter, values: tuple[str, ...]) -> Any:
+    """Several values become one list of names and files."""
+    if len(values) == 1:  # the library tells what it is
+        return values
+    lists = ([Path(value)] if os.path.isfile(value) else map(str.strip, value.split(",")) for value in values)  # noqa: PTH113
+    return tuple(item for items in lists for item in items)
 
 
 def _together(*flags: Callable[[Command], Command]) -> Callable[[Command], Command]:
@@ -73,7 +82,7 @@ reading: Callable[[Any], Any] = _together(
     option(
         "--min-counts", type=float, metavar="N", help="Leave out samples or barcodes with a smaller total."
     ),
-    option("--pseudobulk", metavar="COL", help="Sum cells into samples by this column."),
+    columns("--pseudobulk", help="Sum cells into samples by this column."),
 )
 
 fitting: Callable[[Any], Any] = _together(
@@ -96,15 +105,18 @@ fitting: Callable[[Any], Any] = _together(
     ),
     option(
         "--exclude-genes",
-        metavar="NAME",
+        metavar="GENES",
         multiple=True,
-        help="Leave out genes, such as 'MT-*'. May be repeated.",
+        callback=_gene_lists,
+        help="Drop genes before normalising: a,b,c, a pattern such as 'MT-*', or a file. May be repeated.",
     ),
     option("--top-genes", type=int, metavar="N", help="Use only the N most variable genes."),
     option("--gene-selection", type=Choice(choices.GENE_SELECTIONS), help="How --top-genes ranks them."),
     option("--batch-key", metavar="COL", help="Rank the variable genes within each level of this column."),
     columns("--regress-out", help="Remove this column's effect from each gene."),
     columns("--preserve", help="Keep this column's effect while removing others."),
+    columns("--categorical", help="Read this column as categories."),
+    columns("--numeric", help="Read this column as numbers."),
     option("--center/--no-center", help="Subtract each gene's mean.  [default: center]"),
     option("--scale", is_flag=True, help="Divide each gene by its standard deviation."),
     option("--max-value", type=float, metavar="X", help="Clip scaled values to this magnitude."),
@@ -128,4 +140,8 @@ running: Callable[[Any], Any] = _together(
 
 def given(flags: dict[str, Any]) -> dict[str, Any]:
     """Only what the user set, so that the defaults stand in the library alone."""
-    return {name: value for name, value in flags.items() if value is not None and value != ()}
+    return {
+        name: value[0] if isinstance(value, tuple) and len(value) == 1 else value
+        for name, value in flags.items()
+        if value is not None and value != ()
+    }

@@ -1,13 +1,15 @@
 """What every reader is asked, and what it gives."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os import PathLike
 from typing import Literal
 
+import numpy as np
 import pandas as pd
 
 from gpupca.blocks.source import Source
+from gpupca.blocks.subset import Columns, Rows
 
 Orientation = Literal["auto", "samples-in-rows", "genes-in-rows"]
 
@@ -25,6 +27,15 @@ class ReadOptions:
 
 
 @dataclass(frozen=True)
+class Exclusion:
+    """The genes that were left out of a dataset, and the matrix and the table that still have them."""
+
+    positions: np.ndarray
+    matrix: Source
+    genes: pd.DataFrame
+
+
+@dataclass(frozen=True)
 class Dataset:
     """A matrix with samples in rows. The tables are the dataset's own copies, indexed by name."""
 
@@ -36,3 +47,34 @@ class Dataset:
     named_genes: bool = True  # False for bare arrays, whose genes are known only by position
     log_base: float | None = None  # as scanpy's `log1p` recorded it
     pending_sheet: pd.DataFrame | None = None  # describes the samples that these rows will be summed into
+    exclusion: Exclusion | None = None
+    steps: tuple[str, ...] = ()  # what was done to the input, as sentences for a paper's methods
+
+    @property
+    def excluded_genes(self) -> np.ndarray:
+        """Their positions in the input."""
+        return np.empty(0, np.intp) if self.exclusion is None else self.exclusion.positions
+
+    def excluding_genes(self, positions: np.ndarray) -> "Dataset":
+        """Without these genes, which `with_all_genes` puts back."""
+        if not positions.size:
+            return self
+        kept = np.delete(np.arange(len(self.genes)), positions)
+        exclusion = Exclusion(positions, self.matrix, self.genes)
+        return replace(
+            self, matrix=Columns(self.matrix, kept), genes=self.genes.iloc[kept], exclusion=exclusion
+        )
+
+    def with_all_genes(self) -> "Dataset":
+        if self.exclusion is None:
+            return self
+        return replace(self, matrix=self.exclusion.matrix, genes=self.exclusion.genes, exclusion=None)
+
+    def with_samples(self, kept: np.ndarray) -> "Dataset":
+        """Only the samples where the mask is true."""
+        whole = self.with_all_genes()
+        whole = replace(whole, matrix=Rows(whole.matrix, kept), samples=whole.samples[kept])
+        return whole.excluding_genes(self.excluded_genes)
+
+    def after(self, step: str) -> "Dataset":
+        return replace(self, steps=(*self.steps, step))

@@ -1,4 +1,4 @@
-"""Finding the genes that the caller named."""
+"""Finding the genes that the caller named, to use them or to leave them out."""
 
 import os
 from os import PathLike
@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from gpupca.decomposition import labels_of
 from gpupca.errors import InputError
 from gpupca.io.dataset import Dataset
-from gpupca.io.genes.names import match_genes
-from gpupca.messages import listing, say
+from gpupca.io.genes.names import find_genes, gene_symbols
+from gpupca.messages import count, listing, say
 from gpupca.pipeline.masks import mask_or_names
 
 
@@ -19,30 +20,64 @@ def given_genes(dataset: Dataset, genes: Any) -> np.ndarray | None:
     """The rising positions of the genes that the `genes` option names; None for all."""
     if genes is None:
         return None
-    table = dataset.genes
-    given = _listed(genes, table) if isinstance(genes, str | PathLike) else genes
-    given = mask_or_names(given, table.index, "genes", f"{dataset.name} has {len(table):,} genes")
-    if given.dtype == bool:
-        positions = np.flatnonzero(given)
-    else:
-        wanted = pd.Index(given).unique()
-        named = table.index.astype(str).isin(wanted)  # every copy of a repeated name
-        found = match_genes(pd.DataFrame(index=wanted), table.set_axis(table.index.astype(str)))
-        positions = np.union1d(found[found >= 0], np.flatnonzero(named))
-        if positions.size and len(absent := wanted[(found < 0) & ~wanted.isin(table.index[named])]):
-            say(
-                f"{len(absent):,} of the {len(wanted):,} given genes are not in {dataset.name}: "
-                f"{listing(absent)}."
-            )
-    if not positions.size:
-        raise InputError(
-            f"genes selects none of the genes of {dataset.name}, which are {listing(table.index)}"
-        )
+    # A mask is of the input's genes, before any were excluded.
+    chosen = _chosen(dataset.with_all_genes(), genes, "genes", any_case=False)
+    if not chosen.any():
+        raise _none_found(dataset, "genes")
+    if not (positions := np.flatnonzero(np.delete(chosen, dataset.excluded_genes))).size:
+        raise InputError("exclude_genes leaves out all of the given genes")
     return positions
 
 
-def _listed(genes: str | PathLike[str], table: pd.DataFrame) -> Any:
-    """A true-or-false column of the gene table, a file with a name on each line, or names with commas."""
+def without_excluded_genes(dataset: Dataset, exclude_genes: Any) -> Dataset:
+    """The dataset as if its input lacked the genes that the `exclude_genes` option names."""
+    excluded = _chosen(dataset, exclude_genes, "exclude_genes", any_case=True)
+    if not excluded.any():
+        return dataset
+    if excluded.all():
+        raise InputError(f"exclude_genes leaves out every gene of {dataset.name}")
+    names = labels_of(dataset.genes[excluded])
+    say(f"Left out {count(len(names), 'gene')} as asked: {listing(names)}.")
+    were = "was" if len(names) == 1 else "were"
+    step = f"{count(len(names), 'gene')} {were} left out before normalising: {listing(names, 20)}."
+    return dataset.excluding_genes(np.flatnonzero(excluded)).after(step)
+
+
+def _chosen(dataset: Dataset, genes: Any, option: str, *, any_case: bool) -> np.ndarray:
+    """A mask. It is an error if names are given and none is found."""
+    table, owner = dataset.genes, f"{dataset.name} has {len(dataset.genes):,} genes"
+    given = mask_or_names(_listed(genes, table), table.index, option, owner)
+    if given.dtype == bool:
+        return given
+    wanted = pd.Index(given.ravel(), dtype=object).unique()
+    found = find_genes(wanted, table, patterns=True, any_case=any_case)
+    absent = wanted[np.diff(found.indptr) == 0]
+    if len(absent) and len(absent) == len(wanted):
+        raise _none_found(dataset, option)
+    if len(absent):
+        which = "given genes" if option == "genes" else "genes to exclude"
+        say(f"{len(absent):,} of the {len(wanted):,} {which} are not in {dataset.name}: {listing(absent)}.")
+    return np.isin(np.arange(len(table)), found.indices)
+
+
+def _none_found(dataset: Dataset, option: str) -> InputError:
+    lacks_symbols = dataset.named_genes and gene_symbols(dataset.genes) is None
+    return InputError(
+        f"{option} selects none of the genes of {dataset.name}, which are {listing(dataset.genes.index)}"
+        + ". If those are ids, annotation (--annotation) gives them symbols" * lacks_symbols
+    )
+
+
+def _listed(genes: Any, table: pd.DataFrame) -> Any:
+    """Text may be a true-or-false column of the gene table, a file of names, or names with commas."""
+    if isinstance(genes, list | tuple) and any(isinstance(item, PathLike) for item in genes):
+        return [
+            name
+            for item in genes
+            for name in (_listed(item, table) if isinstance(item, PathLike) else [item])
+        ]
+    if not isinstance(genes, str | PathLike):
+        return genes
     if isinstance(genes, str) and genes in table and pd.api.types.is_bool_dtype(table[genes]):
         return table[genes].to_numpy(bool, na_value=False)
     path = os.path.expanduser(genes)  # noqa: PTH111

@@ -8,19 +8,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gpupca.blocks.subset import Rows
 from gpupca.errors import InputError
 from gpupca.io import headers
 from gpupca.io.dataset import Dataset
+from gpupca.io.genes.names import with_symbols
 from gpupca.io.inputs import open_dataset
 from gpupca.io.orientation import are_genes
 from gpupca.io.sheets.sheet import attach_sheet, load_sheet
 from gpupca.messages import listing, say
 from gpupca.pipeline.engine import Engine
+from gpupca.pipeline.given_genes import without_excluded_genes
 from gpupca.pipeline.masks import mask_or_names
 from gpupca.pipeline.non_finite import locating_non_finite
 from gpupca.pipeline.options import InputOptions, Options
-from gpupca.pipeline.pseudobulk import check_can_sum, pseudobulk
+from gpupca.pipeline.pseudobulk import check_can_sum, column_names, pseudobulk, sample_of_each_cell
 from gpupca.pipeline.values import check_same_scale
 from gpupca.preprocess.count_statistics import looks_like_droplets, sample_totals
 
@@ -28,17 +29,30 @@ from gpupca.preprocess.count_statistics import looks_like_droplets, sample_total
 def read(
     data: Any, options: InputOptions, *, orient_frames: bool, known_genes: pd.Index | None = None
 ) -> Dataset:
+    """Open the input, name its genes, and leave out those that are excluded."""
+    dataset = _open(data, options, orient_frames, known_genes)
+    if options.annotation is not None:
+        from gpupca.io.genes.annotation import annotated
+
+        dataset = annotated(dataset, options.annotation)
+    dataset = replace(dataset, genes=with_symbols(dataset.genes))
+    if isinstance(options, Options) and options.exclude_genes is not None:
+        dataset = without_excluded_genes(dataset, options.exclude_genes)
+    return dataset
+
+
+def _open(data: Any, options: InputOptions, orient_frames: bool, known_genes: pd.Index | None) -> Dataset:
     reading = replace(options.reading(orient_frames=orient_frames), known_genes=known_genes)
     check = partial(check_same_scale, as_given=isinstance(options, Options) and options.normalize == "none")
-    if options.pseudobulk is None or options.sample_sheet is None:
+    if not (columns := column_names(options.pseudobulk)) or options.sample_sheet is None:
         dataset = open_dataset(data, reading, check)
         if options.orientation == "auto" and not orient_frames and known_genes is None:
             _refuse_genes_as_samples(data, dataset)
         return dataset
-    # A sheet that describes the summed samples waits for them. One that holds the column is needed now.
+    # A sheet that describes the summed samples waits for them. One that holds a column is needed now.
     dataset = open_dataset(data, replace(reading, sample_sheet=None), check)
     sheet = load_sheet(options.sample_sheet)
-    if options.pseudobulk in dataset.samples and 2 * len(sheet) < len(dataset.samples):
+    if set(columns) <= set(dataset.samples) and 2 * len(sheet) < len(dataset.samples):
         return replace(dataset, pending_sheet=sheet)
     return replace(dataset, samples=attach_sheet(dataset.samples, sheet, dataset.name))
 
@@ -58,20 +72,27 @@ def _refuse_genes_as_samples(data: Any, dataset: Dataset) -> None:
 
 
 def select_samples(dataset: Dataset, options: InputOptions, engine: Engine) -> Dataset:
-    """Leave out the excluded and the shallow samples, then sum cells into samples if asked to."""
-    if (column := options.pseudobulk) is not None:
-        check_can_sum(dataset, column)
+    """Leave samples out, then sum cells into samples if asked to."""
+    if columns := column_names(options.pseudobulk):
+        check_can_sum(dataset, columns)
+    dataset = leave_out(dataset, options, engine)
+    return pseudobulk(dataset, columns, engine) if columns else dataset
+
+
+def leave_out(dataset: Dataset, options: InputOptions, engine: Engine) -> Dataset:
+    """Without the excluded samples, the shallow ones, and cells that lack a value to be summed by."""
+    columns = column_names(options.pseudobulk)
     if options.exclude is not None:
-        excluded = _excluded(dataset, options.exclude, column)
-        dataset = _without(dataset, excluded, f"as asked ({listing(dataset.samples.index[excluded])})")
+        excluded = _excluded(dataset, options.exclude, columns)
+        dataset = _without(dataset, excluded, "as asked", named=True)
     if options.min_counts is not None:
-        with locating_non_finite(dataset, engine):
-            shallow = sample_totals(engine.open(dataset.matrix)) < options.min_counts
+        whole = dataset.with_all_genes()
+        with locating_non_finite(whole, engine):
+            shallow = sample_totals(engine.open(whole.matrix)) < options.min_counts
         dataset = _without(dataset, shallow, f"with totals under {options.min_counts:g}")
-    if column is None:
-        return dataset
-    dataset = _without(dataset, dataset.samples[column].isna().to_numpy(), f"that have no '{column}'")
-    return pseudobulk(dataset, column, engine)
+    for column in columns:
+        dataset = _without(dataset, dataset.samples[column].isna().to_numpy(), f"that have no '{column}'")
+    return dataset
 
 
 def refuse_droplets(dataset: Dataset, totals: np.ndarray, options: InputOptions) -> None:
@@ -83,8 +104,8 @@ def refuse_droplets(dataset: Dataset, totals: np.ndarray, options: InputOptions)
         )
 
 
-def _excluded(dataset: Dataset, exclude: Any, summed_by: str | None) -> np.ndarray:
-    """The name of a pseudobulk sample stands for all its cells."""
+def _excluded(dataset: Dataset, exclude: Any, summed_by: tuple[str, ...]) -> np.ndarray:
+    """The name of a pseudobulk sample, or a value that cells are summed by, stands for all its cells."""
     samples = dataset.samples
     given = [exclude] if isinstance(exclude, str | Integral) else exclude
     names = samples.index
@@ -93,7 +114,8 @@ def _excluded(dataset: Dataset, exclude: Any, summed_by: str | None) -> np.ndarr
     given = mask_or_names(given, names, "exclude", f"{dataset.name} has {len(samples):,} samples")
     if given.dtype == bool:
         return given
-    columns = [samples[title] for title in ("input_name", summed_by) if title in samples]
+    columns = [samples[title] for title in ("input_name", *summed_by) if title in samples]
+    columns += [sample_of_each_cell(samples, summed_by)] if len(summed_by) > 1 else []
     known = [pd.Index(column).astype(str) for column in (samples.index, *columns)]
     wanted = pd.Index(given)
     if len(unknown := wanted[~wanted.isin(known[0].append(known[1:]))]):
@@ -103,10 +125,14 @@ def _excluded(dataset: Dataset, exclude: Any, summed_by: str | None) -> np.ndarr
     return np.logical_or.reduce([column.isin(wanted) for column in known])
 
 
-def _without(dataset: Dataset, dropped: np.ndarray, why: str) -> Dataset:
+def _without(dataset: Dataset, dropped: np.ndarray, why: str, *, named: bool = False) -> Dataset:
     if not dropped.any():
         return dataset
+    names = dataset.samples.index[dropped]
+    reason = f"{why} ({listing(names)})" if named else why
     if dropped.all():
-        raise InputError(f"{dataset.name} has no samples left after leaving out those {why}")
-    say(f"Left out {dropped.sum():,} of {len(dropped):,} samples {why}.")
-    return replace(dataset, matrix=Rows(dataset.matrix, ~dropped), samples=dataset.samples[~dropped])
+        raise InputError(f"{dataset.name} has no samples left after leaving out those {reason}")
+    say(f"Left out {len(names):,} of {len(dropped):,} samples {reason}.")
+    were = "was" if len(names) == 1 else "were"
+    how = f"{were} left out: {listing(names, 20)}" if named else f"{why} {were} left out"
+    return dataset.with_samples(~dropped).after(f"{len(names):,} of {len(dropped):,} samples {how}.")

@@ -1,16 +1,20 @@
 """Summing cells into samples."""
 
+from collections.abc import Iterable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from gpupca.backend.base import Backend
 from gpupca.backend.block import Array, Block
+from gpupca.backend.limits import format_size, job_memory
 from gpupca.blocks.matrix import Matrix, NotFiniteError
 from gpupca.blocks.memory import DenseSource
 from gpupca.blocks.passes import Pass, Sums
 from gpupca.errors import InputError
+from gpupca.io.annotations import made_unique
 from gpupca.io.dataset import Dataset
 from gpupca.io.sheets.sheet import attach_sheet
 from gpupca.messages import listing, say
@@ -20,10 +24,21 @@ from gpupca.preprocess.values.detect import detect
 from gpupca.preprocess.values.row_sample import RowSample
 
 
-def check_can_sum(dataset: Dataset, column: str) -> None:
-    if column not in dataset.samples:
-        columns = listing(dataset.samples.columns, 20) or "none"
-        raise InputError(f"pseudobulk: {dataset.name} has no column '{column}'. Its columns: {columns}")
+def column_names(given: Any) -> tuple[str, ...]:
+    """The columns that the `pseudobulk` option names: none, one or several."""
+    if given is None:
+        return ()
+    names = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    if not all(isinstance(name, str) for name in names):
+        raise InputError(f"pseudobulk should be the name of a column or several, not {given!r}")
+    return tuple(dict.fromkeys(map(str, names)))
+
+
+def check_can_sum(dataset: Dataset, columns: tuple[str, ...]) -> None:
+    for column in columns:
+        if column not in dataset.samples:
+            titles = listing(dataset.samples.columns, 20) or "none"
+            raise InputError(f"pseudobulk: {dataset.name} has no column '{column}'. Its columns: {titles}")
     if "counts" not in (values := detect(RowSample.of(dataset.matrix))).kinds:
         raise InputError(
             f"pseudobulk sums counts, and {dataset.name} holds {values.describe()}. Choose the "
@@ -31,16 +46,42 @@ def check_can_sum(dataset: Dataset, column: str) -> None:
         )
 
 
-def pseudobulk(dataset: Dataset, column: str, engine: Engine) -> Dataset:
-    """Sum the cells that have the same value in `column`."""
+def sample_of_each_cell(cells: pd.DataFrame, columns: tuple[str, ...]) -> pd.Categorical:
+    """The name of the sample that each cell is summed into; missing if one of its values is."""
+    codes = np.zeros(len(cells), np.int64)
+    known = cells[list(columns)].notna().all(axis=1).to_numpy()
+    for column in columns:
+        levels, values = pd.factorize(cells[column][known], sort=True)
+        codes[known] = pd.factorize(codes[known] * len(values) + levels, sort=True)[0]
+    firsts = cells.iloc[np.flatnonzero(known)[np.unique(codes[known], return_index=True)[1]]]
+    parts = list(zip(*(map(str, firsts[column]) for column in columns), strict=True))
+    names = ["_".join(values) for values in parts]
+    if len(set(names)) < len(names):  # as from a_b and c, and from a and b_c
+        names = made_unique("|".join(values) for values in parts)
+    return pd.Categorical.from_codes(np.where(known, codes, -1), pd.Index(names, dtype=object))
+
+
+def pseudobulk(dataset: Dataset, columns: tuple[str, ...], engine: Engine) -> Dataset:
+    """Sum the cells that have the same values in `columns`."""
+    groups = sample_of_each_cell(dataset.samples, columns)
+    excluded, by = dataset.excluded_genes, " and ".join(f"'{column}'" for column in columns)
+    dataset = dataset.with_all_genes()
+    if (size := 8 * len(groups.categories) * len(dataset.genes)) > job_memory() / 3:
+        raise InputError(
+            f"Summing {dataset.name} by {by} gives {len(groups.categories):,} samples, whose counts need "
+            f"{format_size(size)}. That is too much of this job's {format_size(job_memory())}"
+        )
     with locating_non_finite(dataset, engine):
-        counts, samples = _sums(engine.open(dataset.matrix), dataset.samples, column)
-    say(f"Summed {len(dataset.samples):,} cells into {len(samples):,} samples by '{column}'.")
+        counts = _summed_counts(engine.open(dataset.matrix), groups)
+    samples = sample_table(dataset.samples, groups)
+    say(f"Summed {len(dataset.samples):,} cells into {len(samples):,} samples by {by}.")
     if len(varying := dataset.samples.columns.difference(samples.columns, sort=False)):
         say(f"Left out the columns that vary within a sample: {listing(varying)}.")
     if dataset.pending_sheet is not None:
         samples = attach_sheet(samples, dataset.pending_sheet, dataset.name)
-    return replace(dataset, matrix=DenseSource(counts), samples=samples)
+    quoted = " and ".join(f"“{column}”" for column in columns)
+    step = f"The {len(dataset.samples):,} cells were summed into {len(samples):,} samples by {quoted}."
+    return replace(dataset, matrix=DenseSource(counts), samples=samples).excluding_genes(excluded).after(step)
 
 
 def columns_after_summing(dataset: Dataset) -> list[str]:
@@ -49,22 +90,27 @@ def columns_after_summing(dataset: Dataset) -> list[str]:
     return list(dict.fromkeys(map(str, [*dataset.samples.columns, *sheet, "n_cells"])))
 
 
-def _sums(raw: Matrix, cells: pd.DataFrame, column: str) -> tuple[np.ndarray, pd.DataFrame]:
-    """Each sample's summed counts, and the annotations that are constant within every sample."""
-    codes, names = pd.factorize(cells[column], sort=True)
-    per_row, scratch = {"groups": codes.astype(np.int32)}, 16 * len(names) * raw.shape[1]
-    task = Pass("Summing cells", _add_cells, {"n_groups": len(names)}, per_row, scratch=scratch)
+def _summed_counts(raw: Matrix, groups: pd.Categorical) -> np.ndarray:
+    n_groups = len(groups.categories)
+    per_row, scratch = {"groups": groups.codes.astype(np.int32)}, 16 * n_groups * raw.shape[1]
+    task = Pass("Summing cells", add_cells, {"n_groups": n_groups}, per_row, scratch=scratch)
     counts = raw.backend.to_host(raw.run_pass(task).sums["counts"])
     if not np.isfinite(counts).all():
         raise NotFiniteError
-
-    constant = cells.groupby(codes).nunique(dropna=False).max() == 1
-    samples = cells.iloc[np.unique(codes, return_index=True)[1]].loc[:, constant.to_numpy()]
-    samples = samples.set_axis(pd.Index(map(str, names))).assign(n_cells=np.bincount(codes))
-    return counts, samples
+    return counts
 
 
-def _add_cells(backend: Backend, block: Block, sums: Sums, n_groups: int, groups: Array) -> None:
+def sample_table(cells: pd.DataFrame, groups: pd.Categorical) -> pd.DataFrame:
+    """The annotations that are constant within every sample, and the number of cells."""
+    rows = np.flatnonzero(groups.codes >= 0)
+    codes = groups.codes[rows]
+    firsts = rows[np.unique(codes, return_index=True)[1]]
+    levels = (pd.factorize(column)[0] for _, column in cells.items())
+    constant = [np.array_equal(level[rows], level[firsts][codes]) for level in levels]
+    return cells.iloc[firsts].loc[:, constant].set_axis(groups.categories).assign(n_cells=np.bincount(codes))
+
+
+def add_cells(backend: Backend, block: Block, sums: Sums, n_groups: int, groups: Array) -> None:
     if "counts" not in sums:
         sums["counts"] = backend.zeros(n_groups, block.shape[1])
     backend.add_by_group(sums["counts"], block, groups)

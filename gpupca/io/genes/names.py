@@ -1,13 +1,19 @@
 """Finding genes by id or by symbol."""
 
 import re
+from collections.abc import Callable, Iterable
+from fnmatch import translate
+from itertools import product
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
+from gpupca.decomposition import labels_of
 from gpupca.io import headers
 
-_VERSIONED = re.compile(r"(ENS[A-Z]*\d{11}|[NX][MR]_\d+)\.\d+(_PAR_Y)?")
+# An id with a version, or with a symbol joined to it as RSEM does; or a number that was saved as a float.
+_DECORATED = re.compile(r"(ENS[A-Z]*\d{11}|[NX][MR]_\d+)(?:\.\d+)?(?:(_PAR_Y)|[_|].*)?|(\d+)\.0")
 
 
 def gene_symbols(genes: pd.DataFrame) -> pd.Index | None:
@@ -21,9 +27,7 @@ def gene_ids(genes: pd.DataFrame) -> pd.Index | None:
 
 
 def gene_labels(genes: pd.DataFrame) -> pd.Index:
-    """What to call each gene: its symbol if the table has one, else its id."""
-    ids, symbols = genes.index.astype(str), gene_symbols(genes)
-    return ids if symbols is None else ids.where(symbols == "", symbols)
+    return labels_of(with_symbols(genes))
 
 
 def with_symbols(genes: pd.DataFrame) -> pd.DataFrame:
@@ -40,13 +44,69 @@ def gene_names(genes: pd.DataFrame) -> list[pd.Index]:
     return [genes.index.astype(str).astype(object), *others]
 
 
-def gene_column(genes: pd.DataFrame, kind: re.Pattern[str], first: str) -> pd.Index | None:
+def gene_column(genes: pd.DataFrame, kind: re.Pattern[str], first: str = "") -> pd.Index | None:
     """As text, the column titled `first`, or else the first whose title is of that kind."""
     for title, column in sorted(genes.items(), key=lambda item: item[0] != first):
         if headers.means(kind, title) and column.notna().any():
             values = column.convert_dtypes().astype(object)  # ids with gaps were read as floats
             return pd.Index([str(value).strip() for value in values.where(column.notna(), "")], dtype=object)
     return None
+
+
+def bare_ids(names: Iterable[str]) -> pd.Index:
+    """Ensembl and RefSeq ids without their versions, and other names as they are."""
+    matches = ((name, _DECORATED.fullmatch(name)) for name in names)
+    return pd.Index(["".join(match.groups("")) if match else name for name, match in matches], dtype=object)
+
+
+def find_genes(
+    wanted: pd.Index, genes: pd.DataFrame, *, patterns: bool = False, any_case: bool = False
+) -> sparse.csr_array:
+    """A row for each wanted name, with ones at the genes that have it, such as all of a symbol's probes.
+
+    A name is sought in the index, the ids and the symbols, first as it is and then more loosely, and is
+    taken from the first place that has it. With `patterns`, it may be like `MT-*`.
+    """
+    searches = [_equal, _equal_ids] + [_fitting] * patterns
+    spellings: list[Callable[[pd.Index], pd.Index]] = [lambda names: names, _upper][: 1 + any_case]
+    lists, left, pairs = gene_names(genes), np.arange(len(wanted)), [np.empty((2, 0), np.intp)]
+    for spelt, search, names in product(spellings, searches, lists):
+        if not left.size:
+            break
+        rows, columns = search(spelt(wanted[left]), spelt(names))
+        pairs.append(np.array([left[rows], columns], np.intp))
+        left = np.delete(left, rows)
+    rows, columns = np.hstack(pairs)
+    return sparse.csr_array((np.ones(len(rows), np.float32), (rows, columns)), (len(wanted), len(genes)))
+
+
+def _upper(names: pd.Index) -> pd.Index:
+    return pd.Index([name.upper() for name in names], dtype=object)
+
+
+def _equal(wanted: pd.Index, names: pd.Index) -> np.ndarray:
+    """Pairs of positions, as two rows."""
+    ours, theirs = (
+        pd.DataFrame({"name": side, "position": np.arange(len(side))})[side != ""] for side in (wanted, names)
+    )
+    return ours.merge(theirs, on="name").drop(columns="name").to_numpy(np.intp).T
+
+
+def _equal_ids(wanted: pd.Index, names: pd.Index) -> np.ndarray:
+    return _equal(bare_ids(wanted), bare_ids(names))
+
+
+def _fitting(wanted: pd.Index, names: pd.Index) -> np.ndarray:
+    tests = {row: re.compile(translate(name)).match for row, name in enumerate(wanted) if is_pattern(name)}
+    listed = names.tolist()
+    pairs = [
+        (row, at) for row, fits in tests.items() for at, name in enumerate(listed) if name and fits(name)
+    ]
+    return np.array(pairs, np.intp).reshape(-1, 2).T
+
+
+def is_pattern(name: str) -> bool:
+    return any(character in name for character in "*?[")
 
 
 def match_genes(wanted: pd.DataFrame, available: pd.DataFrame) -> np.ndarray:
@@ -65,7 +125,7 @@ def match_genes(wanted: pd.DataFrame, available: pd.DataFrame) -> np.ndarray:
         _match_rest(positions, our_names, their_names)
         if (positions >= 0).all():
             break
-        _match_rest(positions, _unversioned(our_names), _unversioned(their_names))
+        _match_rest(positions, bare_ids(our_names), bare_ids(their_names))
     return positions
 
 
@@ -73,11 +133,6 @@ def _names(genes: pd.DataFrame) -> list[pd.Index]:
     """Ids, index and symbols: the order in which they are trusted. The index stands in for the others."""
     index = genes.index.astype(str).astype(object)
     return [index if names is None else names for names in (gene_ids(genes), index, gene_symbols(genes))]
-
-
-def _unversioned(names: pd.Index) -> pd.Index:
-    matches = zip(names, map(_VERSIONED.fullmatch, names), strict=True)
-    return pd.Index([match[1] + (match[2] or "") if match else name for name, match in matches], dtype=object)
 
 
 def _match_rest(positions: np.ndarray, ours: pd.Index, theirs: pd.Index) -> None:

@@ -1,8 +1,9 @@
 import pandas as pd
 import pytest
 
+from gpupca.decomposition import labels_of
 from gpupca.io.genes import classes
-from gpupca.io.genes.names import gene_labels
+from gpupca.io.genes.names import with_symbols
 
 
 def chosen(function, names, **columns):
@@ -58,4 +59,4 @@ def test_sex_genes_of_other_species():
 
 def test_labels_are_symbols_where_there_are_any():
     genes = pd.DataFrame({"Symbol": ["x", "y", "z"], "gene_name": [" TP53", None, ""]}, index=[1, 2, 3])
-    assert gene_labels(genes).tolist() == ["TP53", "2", "3"]
+    assert labels_of(with_symbols(genes)).tolist() == ["TP53", "2", "3"]
