@@ -35,7 +35,7 @@ class LocalRunner:
         source: Source,
         backend: Backend,
         *,
-        dense: bool = False,
+        dense: float = 0,
         first_row: int = 0,
         caches: bool = True,
         watch: Callable[[str, int], AbstractContextManager[Callable[[int], object]]] = progress,
@@ -50,7 +50,7 @@ class LocalRunner:
         )
         self._reserved = 0
 
-    def sibling(self, source: Source, *, dense: bool) -> "LocalRunner":
+    def sibling(self, source: Source, *, dense: float) -> "LocalRunner":
         return LocalRunner(source, self.backend, dense=dense)
 
     def reserve(self, n_bytes: int) -> None:

@@ -79,8 +79,8 @@ class Runner(Protocol):
 
     def run(self, view: View, task: Pass) -> PassResult: ...
 
-    def sibling(self, source: Source, *, dense: bool) -> "Runner":
-        """A runner like this for another source. `dense` says that sparse blocks will be made dense."""
+    def sibling(self, source: Source, *, dense: float) -> "Runner":
+        """A runner like this for another source. `dense` is the fraction of columns made dense."""
 
     def reserve(self, n_bytes: int) -> None:
         """Keep that much of the backend's budget free of cached blocks, for the work between passes."""

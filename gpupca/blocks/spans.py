@@ -32,7 +32,7 @@ def cut_evenly(
     return list(pairwise(np.unique([0, *cuts // alignment * alignment, end]).tolist()))
 
 
-def plan_spans(source: Source, device: Profile, *, dense: bool, shrink: int = 1) -> list[Span]:
+def plan_spans(source: Source, device: Profile, *, dense: float, shrink: int = 1) -> list[Span]:
     """Blocks of about equal work, as many for each thread."""
     n_rows, n_columns = source.shape
     most_entries = device.block_entries
@@ -49,7 +49,7 @@ def plan_spans(source: Source, device: Profile, *, dense: bool, shrink: int = 1)
         room = affordable if dense else affordable * BYTES_PER_VALUE / _BYTES_PER_ENTRY
         most_rows = min(most_rows, min(most_entries, room) / shrink / n_columns)
     elif dense:
-        most_rows = min(most_rows, most_values / n_columns)
+        most_rows = min(most_rows, most_values / (n_columns * dense))
 
     # Cuts fall between runs of rows that are small beside a block, since weighing each row would be slow.
     fewest_rows = min(most_rows, most_values / n_columns, n_rows / device.compute_threads)

@@ -27,8 +27,8 @@ class Engine:
         self._make_runner, self._open = make_runner, ExitStack()
         self.log: list[str] = []
 
-    def open(self, source: Source, *, dense: bool = False) -> Matrix:
-        """`dense` says that sparse blocks will be made dense."""
+    def open(self, source: Source, *, dense: float = 0) -> Matrix:
+        """`dense` is the fraction of a sparse block's columns that will be made dense."""
         self.close()
         runner = self._open.enter_context(closing(self._make_runner(source, dense=dense)))
         return Matrix.of(runner, self.log)

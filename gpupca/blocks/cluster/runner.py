@@ -23,13 +23,13 @@ _MOST_ATTEMPTS = 4
 
 
 class ClusterRunner:
-    def __init__(self, source: Source, *, dense: bool, cluster: Workers) -> None:
+    def __init__(self, source: Source, *, dense: float, cluster: Workers) -> None:
         self.source, self._dense, self._cluster = source, dense, cluster
         self.backend, self.worker, self.n_workers = cluster.backend, cluster.profile, len(cluster.preferred)
         self._rows = split_rows(source, self.n_workers)
         self._partitions: dict[Span, Any] = {}
 
-    def sibling(self, source: Source, *, dense: bool) -> "ClusterRunner":
+    def sibling(self, source: Source, *, dense: float) -> "ClusterRunner":
         return ClusterRunner(source, dense=dense, cluster=self._cluster)
 
     def reserve(self, n_bytes: int) -> None:

@@ -74,7 +74,7 @@ class Partition:
 
     source: Source
     rows: Span
-    dense: bool
+    dense: float
     runner: LocalRunner | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:  # Dask may move or spill it, which drops the cache
@@ -92,7 +92,9 @@ def file_sizes(source: Source) -> dict[str, int | None]:
     return {path: None if Path(path).is_dir() else Path(path).stat().st_size for path in readable}
 
 
-def open_partition(source: Source, rows: Span, dense: bool, driver_sizes: dict[str, int | None]) -> Partition:
+def open_partition(
+    source: Source, rows: Span, dense: float, driver_sizes: dict[str, int | None]
+) -> Partition:
     from distributed import get_worker
 
     sizes = file_sizes(source)
