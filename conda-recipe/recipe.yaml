@@ -1,37 +1,44 @@
+schema_version: 1
+
+context:
+  version: "0.1.0"
+  python_min: "3.11"
+
 package:
   name: gpupca
-  version: 0.1.0
+  version: ${{ version }}
 
 source:
   path: ..
 
 build:
+  number: 0
   noarch: python
-  script: python -m pip install --no-deps --no-build-isolation .
+  script: ${{ PYTHON }} -m pip install . -vv --no-deps --no-build-isolation
   python:
     entry_points:
       - gpupca = gpupca.cli:main
 
 requirements:
   host:
-    - python 3.11.*
+    - python ${{ python_min }}.*
     - hatchling >=1.27
     - pip
   run:
-    - python >=3.11
-    - anndata >=0.12.14
+    - python >=${{ python_min }}
+    - anndata >=0.12.14,<0.15
     - array-api-compat >=1.12
     - click >=8.2
     - h5py >=3.11
     - python-isal >=1.6
     - jinja2 >=3.1
-    - llvmlite >=0.43
+    - llvmlite >=0.45,<0.51
     - matplotlib-base >=3.10
-    - numba >=0.60
+    - numba >=0.62,<0.69
     - numpy >=2.0
     - openpyxl >=3.1
     - pandas >=2.2.2
-    - plotly >=6.0
+    - plotly >=6.0,<8
     - psutil >=6.0
     - pyarrow >=16.1
     - scipy >=1.15
@@ -39,11 +46,21 @@ requirements:
     - tqdm >=4.66
     - zarr >=3.1.4
   run_constraints:
-    - cupy >=14.1
+    - cupy >=14.1,<15
     - distributed >=2025.1
+    - rdata >=1.0,<2
+    - scikit-learn >=1.6
 
-# rattler-build runs this in a new environment that holds only the package and what it requires.
+# rattler-build runs each in a new environment that holds only the package and what it requires.
 tests:
+  - python:
+      imports:
+        - gpupca
+        - gpupca.pp
+      pip_check: true
+      python_version:
+        - ${{ python_min }}.*
+        - "*"
   - script:
       - gpupca info
       - gpupca demo

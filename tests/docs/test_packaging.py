@@ -28,7 +28,8 @@ def test_every_imported_package_is_declared():
 
 def test_the_conda_recipe_agrees_with_pyproject():
     recipe = text("conda-recipe/recipe.yaml")
-    assert f"version: {gpupca.__version__}\n" in recipe
+    assert f'version: "{gpupca.__version__}"\n' in recipe
+    recipe = recipe.replace("${{ python_min }}", re.search(r'python_min: "(.*)"', recipe)[1])
     run = re.search(r"  run:\n((?:    - .*\n)+)", recipe)[1]
     floors = dict(
         line.split(">=") for line in ["python" + PROJECT["requires-python"], *PROJECT["dependencies"]]
