@@ -49,10 +49,16 @@ class Matrix:
         view = View(_Cast(transform, np.dtype(dtype)), keep)
         return replace(self, shape=shape, dtype=np.dtype(dtype), view=view, rearranges=transform is not None)
 
+    def followed_by(self, dtype: DTypeLike, transform: Transform) -> "Matrix":
+        """This matrix's blocks through `transform`, then as `dtype`. Only those before it are cached."""
+        view = View(_Cast(transform, np.dtype(dtype)), base=self.view)
+        return replace(self, dtype=np.dtype(dtype), view=view, rearranges=True)
+
     def widened(self) -> "Matrix":
         """The same matrix without rounding to float32."""
         assert isinstance(self.view.transform, _Cast)
-        return self.seen_as(np.float64, self.view.transform.inner, self.shape[1], self.view.keep)
+        view = View(_Cast(self.view.transform.inner, np.dtype(np.float64)), self.view.keep, self.view.base)
+        return replace(self, dtype=np.dtype(np.float64), view=view)
 
     def run(self, label: str, function: Callable[..., Any], **arguments: Any) -> PassResult:
         """One pass; see `Pass` for what `function` is given."""

@@ -46,6 +46,11 @@ class View:
         """Its bases and then itself, in the order that they are applied."""
         return [*(self.base.chain if self.base else ()), self]
 
+    def apply(self, backend: Backend, block: Block, rows: slice) -> Block:
+        """A block of the source through the whole chain."""
+        block = self.base.apply(backend, block, rows) if self.base else block
+        return self.transform(backend, block, rows) if self.transform else block
+
 
 @dataclass(frozen=True)
 class Pass:

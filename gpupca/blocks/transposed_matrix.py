@@ -31,7 +31,7 @@ def transposed_matrix(matrix: Matrix, *, dense: bool, reserved: int) -> Matrix:
     matrix.runner.close()
     if source is None:
         source = transpose(
-            _Transformed(matrix), memory=backend.profile.host_memory, threads=backend.profile.threads
+            Transformed(matrix), memory=backend.profile.host_memory, threads=backend.profile.threads
         )
     runner = matrix.runner.sibling(source, dense=dense)
     runner.reserve(reserved)
@@ -57,18 +57,17 @@ def _dense_rows(backend: Backend, block: Block, sums: Sums) -> Array:
     return backend.dense(block, block.dtype)
 
 
-class _Transformed(Source):
-    """A matrix's transformed blocks as a host source, to be transposed there."""
+class Transformed(Source):
+    """A matrix's transformed blocks as a host source."""
 
     def __init__(self, matrix: Matrix) -> None:
         self.source, self.shape, self.dtype = matrix.runner.source, matrix.shape, matrix.dtype
         self.alignment, self.in_memory = self.source.alignment, self.source.in_memory
-        self.transform, self.backend, self._turn = matrix.view.transform, matrix.backend, threading.Lock()
+        self.view, self.backend, self._turn = matrix.view, matrix.backend, threading.Lock()
         self.nnz = self.source.nnz if isinstance(self.read(0, 1), Csr) else None
 
     def read(self, start: int, stop: int) -> Block:
-        backend, transform = self.backend, self.transform
-        assert transform is not None
+        backend, transform = self.backend, self.view.apply
         if isinstance(backend, Cpu):
             return transform(backend, self.source.read_on_host(start, stop), slice(start, stop))
         # The ranges are larger than a GPU's blocks, and its budget is for one block at a time.
