@@ -6,6 +6,8 @@ from contextlib import closing
 
 from gpupca.backend.base import Backend
 from gpupca.backend.block import Block, size_in_bytes, values_of
+from gpupca.backend.cpu import Cpu
+from gpupca.blocks.packed import Packed
 from gpupca.blocks.passes import View
 from gpupca.blocks.source import Source
 from gpupca.blocks.spans import Span
@@ -18,25 +20,26 @@ class BlockCache:
 
     def __init__(self) -> None:
         self.capacity = self.size = 0
-        self._blocks: dict[object, Block] = {}
+        self._blocks: dict[object, Block | Packed] = {}
         self._lock = threading.Lock()
 
     def __contains__(self, key: object) -> bool:
         return key in self._blocks
 
     def __getitem__(self, key: object) -> Block:
-        return self._blocks[key]
+        block = self._blocks[key]
+        return block.unpacked() if isinstance(block, Packed) else block
 
-    def offer(self, key: object, block: Block) -> None:
+    def offer(self, key: object, block: Block | Packed) -> None:
         with self._lock:
-            if key not in self._blocks and self.size + size_in_bytes(block) <= self.capacity:
+            if key not in self._blocks and self.size + _size(block) <= self.capacity:
                 self._blocks[key] = block
-                self.size += size_in_bytes(block)
+                self.size += _size(block)
 
     def discard(self, key: object) -> None:
         with self._lock:
             if key in self._blocks:
-                self.size -= size_in_bytes(self._blocks.pop(key))
+                self.size -= _size(self._blocks.pop(key))
 
     def resize(self, capacity: int) -> None:
         self.capacity = max(capacity, 0)
@@ -53,9 +56,10 @@ class CachedBlocks:
         on_gpu = backend.profile.kind == "gpu"
         # Blocks that are on the GPU already gain nothing from being read ahead or cached.
         self._resident = on_gpu and source.gpu is not None
-        # A GPU has nothing better to hold. On the host, rereading a large file costs less than the memory.
+        # A GPU has nothing better to hold. On the host, a large file is worth its memory only if it packs.
         small_file = not source.in_memory and source.n_stored * 8 < _SMALL_INPUT_BYTES
         self._keeps_input = not self._resident and (on_gpu or small_file)
+        self._packs_input = isinstance(backend, Cpu) and not source.in_memory
 
     def evict_others(self, view: View, spans: list[Span]) -> None:
         """Drop the cached views that this one and its bases replace."""
@@ -83,8 +87,8 @@ class CachedBlocks:
                 block = next(fresh) if done is None else cache[keys[done], span]
                 if views[0].keep:
                     cache.discard((None, span))
-                elif self._keeps_input and not done and not last:
-                    cache.offer((None, span), block)
+                elif done is None and not last:
+                    self._offer_input(span, block)
                 rows = slice(self.first_row + span[0], self.first_row + span[1])
                 for each in views[done or 0 :]:
                     given = values_of(block)
@@ -96,3 +100,17 @@ class CachedBlocks:
                             block = self.backend.compact(block)
                         cache.offer((each.key, span), block)
                 yield block
+
+    def _offer_input(self, span: Span, block: Block) -> None:
+        if self._keeps_input:
+            self.cache.offer((None, span), block)
+        elif self._packs_input and self.cache.capacity - self.cache.size > size_in_bytes(block):
+            if (packed := Packed.of(block)) is None:
+                self._packs_input = False
+            else:
+                self.cache.offer((None, span), packed)
+
+
+def _size(block: Block | Packed) -> int:
+    parts = (block.narrow, block.positions, block.exceptions) if isinstance(block, Packed) else (block,)
+    return sum(map(size_in_bytes, parts))
