@@ -9,6 +9,7 @@ from gpupca.version import __version__
 if TYPE_CHECKING:
     from gpupca import pp
     from gpupca.api.estimator import PCA as PCA
+    from gpupca.api.normalize import normalize
     from gpupca.api.pca import pca
     from gpupca.api.qc import QCReport, qc
     from gpupca.api.result import PCAResult, load
@@ -21,12 +22,20 @@ __all__ = [
     "RunError",
     "__version__",
     "load",
+    "normalize",
     "pca",
     "pp",
     "qc",
 ]
 
-_HOMES = {"pca": "pca", "qc": "qc", "QCReport": "qc", "PCAResult": "result", "load": "result"}
+_HOMES = {
+    "pca": "pca",
+    "qc": "qc",
+    "QCReport": "qc",
+    "PCAResult": "result",
+    "load": "result",
+    "normalize": "normalize",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -7,12 +7,15 @@ from pathlib import Path
 
 from gpupca.errors import InputError
 from gpupca.io.output.atomic import check_writable
+from gpupca.io.output.h5ad import has_attribute
 from gpupca.pipeline import saved
 from gpupca.report import ownership
 from gpupca.report.folder import FIGURE_FILES, REPORT_FILES
+from gpupca.report.matrix_table import is_matrix_table
 from gpupca.report.tables import DELIMITERS
 
 MODEL_FILE, CORRECTED_MODEL_FILE = _MODEL_FILES = "pca.h5ad", "pca_corrected.h5ad"
+MATRIX_MARK = "gpupca_normalize"  # an attribute of the h5ad files that `normalize` writes
 _FILE_KEYWORDS = ("sample_sheet", "annotation", "genes", "exclude_genes", "gene_sets", "reference")
 _HDF5_SUFFIXES = (".h5ad", ".h5", ".hdf5", "")
 
@@ -46,6 +49,21 @@ def check_file(output: str | PathLike[str], inputs: Iterable[Path]) -> Path:
         )
     if _has_content(path) and not (saved.is_result(path) or ownership.is_scores_table(path)):
         raise InputError(f"{path} exists and is not a gpupca result. Move it, or choose another output")
+    return path
+
+
+def check_matrix_file(output: str | PathLike[str], inputs: Iterable[Path]) -> Path:
+    """The path of a normalised matrix, if it may be written."""
+    path = _as_path(output)
+    check_writable(path, folder=False, inputs=inputs)
+    if path.suffix.lower() not in (".h5ad", *DELIMITERS):
+        raise InputError(f"Cannot write {path}: end the name in .tsv, .csv or .h5ad")
+    if _has_content(path) and not (
+        path.is_file() and (is_matrix_table(path) or has_attribute(path, MATRIX_MARK))
+    ):
+        raise InputError(
+            f"{path} exists and is not as gpupca normalize wrote it. Move it, or choose another output"
+        )
     return path
 
 

@@ -92,6 +92,20 @@ def project(model: Path, inputs: tuple[Path, ...], output: str, **options: Any) 
 
 
 @commands.command()
+@flags.inputs
+@flags.output("FILE", required=True, help="A .tsv or .csv file, which has genes in rows, or an .h5ad file.")
+@flags.reading
+@flags.preparing
+@flags.running
+def normalize(inputs: tuple[Path, ...], output: str, **options: Any) -> None:
+    """Write the normalised matrix, less any --regress-out effects.
+
+    The method is chosen from the values, as in qc. All genes are kept unless --genes or --top-genes is given.
+    """
+    gpupca.normalize(list(inputs), output, **flags.given(options))
+
+
+@commands.command()
 @flags.output("FOLDER", default="gpupca-demo", show_default=True, help="Where the report goes.")
 @flags.figures
 def demo(output: str, figures: tuple[FigureFormat, ...]) -> None:

@@ -85,14 +85,11 @@ reading: Callable[[Any], Any] = _together(
     columns("--pseudobulk", help="Sum cells into samples by this column."),
 )
 
-fitting: Callable[[Any], Any] = _together(
-    option(
-        "--n-comps", type=int, metavar="K", help="Components to compute.  [default: 50, or all there are]"
-    ),
+preparing: Callable[[Any], Any] = _together(
     option(
         "--normalize",
         type=Choice(choices.NORMALIZATIONS),
-        help="auto chooses it, and --top-genes, from the values.",
+        help="auto chooses it from the values, and in qc and pca also --top-genes.",
     ),
     option(
         "--target-sum",
@@ -117,6 +114,13 @@ fitting: Callable[[Any], Any] = _together(
     columns("--preserve", help="Keep this column's effect while removing others."),
     columns("--categorical", help="Read this column as categories."),
     columns("--numeric", help="Read this column as numbers."),
+)
+
+fitting: Callable[[Any], Any] = _together(
+    preparing,
+    option(
+        "--n-comps", type=int, metavar="K", help="Components to compute.  [default: 50, or all there are]"
+    ),
     option("--center/--no-center", help="Subtract each gene's mean.  [default: center]"),
     option("--scale", is_flag=True, help="Divide each gene by its standard deviation."),
     option("--max-value", type=float, metavar="X", help="Clip scaled values to this magnitude."),

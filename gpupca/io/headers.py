@@ -12,7 +12,7 @@ SYMBOL = re.compile(
 )
 GENE_ID = re.compile(r"gene(stable)?ids?|ens(embl)?(gene)?(ids?)?|featureid|accession")
 GENE = re.compile(
-    rf"{SYMBOL.pattern}|{GENE_ID.pattern}|genes?|features?|idref|orf|locus(tag|id)?|tx|(target|tracking)id"
+    rf"{SYMBOL.pattern}|{GENE_ID.pattern}|(gpupca)?genes?|features?|idref|orf|locus(tag|id)?|tx|(target|tracking)id"
     r"|(entrez|ncbi|ensembl|refseq)(gene|transcript)?(ids?)?|(transcript|probe|probeset|protein|mirna)(id|name)?"
 )
 SAMPLE = re.compile(r"(sample|cell|barcode|library|run|patient|subject)s?(id|name|barcode)?")

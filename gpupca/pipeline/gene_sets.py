@@ -1,7 +1,6 @@
 """Matching gene sets to the input, and the pass that relates every expressed gene to the components."""
 
-from dataclasses import dataclass, replace
-from itertools import chain
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 
@@ -17,7 +16,7 @@ from gpupca.blocks.passes import Pass, Sums
 from gpupca.decomposition import labels_of
 from gpupca.errors import InputError
 from gpupca.io.dataset import Dataset
-from gpupca.io.genes.gmt import read_gmt
+from gpupca.io.genes.gmt import GeneSets, read_gmt
 from gpupca.io.genes.names import find_genes
 from gpupca.messages import listing, say
 from gpupca.pipeline.prepare import Measured, Prepared
@@ -28,28 +27,16 @@ _FEWEST_SAMPLES = 4
 _EXPRESSED_COUNT, _EXPRESSED_OTHERWISE = 1.0, 0.01  # mean values
 
 
-@dataclass(frozen=True, eq=False)
-class GeneSets:
-    source: str  # the file's name
-    names: np.ndarray
-    members: sparse.csr_array  # sets x `genes`
-    genes: pd.Index  # the distinct names in the file
-
-
 def load_gene_sets(given: object, dataset: Dataset) -> GeneSets:
     """Read a GMT file, and make sure that it names the dataset's genes."""
     if not isinstance(given, str | PathLike):
         raise InputError(f"gene_sets should be the path of a GMT file, and is a {type(given).__name__}")
     path = Path(given).expanduser()
-    listed = read_gmt(path)
-    codes, genes = pd.factorize(np.array(list(chain.from_iterable(listed.values())), object))
-    starts = np.cumsum([0, *map(len, listed.values())])
-    members = sparse.csr_array((np.ones(len(codes), np.float32), codes, starts), (len(listed), len(genes)))
-    sets = GeneSets(path.name, np.array(list(listed), object), members, pd.Index(genes, dtype=object))
+    sets = read_gmt(path)
     if not (np.diff(_members(sets, dataset.genes).indptr) >= FEWEST_GENES).any():
         raise InputError(
-            f"No set of {path} has {FEWEST_GENES} genes of {dataset.name}. It names {listing(genes, 3)}, and "
-            f"the input names {listing(labels_of(dataset.genes), 3)}. "
+            f"No set of {path} has {FEWEST_GENES} genes of {dataset.name}. "
+            f"It names {listing(sets.genes, 3)}, and the input names {listing(labels_of(dataset.genes), 3)}. "
             "If those are ids, annotation (--annotation) gives them symbols"
         )
     return sets

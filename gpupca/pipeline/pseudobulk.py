@@ -66,11 +66,7 @@ def pseudobulk(dataset: Dataset, columns: tuple[str, ...], engine: Engine) -> Da
     groups = sample_of_each_cell(dataset.samples, columns)
     excluded, by = dataset.excluded_genes, " and ".join(f"'{column}'" for column in columns)
     dataset = dataset.with_all_genes()
-    if (size := 8 * len(groups.categories) * len(dataset.genes)) > job_memory() / 3:
-        raise InputError(
-            f"Summing {dataset.name} by {by} gives {len(groups.categories):,} samples, whose counts need "
-            f"{format_size(size)}. That is too much of this job's {format_size(job_memory())}"
-        )
+    refuse_oversized_sums(dataset, len(groups.categories), by)
     with locating_non_finite(dataset, engine):
         counts = _summed_counts(engine.open(dataset.matrix), groups)
     samples = sample_table(dataset.samples, groups)
@@ -82,6 +78,14 @@ def pseudobulk(dataset: Dataset, columns: tuple[str, ...], engine: Engine) -> Da
     quoted = " and ".join(f"“{column}”" for column in columns)
     step = f"The {len(dataset.samples):,} cells were summed into {len(samples):,} samples by {quoted}."
     return replace(dataset, matrix=DenseSource(counts), samples=samples).excluding_genes(excluded).after(step)
+
+
+def refuse_oversized_sums(dataset: Dataset, n_samples: int, by: str) -> None:
+    if (size := 8 * n_samples * len(dataset.genes)) > job_memory() / 3:
+        raise InputError(
+            f"Summing {dataset.name} by {by} gives {n_samples:,} samples, whose counts need "
+            f"{format_size(size)}. That is too much of this job's {format_size(job_memory())}"
+        )
 
 
 def columns_after_summing(dataset: Dataset) -> list[str]:

@@ -165,3 +165,8 @@ def test_an_earlier_result_and_an_empty_file_are_replaced(report, tmp_path):
     for path in list(tmp_path.iterdir()):
         report.result.save(path)
         np.testing.assert_array_equal(gpupca.load(path).scores, report.result.scores)
+
+
+@pytest.mark.parametrize("flag", ["--annotation", "--gene-sets", "--reference", "--exclude-genes"])
+def test_every_file_that_a_flag_names_is_an_input(flag, earlier, refused):
+    refused("overwrite the input", run, "qc", "counts.tsv", flag, earlier / "loadings.tsv", "-o", earlier)

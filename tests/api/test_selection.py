@@ -126,3 +126,62 @@ def test_the_input_is_not_changed(cells):
     assert (sparse.csr_array(cells.X) != sparse.csr_array(before.X)).nnz == 0
     pd.testing.assert_frame_equal(cells.obs, before.obs)
     pd.testing.assert_frame_equal(cells.var, before.var)
+
+
+@pytest.mark.parametrize(
+    "named", ["SYM5?", "sym5?", ["id5[0-4]", *(f"SYM{i}" for i in range(55, 60)), "absent"]]
+)
+def test_excluded_genes_are_as_if_the_input_lacked_them(cells, named, device):
+    options = {"normalize": "lognorm", "cells": True, "device": device}
+    result = gpupca.pca(cells, 3, exclude_genes=named, **options)
+    assert list(result.genes.index) == list(cells.var_names[:50])
+    np.testing.assert_allclose(
+        result.scores, gpupca.pca(cells[:, :50].copy(), 3, **options).scores, atol=1e-9
+    )
+    np.testing.assert_allclose(result.transform(cells, device=device), result.scores, atol=1e-9)
+
+
+def test_excluded_genes_go_with_masks_samples_and_sums(cells):
+    options = {"exclude": "c0", "min_counts": 1, "pseudobulk": "donor", "normalize": "none"}
+    result = gpupca.pca(cells, 2, genes=cells.var["chosen"].to_numpy(), exclude_genes="id1", **options)
+    sums = pd.DataFrame(cells.uns["dense"][1:]).groupby(np.arange(1, 90) % 6).sum().to_numpy()
+    Reference(sums[:, 5::4]).check(result, exact=True)
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"exclude_genes": "MT-*"}, "exclude_genes selects none of the genes"),
+        ({"exclude_genes": "*"}, "leaves out every gene"),
+        ({"exclude_genes": "chosen", "genes": "id1"}, "all of the given genes"),
+        ({"pseudobulk": ["donor", "tissue"]}, "has no column 'tissue'"),
+        ({"pseudobulk": 3}, "should be the name of a column"),
+    ],
+)
+def test_a_choice_that_leaves_nothing_is_refused(cells, options, cause):
+    with pytest.raises(gpupca.InputError, match=cause):
+        gpupca.pca(cells, **options)
+
+
+def test_a_symbol_stands_for_all_its_probes(cells):
+    cells.var["gene_name"] = ["A", "B", "A", *["C"] * 57]
+    assert list(gpupca.pca(cells, genes=["A"]).genes.index) == ["id0", "id2"]
+
+
+def test_pseudobulk_by_several_columns(cells, device):
+    sheet = pd.DataFrame({"donor": [f"d{i}" for i in range(6)], "site": list("xxyyzz")})
+    options = {"sample_sheet": sheet, "exclude": ["d0_0", "d5"], "normalize": "none", "device": device}
+    result = gpupca.pca(cells, 3, pseudobulk=["donor", "type"], **options)
+    sums = (
+        pd.DataFrame(cells.uns["dense"]).groupby([cells.obs[c].to_numpy() for c in ("donor", "type")]).sum()
+    )
+    sums = sums.iloc[1:-5]
+    assert list(result.samples.index) == [f"{donor}_{kind}" for donor, kind in sums.index]
+    assert result.samples.loc["d2_1", ["site", "type", "n_cells"]].tolist() == ["y", 1, 3]
+    Reference(sums.to_numpy()).check(result, exact=True)
+
+
+def test_summed_samples_never_share_a_name(cells):
+    cells.obs["a"], cells.obs["b"] = ["x_y", "x", None] * 30, ["z", "y_z", "z"] * 30
+    result = gpupca.pca(cells, pseudobulk=["a", "b"], normalize="none")
+    assert result.samples["n_cells"].to_dict() == {"x|y_z": 30, "x_y|z": 30}

@@ -95,7 +95,8 @@ def _may_name(title: object, column: pd.Series) -> bool:
 
 def _facts(table: pd.DataFrame, key: object, source: str) -> pd.DataFrame:
     """A row for each name in the column `key`."""
-    given = {"gene_name": _symbols(table, key), "chromosome": chromosomes(table), "biotype": _biotypes(table)}
+    places = chromosomes(table)
+    given = {"gene_name": _symbols(table, key), "chromosome": places, "biotype": _biotypes(table)}
     columns = {title: np.asarray(cells) for title, cells in given.items() if cells is not None and any(cells)}
     if not columns:
         raise InputError(
@@ -104,7 +105,7 @@ def _facts(table: pd.DataFrame, key: object, source: str) -> pd.DataFrame:
         )
     facts = pd.DataFrame(columns, bare_ids(table[key]), dtype=object)
     # A gene may also be listed on patches and haplotypes, which have long names.
-    facts = facts.iloc[np.argsort([len(name) or 99 for name in given["chromosome"]], kind="stable")]
+    facts = facts.iloc[np.argsort([len(name) or 99 for name in places], kind="stable")]
     return facts[facts.index != ""].where(lambda cells: cells != "").groupby(level=0).first()
 
 

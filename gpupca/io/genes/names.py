@@ -1,7 +1,7 @@
 """Finding genes by id or by symbol."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from fnmatch import translate
 from itertools import product
 
@@ -68,7 +68,7 @@ def find_genes(
     taken from the first place that has it. With `patterns`, it may be like `MT-*`.
     """
     searches = [_equal, _equal_ids] + [_fitting] * patterns
-    spellings: list[Callable[[pd.Index], pd.Index]] = [lambda names: names, _upper][: 1 + any_case]
+    spellings = [pd.Index, _upper] if any_case else [pd.Index]
     lists, left, pairs = gene_names(genes), np.arange(len(wanted)), [np.empty((2, 0), np.intp)]
     for spelt, search, names in product(spellings, searches, lists):
         if not left.size:

@@ -4,13 +4,13 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from io import FileIO
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 
-def write_hdf5(path: Path, fill: Callable[[BinaryIO], None]) -> None:
+def write_hdf5(path: Path, fill: Callable[["ForgivingFile"], None]) -> None:
     """`fill` meets neither write errors nor Ctrl-C. Both are raised once it has ended."""
     # Signals reach only the main thread.
-    with _ForgivingFile(path, "w+") as stream, ThreadPoolExecutor(1) as pool:
+    with ForgivingFile(path, "w+") as stream, ThreadPoolExecutor(1) as pool:
         try:
             pool.submit(fill, stream).result()
         except BaseException as error:
@@ -19,7 +19,7 @@ def write_hdf5(path: Path, fill: Callable[[BinaryIO], None]) -> None:
         raise stream.failure
 
 
-class _ForgivingFile(FileIO):
+class ForgivingFile(FileIO):
     """After the first failure, it drops what it is given."""
 
     failure: BaseException | None = None

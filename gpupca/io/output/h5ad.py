@@ -1,0 +1,92 @@
+"""Writing h5ad files, with a matrix that arrives a block of rows at a time."""
+
+import warnings
+from collections.abc import Iterable, Mapping
+from itertools import chain, takewhile
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from gpupca.backend.block import Block, Csr
+from gpupca.io.annotations import table_of
+from gpupca.io.output.hdf5 import ForgivingFile, write_hdf5
+
+if TYPE_CHECKING:
+    import h5py
+    from anndata import AnnData
+
+_CHUNK_VALUES = 2**16
+
+
+def anndata_of(samples: pd.DataFrame, genes: pd.DataFrame, **slots: Any) -> "AnnData":
+    """An AnnData whose tables can be written."""
+    from anndata import AnnData
+
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".* names are not unique")
+        return AnnData(obs=storable(samples), var=storable(genes), **slots)
+
+
+def storable(table: pd.DataFrame) -> pd.DataFrame:
+    plain, title = table_of(table.index, table.items()), table.index.name
+    is_key = isinstance(title, str) and title.strip(".") and "/" not in title and title not in plain
+    return plain.rename_axis(title if is_key else None)
+
+
+def write_h5ad(
+    adata: "AnnData", path: Path, blocks: Iterable[Block] = (), attributes: Mapping[str, str] | None = None
+) -> None:
+    """Write all of `adata` but its `X`, which is the `blocks`, if there are any."""
+    import anndata
+    import h5py
+
+    def fill(stream: ForgivingFile) -> None:
+        with h5py.File(stream, "w") as file, anndata.settings.override(allow_write_nullable_strings=True):
+            file.attrs.update({"encoding-type": "anndata", "encoding-version": "0.1.0", **(attributes or {})})
+            for name in ("obs", "var"):
+                anndata.io.write_elem(file, name, getattr(adata, name))
+            for name in ("obsm", "varm", "obsp", "varp", "layers", "uns"):
+                anndata.io.write_elem(file, name, dict(getattr(adata, name)))
+            rest = takewhile(lambda _: stream.failure is None, blocks)
+            if (first := next(rest, None)) is not None:
+                write = _write_sparse if isinstance(first, Csr) else _write_dense
+                write(file, adata.shape, first.dtype, chain([first], rest))
+
+    write_hdf5(path, fill)
+
+
+def _write_dense(file: "h5py.File", shape: tuple[int, int], dtype: np.dtype, blocks: Iterable[Any]) -> None:
+    matrix, start = file.create_dataset("X", shape, dtype), 0
+    matrix.attrs.update({"encoding-type": "array", "encoding-version": "0.2.0"})
+    for block in blocks:
+        matrix[start : (start := start + len(block))] = block
+
+
+def _write_sparse(file: "h5py.File", shape: tuple[int, int], dtype: np.dtype, blocks: Iterable[Any]) -> None:
+    group = file.create_group("X")
+    group.attrs.update({"encoding-type": "csr_matrix", "encoding-version": "0.1.0", "shape": shape})
+    data, indices = (
+        group.create_dataset(name, (0,), kind, maxshape=(None,), chunks=(_CHUNK_VALUES,))
+        for name, kind in (("data", dtype), ("indices", np.int32))
+    )
+    ends = [np.zeros(1, np.int64)]
+    for block in blocks:
+        start = len(data)
+        ends.append(block.indptr[1:].astype(np.int64) + start)
+        for stored, values in ((data, block.data), (indices, block.indices)):
+            stored.resize((start + len(values),))
+            stored[start:] = values
+    group["indptr"] = np.concatenate(ends).astype(np.int32 if len(data) < 2**31 else np.int64)
+
+
+def has_attribute(path: Path, name: str) -> bool:
+    """Whether an HDF5 file has this attribute at its root. anndata drops those when it writes again."""
+    import h5py
+
+    try:
+        with path.open("rb") as handle, h5py.File(handle) as file:
+            return name in file.attrs
+    except OSError:
+        return False

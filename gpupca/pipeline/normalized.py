@@ -1,0 +1,124 @@
+"""The normalised matrix itself, as blocks of samples or of genes. It is never held whole unless asked."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from gpupca.backend.block import Block, Csr, values_of
+from gpupca.backend.limits import format_size, job_memory
+from gpupca.blocks.matrix import NotFiniteError
+from gpupca.blocks.source import Source, read_offsets
+from gpupca.blocks.spans import Span, cut_evenly
+from gpupca.blocks.transpose import transpose
+from gpupca.blocks.transposed_matrix import Transformed
+from gpupca.errors import InputError
+from gpupca.io.dataset import Dataset
+from gpupca.pipeline.defaults import resolve_defaults
+from gpupca.pipeline.engine import start_engine
+from gpupca.pipeline.given_genes import given_genes
+from gpupca.pipeline.load import select_samples
+from gpupca.pipeline.non_finite import locating_non_finite
+from gpupca.pipeline.options import Options
+from gpupca.pipeline.prepare import Prepared, measure, prepare, refusing_constant
+from gpupca.pipeline.values import Inspection
+from gpupca.progress import progress
+from gpupca.threads import ordered_map
+
+_MOST_VALUES = 2**20  # in a block
+_BYTES_PER_VALUE = 256  # as a number and as text, in all the blocks that a thread has under way
+
+
+@dataclass(frozen=True, eq=False)
+class Normalized:
+    matrix: Source  # normalises what it reads
+    samples: pd.DataFrame
+    genes: pd.DataFrame
+    notes: dict[str, Any]  # for an AnnData's `uns`
+    input_offsets: np.ndarray  # how many values are read before each sample
+    memory: int
+    threads: int
+
+    def sample_blocks(self) -> Iterator[Block]:
+        return self._blocks(self.matrix, self._spans(self.input_offsets + read_offsets(self.matrix)))
+
+    def gene_blocks(self) -> Iterator[np.ndarray]:
+        """Dense, with genes in rows. A large matrix is transposed through a temporary file."""
+        by_gene = transpose(self.matrix, memory=self.memory // 2, threads=self.threads)
+        for block in self._blocks(by_gene, self._spans(np.arange(len(self.genes) + 1) * len(self.samples))):
+            yield block.to_scipy().toarray() if isinstance(block, Csr) else block
+
+    def whole(self) -> np.ndarray | sparse.csr_matrix:
+        matrix = self.matrix
+        # Sparse blocks are held twice while they are joined.
+        size = matrix.n_stored * (
+            matrix.dtype.itemsize if matrix.nnz is None else 2 * (matrix.dtype.itemsize + 4)
+        )
+        if size > 0.8 * job_memory():
+            raise InputError(
+                f"The normalised matrix needs {format_size(size)} of memory, and this job has "
+                f"{format_size(job_memory())}. Give an output file, which is written in parts"
+            )
+        if matrix.nnz is not None:
+            parts = [block.to_scipy() for block in self.sample_blocks() if isinstance(block, Csr)]
+            return sparse.csr_matrix(sparse.vstack(parts, format="csr"))
+        dense, start = np.empty(matrix.shape, matrix.dtype), 0
+        for block in self.sample_blocks():
+            dense[start : (start := start + block.shape[0])] = block
+        return dense
+
+    def _spans(self, loads: np.ndarray) -> list[Span]:
+        most = min(_MOST_VALUES, self.memory // (_BYTES_PER_VALUE * self.threads))
+        return cut_evenly(loads, min(len(loads), int(loads[-1]) // max(most, 1) + 1))
+
+    def _blocks(self, source: Source, spans: list[Span]) -> Iterator[Block]:
+        def read(span: Span) -> Block:
+            with np.errstate(all="ignore"):
+                block = source.read(*span)
+            if not np.isfinite(values_of(block)).all():
+                raise NotFiniteError
+            return block
+
+        with (
+            progress("Writing", len(spans)) as advance,
+            closing(ordered_map(read, spans, self.threads)) as blocks,
+        ):
+            for block in blocks:
+                yield block
+                advance(1)
+
+
+@contextmanager
+def normalized(dataset: Dataset, options: Options) -> Iterator[Normalized]:
+    """Run the stages of `fit` short of solving. All genes are kept unless the options choose some."""
+    given = given_genes(dataset, options.genes)
+    with start_engine(options, dataset.matrix, n_genes=1, n_comps=1) as engine:
+        dataset = select_samples(dataset, options, engine)
+        inspection = Inspection.of(dataset, options)
+        recipe = resolve_defaults(dataset, options, inspection, given, engine, automatic=False)
+        with locating_non_finite(recipe.values_in_use(dataset), engine), refusing_constant(dataset, recipe):
+            prepared = prepare(measure(dataset, recipe, engine))
+            engine.close()  # the blocks being written need the cache's memory
+            columns, resources = prepared.preparation.columns, options.resources
+            yield Normalized(
+                Transformed(prepared.matrix),
+                dataset.samples,
+                dataset.genes if columns is None else dataset.genes.iloc[columns],
+                _notes(prepared),
+                read_offsets(dataset.matrix),
+                resources.memory_budget(),
+                resources.thread_count(),
+            )
+
+
+def _notes(prepared: Prepared) -> dict[str, Any]:
+    recipe = prepared.measured.recipe
+    settings = {"normalize": recipe.normalize, "regress_out": list(recipe.options.regress_out or ())}
+    notes: dict[str, Any] = {"gpupca_normalize": settings}
+    if recipe.normalize in ("lognorm", "log2") and not recipe.options.regress_out:
+        notes["log1p"] = {} if recipe.normalize == "lognorm" else {"base": 2}  # as scanpy records it
+    return notes
