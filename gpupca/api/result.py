@@ -12,16 +12,17 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from gpupca.api.arguments import Cluster, Data, Names, Selection, Sheet, suggesting_keywords
+from gpupca.api.origin import Origin
 from gpupca.api.outputs import check_file, files_read, input_paths
 from gpupca.choices import Orientation
 from gpupca.decomposition import Decomposition, labels_of
 from gpupca.io.genes.names import with_symbols
 from gpupca.io.output.atomic import atomic_file
-from gpupca.pipeline import saved
+from gpupca.pipeline import saved, saved_metrics
 from gpupca.pipeline.model import Model
 from gpupca.pipeline.options import InputOptions
 from gpupca.pipeline.project import project
-from gpupca.report import tables
+from gpupca.report import notebook, tables
 from gpupca.report.wording import pc_names
 
 if TYPE_CHECKING:
@@ -43,10 +44,13 @@ class PCAResult(Decomposition):
         gene_variance: Each used gene's, as prepared.
         method: How the result was made, and its largest residual.
         model: All else that was fitted, which `project` applies to new samples.
+        metrics: In a result of `qc`, each sample's `cluster`, `status` and the checks' figures.
     """
 
     model: Model
     inputs: tuple[Path, ...] = ()  # the files that were read, which `save` never replaces
+    metrics: pd.DataFrame | None = None
+    origin: Origin | None = None
 
     @property
     def gene_labels(self) -> pd.Index:
@@ -100,7 +104,8 @@ class PCAResult(Decomposition):
         The keywords say what to read and where to run, as for `pca`.
 
         Returns:
-            This result with the scores and the table of the new samples.
+            This result with the scores and the table of the new samples. The table gains `residual`, each
+            sample's distance off the components.
 
         Example:
             >>> import gpupca
@@ -112,9 +117,9 @@ class PCAResult(Decomposition):
         del keywords["self"], keywords["data"]
         options = InputOptions(**keywords)
         scores, table = project(self.model, self.loadings, data, options)
-        return replace(
-            self, scores=scores, samples=table, inputs=self.inputs + files_read(data, sample_sheet)
-        )
+        inputs = self.inputs + files_read(data, sample_sheet)
+        origin = Origin.of(data, options)
+        return replace(self, scores=scores, samples=table, inputs=inputs, metrics=None, origin=origin)
 
     @suggesting_keywords
     def transform(
@@ -150,16 +155,45 @@ class PCAResult(Decomposition):
         return self.project(**keywords).scores
 
     def plot(
-        self, color: str | ArrayLike | None = None, *, pcs: tuple[int, int] = (1, 2), ax: Axes | None = None
+        self,
+        color: str | ArrayLike | None = None,
+        *,
+        shape: str | ArrayLike | None = None,
+        label: bool | str | ArrayLike | None = None,
+        pcs: tuple[int, int] = (1, 2),
+        ax: Axes | None = None,
     ) -> Axes:
-        """Two components, counted from 1, coloured by a column of `samples` or by an array."""
-        from gpupca.report.figures import scatter
+        """Draw the samples on two components, with Matplotlib.
 
-        return scatter(self, color=color, pcs=pcs, ax=ax)
+        Args:
+            color: A column of `samples` or of `metrics`, such as "cluster" or "status"; a gene's symbol or
+                id; or a value for each sample. A gene is read again from the input, and normalised.
+            shape: A column or a value for each sample, with at most 12 different values.
+            label: The points to name: True for all, "flagged", a list of names or a mask. Or a column,
+                whose values are written instead of the names.
+            pcs: The components, counted from 1.
+            ax: Where to draw. By default, in a new figure.
+
+        Returns:
+            The axes. `ax.figure.savefig(path)` saves the plot.
+
+        Example:
+            >>> import gpupca
+            >>> result = gpupca.pca([[0, 1], [2, 1], [4, 0]])
+            >>> ax = result.plot(color=["ko", "wt", "ko"], label=True)
+            >>> [text.get_text() for text in ax.get_legend().get_texts()]
+            ['ko', 'wt']
+        """
+        from gpupca.api.plot import plot
+
+        return plot(self, color, shape, label, pcs, ax)
 
     def to_anndata(self) -> AnnData:
         """An AnnData without `X`, with scanpy's PCA slots: what `save` writes."""
-        return saved.to_anndata(self, self.model)
+        adata = saved.to_anndata(self, self.model)
+        if self.metrics is not None:
+            saved_metrics.add(adata, self.metrics)
+        return adata
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write an h5ad file, or the scores alone if `path` ends in .tsv or .csv.
@@ -174,11 +208,14 @@ class PCAResult(Decomposition):
                 saved.write(self.to_anndata(), staged)
 
     def __repr__(self) -> str:
-        shares = ", ".join(f"{share:.1%}" for share in self.variance_ratio[:3])
+        leading = ", ".join(f"{fraction:.1%}" for fraction in self.variance_ratio[:3])
         return (
             f"<PCAResult: {len(self.samples):,} samples, {len(self.genes):,} genes, "
-            f"{len(self.variance)} components ({shares}{', ...' if len(self.variance) > 3 else ''})>"
+            f"{len(self.variance)} components ({leading}{', ...' if len(self.variance) > 3 else ''})>"
         )
+
+    def _repr_html_(self) -> str:
+        return notebook.result_view(self)
 
 
 def load(path: str | PathLike[str]) -> PCAResult:
@@ -191,5 +228,8 @@ def load(path: str | PathLike[str]) -> PCAResult:
         ...     gpupca.load(f"{folder}/pca.h5ad").scores.shape
         (3, 2)
     """
-    decomposition, model = saved.read(Path(path).expanduser())
-    return PCAResult(**vars(decomposition), model=model, inputs=input_paths(path))
+    file = Path(path).expanduser()
+    decomposition, model = saved.read(file)
+    return PCAResult(
+        **vars(decomposition), model=model, inputs=input_paths(path), metrics=saved_metrics.read(file)
+    )

@@ -1,9 +1,13 @@
 """What to draw and in which colours, for every kind of plot."""
 
+import re
+from collections.abc import Sequence
+
 import numpy as np
 import pandas as pd
 
 from gpupca.quality.assessment import Assessment, Distances
+from gpupca.report.content import Content
 
 # Okabe and Ito's colours without yellow, then some of Paul Tol's. Marker shapes differ too.
 PALETTE = (
@@ -12,26 +16,46 @@ PALETTE = (
     *("#EE8866", "#99DDFF", "#BBCC33", "#FFAABB", "#661100", "#77AADD", "#555555"),
 )
 GREY = "#A0A6AD"
+SLATE, PALE = "#5B6672", "#C6CCD3"  # for bars, where a colour of the palette would suggest a group
+STATUS_COLORS = {"fail": "#A8321A", "warn": "#E69F00", "pass": GREY}
 MOST_LEVELS = 40
+MOST_SHAPES = 12
 MOST_LABELS = 20  # flagged samples named in a plot
+OTHER, MISSING = "(other)", "(missing)"
 
 
 def is_continuous(column: pd.Series) -> bool:
     return column.dtype.kind in "iuf"
 
 
-def color_levels(column: pd.Series) -> tuple[np.ndarray, list[tuple[str, str]]]:
-    """Each row's level, and each level's label and colour. Rare and missing values share a grey one."""
+def sorted_levels(column: pd.Series, most: int = MOST_LEVELS) -> tuple[np.ndarray, list[str]]:
+    """Each row's level, and the labels in a legend's order. Rare and missing values share the last."""
     values = pd.Categorical(column).remove_unused_categories()
+    values = values.remove_categories(values.categories[values.categories.isin([""])])
     sizes = np.bincount(values.codes + 1, minlength=1)[1:]
-    kept = np.sort(np.argsort(-sizes, kind="stable")[:MOST_LEVELS])
-    levels = [(str(values.categories[code]), PALETTE[i % len(PALETTE)]) for i, code in enumerate(kept)]
+    kept = np.sort(np.argsort(-sizes, kind="stable")[:most]).tolist()
+    if not values.ordered:
+        kept.sort(key=lambda code: _natural_order(str(values.categories[code])))
+    labels = [str(values.categories[code]) for code in kept]
     recode = np.full(len(sizes) + 1, len(kept))
     recode[kept] = np.arange(len(kept))
     codes = recode[values.codes]
     if (codes == len(kept)).any():
-        levels.append(("(other)" if len(sizes) > len(kept) else "(missing)", GREY))
-    return codes, levels
+        labels.append(OTHER if len(sizes) > len(kept) else MISSING)
+    return codes, labels
+
+
+def color_levels(column: pd.Series) -> tuple[np.ndarray, list[tuple[str, str]]]:
+    """Each row's level, and each level's label and colour."""
+    codes, labels = sorted_levels(column)
+    fixed = {OTHER: GREY, MISSING: GREY} | (STATUS_COLORS if column.name == "status" else {})
+    return codes, [(label, fixed.get(label, PALETTE[i % len(PALETTE)])) for i, label in enumerate(labels)]
+
+
+def _natural_order(label: str) -> list[str | float]:
+    """A key that puts "day 2" before "day 10", and ignores case."""
+    parts = re.split(r"((?:^-)?\d+(?:\.\d+)?)", label.casefold())
+    return [float(part) if position % 2 else part for position, part in enumerate(parts)]
 
 
 def clusters(assessment: Assessment) -> pd.Series:
@@ -40,11 +64,47 @@ def clusters(assessment: Assessment) -> pd.Series:
 
 def main_label(assessment: Assessment) -> pd.Series:
     """What a plot is coloured by unless the reader chooses."""
-    return assessment.covariates[assessment.group] if assessment.group else clusters(assessment)
+    if assessment.group:
+        return assessment.covariates[assessment.group]
+    return assessment.metrics.get("nearest_group", clusters(assessment))
+
+
+def second_label(assessment: Assessment) -> pd.Series | None:
+    """What gives the points their shapes unless the reader chooses: a second group that was given."""
+    others = (
+        [] if assessment.group_guessed else [name for name in assessment.groups if name != assessment.group]
+    )
+    columns = (assessment.covariates[name] for name in others if name in assessment.covariates)
+    return next((column for column in columns if column.nunique() <= MOST_SHAPES), None)
+
+
+def joined(columns: Sequence[pd.Series]) -> pd.Series:
+    """Columns of labels one after another, so that a label gets the same colour in all of them."""
+    if len(columns) == 1:
+        return columns[0]
+    return pd.concat([column.astype("string") for column in columns], ignore_index=True).rename(
+        columns[0].name
+    )
+
+
+def pair_of_pcs(pcs: Sequence[int], n_pcs: int) -> tuple[int, int]:
+    """The first two of `pcs` as axes, counted from 0. The leading components fill in for any that lack."""
+    pair = list(dict.fromkeys([*(pc - 1 for pc in pcs if pc <= n_pcs), *range(n_pcs)]))[:2]
+    return min(pair), max(pair)
+
+
+def informative(content: Content) -> np.ndarray:
+    """For each component, whether it is more than noise."""
+    flags = np.arange(len(content.pca.variance)) < content.assessment.n_informative
+    for component in content.assessment.components:
+        flags[component.pc - 1] &= component.informative
+    return flags
 
 
 def flagged_rows(assessment: Assessment) -> np.ndarray:
-    """Failed samples, then warned ones."""
+    """Failed samples, then warned ones. Poor cells are too many to point at."""
+    if assessment.cells:
+        return np.array([], dtype=np.intp)
     status = assessment.metrics["status"]
     return np.concatenate([np.flatnonzero(status == severity) for severity in ("fail", "warn")])
 

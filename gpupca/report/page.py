@@ -9,30 +9,45 @@ from gpupca.messages import count
 from gpupca.report import wording
 from gpupca.report.content import Content
 from gpupca.report.methods import methods_paragraph
-from gpupca.report.page_data import embed, page_data
+from gpupca.report.page_data import MOST_FINDINGS, listed_findings, page_data
+from gpupca.report.page_json import embed
 from gpupca.report.verdicts import verdicts
 
 _ASSETS = Path(__file__).with_name("assets")
-_SCRIPTS = ("common.js", "explorer.js", "charts.js", "table.js", "main.js")
+# Each script may use those before it.
+_SCRIPTS = (
+    *("common", "plots", "labels", "scatter", "explorer", "components", "genes", "corrected", "sums"),
+    *("distances", "table", "print", "main"),
+)
 
 
 def render(content: Content) -> str:
     import jinja2
 
-    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(_ASSETS),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+    )
     data = page_data(content)
-    return environment.from_string(_read(_ASSETS / "report.html")).render(
+    libraries = [_plotly_js()] if data["scores"] else []
+    return environment.get_template("report.html").render(
         content=content,
         pca=content.pca,
         assessment=content.assessment,
         wording=wording,
         count=count,
+        most_findings=MOST_FINDINGS,
         verdicts=verdicts(content.assessment),
+        findings=listed_findings(content.assessment),
         methods=methods_paragraph(content),
         data=data,
         embedded=embed(data),
         style=_read(_ASSETS / "report.css"),
-        scripts=[_read(path) for path in (_plotly_js(), *(_ASSETS / name for name in _SCRIPTS))],
+        scripts=[
+            _read(path) for path in (*libraries, *(_ASSETS / "scripts" / f"{name}.js" for name in _SCRIPTS))
+        ],
     )
 
 

@@ -1,121 +1,144 @@
 """The numbers behind the page's plots, cut to a size that opens quickly and fits in an email."""
 
-import json
+from collections import Counter
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from gpupca.decomposition import Decomposition
-from gpupca.quality.assessment import Assessment
+from gpupca.quality.assessment import Assessment, Finding
 from gpupca.report import display
 from gpupca.report.content import Content
-from gpupca.report.tables import sheet_names
-from gpupca.report.wording import axis_titles, unit
+from gpupca.report.names import short_names
+from gpupca.report.page_columns import METRIC, key_of, levels_of, page_columns
+from gpupca.report.page_json import embed, numbers, texts
+from gpupca.report.wording import STATUS_LABELS, axis_titles, unit
 
-_MOST_POINTS = 30_000
+_MOST_POINTS, _MOST_BACKGROUND_POINTS = 30_000, 3_000
 _MOST_SCORES = 400_000  # points x PCs
 _MOST_PCS = 50
 _MOST_GENES = 12  # at each end of a PC
-_MOST_CHARACTERS = 200  # of a name
-_NAME_BYTES = 2_000_000
-_BYTES = 8_000_000  # with plotly.js and the text, under 15 MB
+MOST_FINDINGS = 100  # of each check
+_MOST_CHARACTERS = 400  # of a finding, when hovering
+_NAME_BYTES = 1_500_000
+_BYTES, _SUMS_BYTES = 7_500_000, 500_000  # with plotly.js and the text, under 15 MB
+# The metric that shows a kind of finding best.
+_SHOWN_BY = {"poor_cells": "status", "low_depth": "depth", "sex_mismatch": "inferred_sex"}
 
 
 def page_data(content: Content) -> dict[str, Any]:
     pca, assessment = content.pca, content.assessment
-    rows = _rows_that_fit(content)
-    flagged = pd.Index(rows).get_indexer(display.flagged_rows(assessment))
+    rows, findings = _rows_that_fit(content), listed_findings(assessment)
     n_pcs = min(pca.scores.shape[1], _MOST_PCS, _MOST_SCORES // len(rows))
-    data: dict[str, Any] = {
-        "unit": unit(assessment),
-        "total": len(pca.scores),
-        "names": _texts(pca.samples.index[rows]),
-        "flagged": flagged[flagged >= 0].tolist(),
-        "status": None if assessment.cells else assessment.metrics["status"].iloc[rows].tolist(),
+    data = {
         "mostLabels": display.MOST_LABELS,
-        "axes": axis_titles(pca)[:n_pcs],
-        "scores": [_numbers(scores, digits=4) for scores in pca.scores[rows, :n_pcs].T],
-        "varianceRatio": _numbers(pca.variance_ratio[:_MOST_PCS]),
-        "informative": int(assessment.n_informative),
+        "varianceRatio": numbers(pca.variance_ratio[:_MOST_PCS]),
+        "informative": display.informative(content)[:_MOST_PCS].tolist(),
         "genes": _top_genes(pca, n_pcs),
         "associations": _associations(assessment),
         "distances": _distances(content),
+        "corrected": None,
+        "sums": None,
     }
-    data["columns"], data["columnsLeftOut"] = _columns_that_fit(content, rows, _BYTES - len(embed(data)))
-    return data
+    if (corrected := content.corrected) is not None:
+        data["corrected"] = _components(corrected.pca, rows, 2)
+    if (sums := content.sums) is not None:
+        shown = display.shown_rows(sums.assessment, _MOST_BACKGROUND_POINTS)
+        data["sums"] = _points(sums, shown, min(sums.pca.scores.shape[1], 10), findings, _SUMS_BYTES)
+    return data | _points(content, rows, n_pcs, findings, _BYTES - len(embed(data)))
 
 
-def embed(data: Any) -> str:
-    """JSON that cannot close the script element which holds it."""
-    return json.dumps(data, separators=(",", ":"), allow_nan=False).replace("<", r"\u003c")
-
-
-def _texts(values: Any) -> list[str]:
-    return [str(value)[:_MOST_CHARACTERS] for value in values]
-
-
-def _numbers(values: Any, digits: int = 6) -> list[Any]:
-    """Rounded to significant digits, but never within the whole part; None where not finite."""
-    values = np.asarray(values, dtype=float)
-    with np.errstate(all="ignore"):
-        factor = 10.0 ** np.clip(digits - 1 - np.floor(np.log10(np.abs(values))), 0, 300)
-        return np.where(np.isfinite(values), np.round(values * factor) / factor, np.array(None)).tolist()
+def listed_findings(assessment: Assessment) -> list[Finding]:
+    """The findings that the page lists, in the order of its data."""
+    seen: Counter[str] = Counter()
+    listed = []
+    for finding in assessment.findings:
+        seen[finding.kind] += 1
+        if seen[finding.kind] <= MOST_FINDINGS:
+            listed.append(finding)
+    return listed
 
 
 def _rows_that_fit(content: Content) -> np.ndarray:
     rows = display.shown_rows(content.assessment, _MOST_POINTS)
-    excess = len(embed(_texts(content.pca.samples.index[rows]))) / _NAME_BYTES
+    excess = len(embed(texts(content.pca.samples.index[rows]))) / _NAME_BYTES
     return rows if excess <= 1 else display.shown_rows(content.assessment, int(len(rows) / excess))
 
 
-def _columns(content: Content) -> dict[str, pd.Series]:
-    """What points can be coloured by and the table lists, the most wanted first.
-
-    Columns that are no covariates, such as patients' names, stay out of a page that gets passed on.
-    """
-    assessment, names = content.assessment, sheet_names(content)
-    covariates = {names[name]: column for name, column in assessment.covariates.items()}
-    columns = {**assessment.metrics.drop(columns="status"), **covariates}
-    columns["cluster"] = display.clusters(assessment)
-    group, batch = ([names[name]] if name else [] for name in (assessment.group, assessment.batch))
-    strongest = [names.get(name, name) for name in display.association_grid(assessment)[0].index]
-    order = [*group, "cluster", *batch, *strongest, *columns]
-    return {name: columns[name] for name in order if name in columns}
-
-
-def _columns_that_fit(content: Content, rows: np.ndarray, room: int) -> tuple[list[dict[str, Any]], int]:
-    """The columns, and how many more there are."""
-    wanted = _columns(content)
-    columns: list[dict[str, Any]] = []
-    for name, values in wanted.items():
-        column = {"name": name, **_column(values.iloc[rows])}
-        room -= len(embed(column))
-        if room < 0 and columns:
-            break
-        columns.append(column)
-    return columns, len(wanted) - len(columns)
-
-
-def _column(values: pd.Series) -> dict[str, Any]:
-    if display.is_continuous(values):
-        return {"values": _numbers(values.to_numpy(dtype=float, na_value=np.nan))}
-    codes, levels = display.color_levels(values)
-    column = {
-        "codes": codes.tolist(),
-        "levels": [(label[:_MOST_CHARACTERS], color) for label, color in levels],
+def _points(
+    content: Content, rows: np.ndarray, n_pcs: int, findings: list[Finding], room: int
+) -> dict[str, Any]:
+    """All that a scatter plot needs of these rows. The columns take what is left of `room` bytes."""
+    pca, assessment, reference = content.pca, content.assessment, content.reference
+    index, flagged = pca.samples.index[rows], pd.Index(rows).get_indexer(display.flagged_rows(assessment))
+    names, labels = texts(index), short_names(index)
+    n_old = 0 if reference is None else len(reference.scores)
+    old_rows = np.sort(np.random.default_rng(0).permutation(n_old)[:_MOST_BACKGROUND_POINTS])
+    subject = assessment.covariates.get(assessment.subject) if not assessment.cells else None
+    points = {
+        "unit": unit(assessment),
+        "total": len(pca.scores),
+        "names": names,
+        "shortNames": None if labels == names else labels,
+        "flagged": flagged[flagged >= 0].tolist(),
+        "subjects": None if subject is None else pd.factorize(subject.iloc[rows])[0].tolist(),
+        "reference": reference and {"scores": numbers(reference.scores[old_rows, :n_pcs].T, digits=4)},
+        "findings": [_finding(finding, index, n_pcs, content) for finding in findings],
+        **_components(pca, rows, n_pcs),
     }
-    if len(levels) > display.MOST_LEVELS:  # the table needs what the legend lumps together
-        column["texts"] = _texts(values.astype("string").fillna(""))
-    return column
+    columns, n_left_out = page_columns(content, rows, old_rows, room - len(embed(points)))
+    position = {key: number for number, key in enumerate(columns)}
+    for entry in points["findings"]:
+        entry["color"] = position.get(entry["color"])
+    shape, removed = display.second_label(assessment), content.corrected and content.corrected.removed[0]
+    return points | {
+        "columns": list(columns.values()),
+        "columnsLeftOut": n_left_out,
+        "statusColumn": position.get((METRIC, "status")),
+        "removedColumn": position.get(key_of(content, removed)) if removed else None,
+        "opening": {
+            "pcs": display.pair_of_pcs(assessment.pcs, n_pcs) if n_pcs else None,
+            "color": 0,
+            "shape": None if shape is None else position.get(key_of(content, str(shape.name))),
+        },
+    }
+
+
+def _components(pca: Decomposition, rows: np.ndarray, n_pcs: int) -> dict[str, Any]:
+    return {"axes": axis_titles(pca)[:n_pcs], "scores": numbers(pca.scores[rows, :n_pcs].T, digits=4)}
+
+
+def _finding(finding: Finding, names: pd.Index, n_pcs: int, content: Content) -> dict[str, Any]:
+    """Its text, and how to show it: which rows, on which components, coloured by which column."""
+    assessment = content.assessment
+    about_batch = assessment.batch if finding.kind in ("batch_effect", "confounding") else None
+    column = finding.column or about_batch or _SHOWN_BY.get(finding.kind)
+    pcs = finding.pcs or (() if finding.samples else _pcs_following(assessment, column))
+    message = (
+        finding.message
+        if len(finding.message) <= _MOST_CHARACTERS
+        else f"{finding.message[:_MOST_CHARACTERS]}…"
+    )
+    return {
+        "text": f"{STATUS_LABELS[finding.severity]}: {message}",
+        "rows": np.flatnonzero(names.isin(finding.samples)).tolist() if finding.samples else [],
+        "pcs": display.pair_of_pcs(pcs, n_pcs) if pcs and n_pcs else None,
+        "color": column and key_of(content, column),
+    }
+
+
+def _pcs_following(assessment: Assessment, column: str | None) -> tuple[int, ...]:
+    links = [link for link in assessment.associations if link.covariate == column and link.q < 0.05]
+    return tuple(link.pc for link in sorted(links, key=lambda link: -link.r2 / link.pc))
 
 
 def _top_genes(pca: Decomposition, n_pcs: int) -> dict[str, Any]:
     order = np.argsort(pca.loadings[:, :n_pcs], axis=0)
     genes = np.union1d(order[:_MOST_GENES], order[-_MOST_GENES:])
     return {
-        "names": _texts(pca.gene_labels[genes]),
-        "loadings": _numbers(pca.loadings[genes, :n_pcs].T, digits=4),
+        "names": short_names(pca.gene_labels[genes]),
+        "loadings": numbers(pca.loadings[genes, :n_pcs].T, digits=4),
         "perSide": _MOST_GENES,
     }
 
@@ -125,11 +148,11 @@ def _associations(assessment: Assessment) -> dict[str, Any] | None:
         return None
     r2, q = display.association_grid(assessment)
     return {
-        "covariates": _texts(r2.index),
+        "covariates": short_names(r2.index),
         "tested": len({pair.covariate for pair in assessment.associations}),
         "pcs": r2.columns.tolist(),
-        "r2": _numbers(r2, digits=3),
-        "q": _numbers(q, digits=3),
+        "r2": numbers(r2, digits=3),
+        "q": numbers(q, digits=3),
     }
 
 
@@ -139,12 +162,15 @@ def _distances(content: Content) -> dict[str, Any] | None:
         return None
     leaves, positions, heights = display.dendrogram(distances)
     rows = distances.rows[leaves]
-    label = display.main_label(content.assessment)
-    codes, levels = display.color_levels(label)
+    names, label = content.pca.samples.index[rows], display.main_label(content.assessment)
+    old = [] if content.reference is None or content.reference.labels is None else [content.reference.labels]
+    strip = levels_of(display.joined([label, *old]))  # in the explorer's colours
     return {
-        "names": _texts(content.pca.samples.index[rows]),
-        "matrix": _numbers(distances.matrix[np.ix_(leaves, leaves)], digits=3),
-        "positions": _numbers(positions),
-        "heights": _numbers(heights, digits=4),
-        "label": {"name": str(label.name), "codes": codes[rows].tolist(), "levels": levels},
+        "names": texts(names),
+        "shortNames": short_names(names),
+        "matrix": numbers(distances.matrix[np.ix_(leaves, leaves)], digits=3),
+        "positions": numbers(positions),
+        "heights": numbers(heights, digits=4),
+        "label": strip
+        | {"label": short_names([label.name])[0], "codes": [strip["codes"][row] for row in rows]},
     }

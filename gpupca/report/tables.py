@@ -48,9 +48,9 @@ def sheet_names(content: Content) -> dict[str, str]:
 
 
 def write_table(table: Columns, path: Path, delimiter: str = "\t") -> None:
-    header = [_text([name]) for name in table]
+    header = [safe_text([name]) for name in table]
     body = [
-        pa.array(column, from_pandas=True) if column.dtype.kind in "iuf" else _text(column)
+        pa.array(column, from_pandas=True) if column.dtype.kind in "iuf" else safe_text(column)
         for column in table.values()
     ]
     with path.open("wb") as file:
@@ -65,7 +65,7 @@ def _components(values: np.ndarray) -> Columns:
     return dict(zip(pc_names(values.shape[1]), values.T, strict=True))
 
 
-def _text(values: object) -> pa.DictionaryArray:
+def safe_text(values: object) -> pa.DictionaryArray:
     """Text, with an apostrophe before whatever a spreadsheet would take for a formula."""
     codes, distinct = pd.factorize(pd.Series(values))
     texts = pa.array(distinct.astype(str).tolist(), pa.large_string())

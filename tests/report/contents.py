@@ -17,7 +17,7 @@ from gpupca.quality.assessment import (
     Distances,
     Finding,
 )
-from gpupca.report.content import Content
+from gpupca.report.content import Content, Corrected, ReferenceSamples
 
 MARKUP = "</script><img src=x onerror=alert(1)>"
 LINK = '<a href="x">%{x} &amp; $a_$</a><!--<script>'
@@ -91,3 +91,74 @@ def make_marked_up_content():
 
 def with_assessment(content, **changes):
     return replace(content, assessment=replace(content.assessment, **changes))
+
+
+def make_paired_content(n=30):
+    """Pairs, a second group, genes to colour by, and a verdict that cites PC3. The outlier is far on PC4."""
+    rows = np.arange(n)
+    sheet = {
+        "day": np.array(["day 10", "day 2", "day 1"])[rows % 3],
+        "donor": [f"d{row // 2}" for row in rows],
+    }
+    content = make_content(n, sheet=sheet)
+    content.pca.scores[[0, 17], [3, 1]] = 9, -8
+    content = with_assessment(
+        content,
+        covariates=content.pca.samples.astype(dict.fromkeys(["tissue", "day", "donor"], "category")),
+        findings=(replace(content.assessment.findings[0], pcs=(4, 2)),),
+        groups=("tissue", "day"),
+        subject="donor",
+        pcs=(3,),
+    )
+    return replace(content, expression=pd.DataFrame({"G7": rows / 4, "G9": -rows}, dtype=np.float32))
+
+
+def make_reference_content(n=1):
+    """The reference has a group that the new samples lack, and that sorts first."""
+    content = make_content(12)
+    pca = replace(content.pca, scores=content.pca.scores[:n], samples=content.pca.samples[:n])
+    metrics = content.assessment.metrics[:n].assign(nearest_group="lung", residual=3.0)
+    content = with_assessment(
+        content, metrics=metrics, covariates=content.assessment.covariates[:n], distances=None
+    )
+    labels = pd.Series(["heart", "liver", "lung"] * 10, dtype="category", name="tissue")
+    return replace(content, pca=pca, reference=ReferenceSamples("old.h5ad", make_pca(30).scores, labels))
+
+
+def make_corrected_content():
+    content = make_paired_content()
+    after = replace(content.pca, scores=content.pca.scores[:, ::-1], variance=content.pca.variance / 2)
+    return replace(content, corrected=Corrected(after, ("day",), ("tissue",), "The days now mix."))
+
+
+def make_cell_content():
+    """Cells with a poor cluster, and their sums, of which the first is an outlier."""
+    content, sums = make_content(400, cells=True, names=[f"cell{row}" for row in range(400)]), make_content(6)
+    table = pd.DataFrame(
+        {
+            "cells": [300, 100],
+            "depth": [2500.0, 400.0],
+            "mito_fraction": [0.02, 0.315],
+            "status": ["pass", "warn"],
+        },
+        index=pd.Index([1, 2], name="cluster"),
+    )
+    content = with_assessment(
+        content,
+        checks=(*sums.assessment.checks, Check("poor_cells", "warn", "")),
+        findings=(*sums.assessment.findings, Finding("poor_cells", "warn", (), "Cluster 2 is poor.")),
+        subject="donor",
+    )
+    return replace(content, by_cluster=table, by_sample=table.rename_axis("donor"), sums=sums)
+
+
+def make_lone_content():
+    """One sample, and so no components."""
+    content = make_reference_content()
+    nothing = {"scores": np.empty((1, 0)), "loadings": np.empty((0, 0)), "variance": np.empty(0)}
+    pca = replace(content.pca, **nothing, genes=content.pca.genes[:0], method=replace(METHOD, solver="none"))
+    checks = (Check("outlier", "not_testable", "It is alone."),)
+    content = with_assessment(
+        content, checks=checks, findings=(), components=(), associations=(), n_informative=0
+    )
+    return replace(content, pca=pca, reference=None)

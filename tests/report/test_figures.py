@@ -1,63 +1,57 @@
 from xml.etree import ElementTree
 
-import numpy as np
 import pandas as pd
 import pytest
-from matplotlib.figure import Figure
 
-from gpupca.errors import InputError
 from gpupca.report import display
-from gpupca.report.figures import save_figures, scatter
-from tests.report.contents import make_content, make_pca
+from gpupca.report.figures import save_figures
+from tests.report import contents
+from tests.report.contents import make_content
 
 
-@pytest.fixture
-def ax():
-    return Figure().add_subplot()
+def saved_texts(content, folder):
+    save_figures(content, folder, ["svg"])
+    return [
+        text for text in ElementTree.parse(folder / "gpupca_pca.svg").getroot().itertext() if text.strip()
+    ]
 
 
-def legend(ax):
-    return [text.get_text() for text in ax.get_legend().get_texts()]
+def test_the_figure_shows_the_cited_components_and_both_groups(tmp_path):
+    texts = saved_texts(contents.make_paired_content(), tmp_path)
+    assert {"PC1 (50.0%)", "PC3 (12.5%)", "s0"} <= set(texts)
+    assert texts[-7:] == ["tissue", "liver", "lung", "day", "day 1", "day 2", "day 10"]
 
 
-def test_scatter_draws_the_chosen_components_by_level(ax):
-    pca = make_pca()
-    assert scatter(pca, color="tissue", pcs=(3, 1), ax=ax) is ax
-    assert (ax.get_xlabel(), ax.get_ylabel(), legend(ax)) == ("PC3 (12.5%)", "PC1 (50.0%)", ["liver", "lung"])
-    np.testing.assert_array_equal(ax.collections[1].get_offsets(), pca.scores[1::2, [2, 0]])
+def test_the_figure_shows_the_reference(tmp_path):
+    assert saved_texts(contents.make_reference_content(), tmp_path)[-3:] == ["heart", "liver", "lung"]
 
 
-def test_numbers_get_a_gradient_and_a_named_series_is_aligned(ax):
-    pca = make_pca()
-    scatter(pca, color=pca.samples["age"][::-1], ax=ax)
-    np.testing.assert_array_equal(ax.collections[0].get_array(), pca.samples["age"])
-    assert ax.figure.axes[1].get_ylabel() == "age"
-
-
-def test_missing_labels_are_drawn_too(ax):
-    scatter(make_pca(), color=["_a", None] * 6, ax=ax)
-    assert legend(ax) == ["_a", "(missing)"]
-    assert [len(points.get_offsets()) for points in ax.collections] == [6, 6]
+def test_a_lone_sample_has_no_figures(tmp_path):
+    save_figures(contents.make_lone_content(), tmp_path, ["svg"])
+    assert list(tmp_path.iterdir()) == []
 
 
 @pytest.mark.parametrize(
-    ("options", "message"),
+    ("column", "order"),
     [
-        ({"color": "organ"}, "no column 'organ'.*tissue, age"),
-        ({"color": [1, 2]}, "each of 12 samples"),
-        ({"pcs": (0, 1)}, "from 1 to 4"),
-        ({"pcs": (1, 5)}, "from 1 to 4"),
-        ({"pcs": 2}, "two numbers"),
+        (pd.Series(["T10", "t2", "", "T1", None]), ["T1", "t2", "T10", "(missing)"]),
+        (pd.Series(["0.5", "-1", "10", "0.25", "-2"]), ["-2", "-1", "0.25", "0.5", "10"]),
+        (
+            pd.Series(["high", "low"], dtype=pd.CategoricalDtype(["low", "mid", "high"], True)),
+            ["low", "high"],
+        ),
     ],
 )
-def test_bad_options_are_explained(ax, options, message):
-    with pytest.raises(InputError, match=message):
-        scatter(make_pca(), ax=ax, **options)
+def test_legends_are_sorted(column, order):
+    codes, labels = display.sorted_levels(column)
+    assert labels == order
+    assert [labels[code] for code in codes] == [value or "(missing)" for value in column]
 
 
 def test_users_text_stays_text_in_saved_figures(tmp_path):
-    save_figures(make_content(names=["$a_$\x01<b>"], group=r"$\x$", levels=("$1 $2", "b")), tmp_path, ["svg"])
-    texts = set(ElementTree.parse(tmp_path / "gpupca_pca.svg").getroot().itertext())
+    texts = set(
+        saved_texts(make_content(names=["$a_$\x01<b>"], group=r"$\x$", levels=("$1 $2", "b")), tmp_path)
+    )
     assert {"$a_$ <b>", r"$\x$", "$1 $2"} <= texts
 
 

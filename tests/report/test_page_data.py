@@ -1,12 +1,16 @@
-import numpy as np
+from dataclasses import replace
 
+import numpy as np
+import pandas as pd
+
+from gpupca.quality.assessment import Check
 from gpupca.report import page
 from gpupca.report.page_data import page_data
 from tests.report.contents import make_content, with_assessment
 
 
 def test_sampled_points_keep_their_names_scores_and_flags():
-    content = make_content(90_000, cells=True)
+    content = make_content(90_000)
     data = page_data(content)
     rows = [int(name[1:]) for name in data["names"]]
     assert (len(rows), data["total"]) == (30_000, 90_000)
@@ -20,20 +24,28 @@ def test_page_stays_small_with_long_names_and_many_columns():
     sheet = {f"column{i}": rng.random(n) for i in range(100)}
     content = make_content(n, n_comps=50, names=[f"{row}{'肝' * 150}" for row in range(n)], sheet=sheet)
     content = with_assessment(content, covariates=content.pca.samples)
+    content = replace(content, sums=content, expression=pd.DataFrame(sheet))
     assert len(page.render(content).encode()) < 15e6
 
 
 def test_columns_beyond_the_limit_are_counted(monkeypatch):
     monkeypatch.setattr("gpupca.report.page_data._BYTES", 0)
-    assert "3 columns can be found only in samples.tsv" in page.render(make_content())
+    assert "4 columns can be found only in samples.tsv" in page.render(make_content())
 
 
 def test_a_group_named_like_our_column_keeps_its_own_values():
-    group, cluster, *_ = page_data(make_content(group="cluster"))["columns"]
-    assert (group["name"], group["levels"][0][0]) == ("sheet_cluster", "liver")
-    assert (cluster["name"], cluster["levels"][0][0]) == ("cluster", "1")
+    group, _, cluster, *_ = page_data(make_content(group="cluster"))["columns"]
+    assert (group["name"], group["levels"][0]["name"]) == ("sheet_cluster", "liver")
+    assert (cluster["name"], cluster["levels"][0]["name"]) == ("cluster", "1")
 
 
 def test_identifying_columns_stay_out_of_the_page():
     html = page.render(make_content(sheet={"patient": [f"Surname{row}" for row in range(12)]}))
     assert "Surname" not in html
+
+
+def test_the_banner_is_not_green_if_the_labels_were_not_checked():
+    checks = (Check("outlier", "pass", ""), Check("mislabel", "not_testable", ""))
+    assert 'class="banner not_testable"' in page.render(
+        with_assessment(make_content(), checks=checks, findings=())
+    )

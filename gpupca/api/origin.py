@@ -1,0 +1,36 @@
+"""The input that a result came from, remembered so that a plot can be coloured by any gene."""
+
+import math
+import weakref
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from gpupca.pipeline.options import InputOptions
+
+_MOST_VALUES_KEPT = 20_000_000
+
+
+@dataclass(frozen=True, eq=False)
+class Origin:
+    """An input and the options that it was read with."""
+
+    get_data: Callable[[], Any]  # gives None once the data are gone
+    options: InputOptions
+
+    @classmethod
+    def of(cls, data: Any, options: InputOptions) -> "Origin":
+        """Remember a path or a small matrix. A large matrix is not kept alive for the result's sake."""
+        local = replace(options, client=None, workers=None, gpus=None)
+        parts = data if isinstance(data, list | tuple) else [data]
+        if sum(math.prod(getattr(part, "shape", ())) for part in parts) <= _MOST_VALUES_KEPT:
+            return cls(lambda: data, local)
+        return cls(_nothing if parts is data else weakref.ref(data), local)
+
+    def __reduce__(self) -> tuple[Callable[[], None], tuple[()]]:
+        """Pickle as None: like a saved result, a pickled one holds no expression values."""
+        return _nothing, ()
+
+
+def _nothing() -> None:
+    return None
