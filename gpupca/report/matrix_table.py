@@ -8,7 +8,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gpupca.report.tables import _text
+from gpupca.report.tables import safe_text
 from gpupca.threads import ordered_map
 
 # The first cell. It tells this table from anyone's counts, which a second run must not replace.
@@ -44,7 +44,7 @@ def is_matrix_table(path: Path) -> bool:
 
 
 def _cells(names: Iterable[object], delimiter: str) -> pa.Array:
-    cells = _text(list(names)).dictionary_decode().fill_null("")
+    cells = safe_text(list(names)).dictionary_decode().fill_null("")
     quoted = pc.replace_substring_regex(pc.replace_substring(cells, '"', '""'), r"(?s)^(.*)$", r'"\1"')
     return pc.if_else(pc.match_substring_regex(cells, f'["{delimiter}\r\n]'), quoted, cells)
 
