@@ -2,8 +2,8 @@
 
 from typing import Literal, get_args
 
-Normalize = Literal["auto", "none", "lognorm", "vst", "logcpm", "log2"]
-GeneSelection = Literal["auto", "variance", "seurat", "seurat_v3"]
+Normalize = Literal["auto", "none", "lognorm", "vst", "logcpm", "log2", "pearson"]
+GeneSelection = Literal["auto", "variance", "seurat", "seurat_v3", "pearson"]
 Orientation = Literal["auto", "samples-in-rows", "genes-in-rows"]
 Solver = Literal["auto", "covariance", "gram", "randomized"]
 Precision = Literal["auto", "float32", "float64"]

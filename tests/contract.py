@@ -1,6 +1,7 @@
 """The accuracy contract, checked against a float64 SVD."""
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
 
@@ -15,6 +16,21 @@ def prepared(matrix, *, center=True, scale=False, max_value=None):
         values = values.clip(-max_value, max_value)
         values -= values.mean(axis=0) * center
     return values
+
+
+def without_effects(matrix, samples, removed, preserved=()):
+    """As limma's removeBatchEffect: least squares with sum-to-zero contrasts, less the removed terms."""
+    values = prepared(matrix, center=False)
+
+    def term(name):
+        if samples[name].dtype.kind == "f":
+            return (samples[name] - samples[name].mean()).to_numpy()[:, None]
+        levels = pd.get_dummies(samples[name]).to_numpy(float)
+        return levels[:, :-1] - levels[:, -1:]
+
+    unwanted = np.hstack([term(name) for name in removed])
+    design = np.hstack([unwanted, np.ones((len(values), 1)), *map(term, preserved)])
+    return values - unwanted @ np.linalg.lstsq(design, values, rcond=None)[0][: unwanted.shape[1]]
 
 
 class Reference:

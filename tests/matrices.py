@@ -1,7 +1,11 @@
 """Seeded matrices with known difficulties."""
 
+import anndata
 import numpy as np
+import pandas as pd
 from scipy import sparse
+
+from tests.shared_data import shared
 
 
 def with_spectrum(n_rows, n_columns, singular_values, seed=0):
@@ -34,6 +38,35 @@ def log_cells(n_cells, n_genes, seed=0, level=-2.5):
     counts = cell_counts(n_cells, n_genes, seed, level)
     logged = sparse.csr_array(counts * (1000 / counts.sum(axis=1).clip(1))[:, None])
     return logged.log1p().astype(np.float32)
+
+
+def batched_cells(n_cells, n_genes, seed=0):
+    """Counts of five kinds of cell in four uneven batches, which differ in their genes and their mix."""
+    rng = np.random.default_rng(seed)
+    kind = np.arange(n_cells) % 5
+    batch = np.minimum((kind + rng.integers(0, 12, n_cells)) // 3, 3)
+    depth = rng.lognormal(0, 0.3, n_cells)
+    effects = rng.normal(0, 0.7, (5, n_genes))[kind] + rng.normal(0, 0.4, (4, n_genes))[batch]
+    counts = rng.poisson(np.exp(rng.normal(-1.5, 1.5, n_genes) + effects) * depth[:, None])
+    labels = {"batch": batch, "kind": kind, "well": rng.integers(0, 120, n_cells)}
+    obs = pd.DataFrame({name: [f"{name[0]}{code}" for code in codes] for name, codes in labels.items()})
+    obs = obs.astype("category").assign(depth=1e4 * depth, age=rng.normal(50 + 3 * batch, 8))
+    var = pd.DataFrame(index=[f"gene{number}" for number in range(n_genes)])
+    return anndata.AnnData(sparse.csr_array(counts.astype(np.float32)), obs.add_prefix("cell", axis=0), var)
+
+
+def cells_named(name):
+    """Simulated or public counts as scanpy takes them, in float64 and with a `batch` column."""
+    adata = (
+        batched_cells(600, 500)
+        if name == "simulated"
+        else anndata.read_h5ad(shared(f"singlecell/{name}_counts.h5ad"))
+    )
+    if name != "simulated":
+        uneven = np.searchsorted([1100], np.arange(len(adata))).astype(str)
+        adata.obs["batch"] = pd.Categorical(adata.obs.get("sample_id", uneven))
+    adata.X = sparse.csr_matrix(adata.X, dtype=np.float64)
+    return adata
 
 
 SHAPES = {

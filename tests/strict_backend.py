@@ -42,5 +42,13 @@ class Strict(Backend):
     def densify(self, block, dtype):
         return self.asarray(block.moved(self.to_host).to_scipy().toarray(), dtype)
 
+    def convert(self, block, dtype, shift=None, scale=None, *, by_row=False):
+        dense = self.dense(block, np.float64)
+        if shift is not None:
+            dense = dense - (shift[:, None] if by_row else shift)
+        if scale is not None:
+            dense = dense * (scale[:, None] if by_row else scale)
+        return self.cast(dense, dtype)
+
     def by_row(self, block, per_row):
         return per_row[:, None]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from gpupca.api.arguments import Cluster, Data, Names, Selection, Sheet, suggesting_keywords
-from gpupca.api.outputs import files_read
+from gpupca.api.outputs import input_files
 from gpupca.api.result import PCAResult
 from gpupca.choices import GeneSelection, Normalize, Orientation, Precision, Solver
 from gpupca.pipeline.fit import fit
@@ -63,16 +63,19 @@ def pca(
         cells: Whether the samples are single cells. By default the values tell.
         annotation: A GTF file or a table with the genes' symbols, chromosomes and biotypes.
         genes: The genes to use: names, a mask, a true-or-false gene column, or a file of names.
-        exclude_genes: Genes to leave out: names, or patterns such as "MT-*".
+        exclude_genes: Genes to drop before normalising, as if the input lacked them: names, patterns such as
+            "MT-*", a mask or a file.
         exclude: Samples to leave out: names or a mask.
         min_counts: Leave out samples with a smaller total.
         pseudobulk: Sum cells into samples by this column, or by several.
-        normalize: "none", "lognorm", "vst", "logcpm", "log2", or "auto", which also chooses `top_genes`.
-            By default values are taken as they are, but a file of counts or unlogged abundances is refused.
+        normalize: "none", "lognorm", "pearson", "vst", "logcpm", "log2", or "auto", which also chooses
+            `top_genes`. By default values are taken as they are, but a file of counts or unlogged
+            abundances is refused.
         target_sum: The total that "lognorm" scales to; by default the median.
         top_genes: Use only this many of the most variable genes.
-        gene_selection: "variance", "seurat" or "seurat_v3"; "auto" is "seurat" after "lognorm".
-        batch_key: Rank the variable genes within each level of this column.
+        gene_selection: "variance", "seurat", "seurat_v3" or "pearson". "auto" is "seurat" after "lognorm",
+            "pearson" after "pearson", and otherwise "variance".
+        batch_key: Rank the variable genes within each level of this column, as scanpy does.
         regress_out: Columns whose least-squares effect is removed from each gene, before scaling.
         preserve: Columns that are fitted together with `regress_out`, but whose effect is left in.
         categorical: Those of these columns to read as categories, such as batches numbered 101, 102...
@@ -108,4 +111,4 @@ def pca(
     del keywords["data"]
     options = Options(**keywords)
     decomposition, model = fit(read(data, options, orient_frames=False), options)
-    return PCAResult(**vars(decomposition), model=model, inputs=files_read(data, sample_sheet, genes))
+    return PCAResult(**vars(decomposition), model=model, inputs=input_files(data, keywords))

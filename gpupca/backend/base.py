@@ -1,6 +1,5 @@
 """What an algorithm may ask of a device, beyond its array namespace."""
 
-import typing
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -9,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import DTypeLike
 
-from gpupca.backend.block import Array, Block, Csr, Form, to_host
+from gpupca.backend.block import Array, Block, Csr, Form, to_host, values_of, with_values
 from gpupca.backend.profile import Profile
 
 Span = TypeVar("Span")
@@ -83,6 +82,7 @@ class Backend(ABC):
     def dense(self, block: Block, dtype: DTypeLike) -> Array:
         return self.densify(block, dtype) if isinstance(block, Csr) else self.cast(block, dtype)
 
+    @abstractmethod
     def convert(
         self,
         block: Block,
@@ -93,18 +93,10 @@ class Backend(ABC):
         by_row: bool = False,
     ) -> Array:
         """`(block - shift) * scale`, dense, with a value of each for every column or else for every row."""
-        dense = self.dense(block, np.float64)
-        if shift is not None:
-            dense = dense - (shift[:, None] if by_row else shift)
-        if scale is not None:
-            dense = dense * (scale[:, None] if by_row else scale)
-        return self.cast(dense, dtype)
 
     def map_values(self, block: Form, function: Callable[[Array], Array]) -> Form:
         """`function` of every entry. It must take zero to zero."""
-        return typing.cast(
-            Form, block.with_data(function(block.data)) if isinstance(block, Csr) else function(block)
-        )
+        return with_values(block, function(values_of(block)))
 
     def by_column(self, block: Block, per_column: Array) -> Array:
         return self.xp.take(per_column, block.indices) if isinstance(block, Csr) else per_column
@@ -137,8 +129,11 @@ class Backend(ABC):
 
     def add_by_group(self, total: Array, block: Block, groups: Array) -> None:
         """Add each row of the block to the row of `total` that `groups` names."""
-        members = self.dense(self.membership(groups, total.shape[0]), np.float64)
-        total += members.T @ self.dense(block, np.float64)
+        self.add_weighted_rows(total, self.membership(groups, total.shape[0]), block)
+
+    def add_weighted_rows(self, total: Array, weights: Csr, block: Block) -> None:
+        """Add `weights.T @ block` to the float64 `total`."""
+        total += self.dense(weights, np.float64).T @ self.dense(block, np.float64)
 
     def membership(self, groups: Array, n_groups: int) -> Csr:
         n_rows = groups.shape[0]
@@ -147,7 +142,3 @@ class Backend(ABC):
     def add_square(self, total: Array, dense: Array) -> None:
         """Add at least the lower triangle of `dense.T @ dense` to the float64 `total`."""
         total += self.cast(dense.T @ dense, np.float64)
-
-    def add_rare_products(self, total: Array, rare: Csr, dense: Array) -> None:
-        """Add `rare.T @ [dense, rare]` to `total`: of its square part, at least the lower triangle."""
-        raise NotImplementedError("Only a device with a rate for pairs keeps columns sparse")

@@ -76,6 +76,11 @@ def values_of(block: Block) -> Array:
     return block.data if isinstance(block, Csr) else block
 
 
+def with_values(block: Form, values: Array) -> Form:
+    """The block with other values in place of those that `values_of` gives."""
+    return cast(Form, block.with_data(values) if isinstance(block, Csr) else values)
+
+
 def size_in_bytes(block: Block) -> int:
     if isinstance(block, Csr):
         return sum(map(size_in_bytes, block.parts))

@@ -120,19 +120,20 @@ class Cpu(Backend):
             return _kernels().product(block, thin, transposed=transposed)
         return block.to_scipy(transposed=transposed) @ thin
 
-    def add_by_group(self, total: Array, block: Block, groups: Array) -> None:
+    def add_weighted_rows(self, total: Array, weights: Csr, block: Block) -> None:
         if not isinstance(block, Csr):
-            total += self.product(
-                self.membership(groups, len(total)), self.cast(block, np.float64), transposed=True
-            )
-            return
-        partial = (self.membership(groups, len(total)).to_scipy().T.tocsr() @ block.to_scipy()).tocoo()
-        total[partial.row, partial.col] += partial.data
+            total += weights.to_scipy(transposed=True) @ self.cast(block, np.float64)
+        elif self.compiled:
+            _kernels().add_weighted_rows(total, weights, block)
+        else:
+            partial = (weights.to_scipy(transposed=True).tocsr() @ block.to_scipy()).tocoo()
+            total[partial.row, partial.col] += partial.data
 
     def add_square(self, total: Array, dense: Array) -> None:
         total += dense.T @ dense  # NumPy sees the symmetry and calls syrk
 
     def add_rare_products(self, total: Array, rare: Csr, dense: Array) -> None:
+        """Add `rare.T @ [dense, rare]` to `total`: of its square part, at least the lower triangle."""
         # Tiles are small enough to stay in cache, and large enough to repay a sweep over `total`.
         n_tiles = math.ceil(rare.data.size / max(_RARE_TILE_VALUES, total.size / 4))
         for start, stop in pairwise(np.linspace(0, rare.shape[0], n_tiles + 1, dtype=int)):

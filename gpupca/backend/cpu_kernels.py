@@ -33,6 +33,14 @@ def column_sums(block: Csr, row_factors: np.ndarray) -> np.ndarray:
     return sums.T
 
 
+def add_weighted_rows(total: np.ndarray, weights: Csr, block: Csr) -> None:
+    """Add `weights.T @ block` to `total`."""
+    # Taking the rows column by column of the weights keeps one row of `total` in cache.
+    by_columns = weights.to_scipy().tocsc()
+    columns = Csr(by_columns.data, by_columns.indices, by_columns.indptr, weights.shape[0])
+    _add_weighted_rows(total, *_readable(columns), *_readable(block))
+
+
 def _aligned_panel(n_rows: int, dtype: np.dtype) -> np.ndarray:
     spare = np.zeros((n_rows + 1) * _PANEL, dtype)
     return spare[-spare.ctypes.data % 64 // spare.itemsize :][: n_rows * _PANEL].reshape(n_rows, _PANEL)
@@ -105,6 +113,24 @@ def _add_column_sums(
             value, column = data[at] * factor, np.uint32(indices[at])
             sums[column, 0] += value
             sums[column, 1] += value * value
+
+
+@_compiled
+def _add_weighted_rows(
+    total: np.ndarray,
+    weights: np.ndarray,
+    rows: np.ndarray,
+    starts: np.ndarray,
+    data: np.ndarray,
+    indices: np.ndarray,
+    indptr: np.ndarray,
+) -> None:
+    for target in range(len(starts) - 1):
+        sums = total[target]
+        for entry in range(starts[target], starts[target + 1]):
+            weight, row = weights[entry], rows[entry]
+            for at in range(np.uint32(indptr[row]), np.uint32(indptr[row + 1])):
+                sums[np.uint32(indices[at])] += weight * data[at]
 
 
 @_compiled

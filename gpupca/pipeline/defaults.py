@@ -11,6 +11,7 @@ from gpupca.pipeline.engine import Engine
 from gpupca.pipeline.non_finite import with_genes
 from gpupca.pipeline.odd_values import genes_to_set_aside
 from gpupca.pipeline.options import Options, check_target_sum
+from gpupca.pipeline.pseudobulk import column_names
 from gpupca.pipeline.values import Inspection
 from gpupca.preprocess.normalize import Normalization, normalization_named
 from gpupca.preprocess.values.detect import FEW_GENES, KIND_NAMES, UNLOGGED, Kind
@@ -39,14 +40,15 @@ class Recipe:
         """The kind of values that the input holds, if they were looked at."""
         return self.inspection.values.kind if self.inspection else None
 
-    def n_comps(self, n_samples: int, n_used: int) -> int:
+    def n_comps(self, n_samples: int, n_used: int, n_removed: int = 0) -> int:
+        """`n_removed` dimensions of the samples have no variance left, so the default leaves them out."""
         asked, most = self.options.n_comps, min(n_samples - self.options.center, n_used)
         if asked is not None and asked > most:
             raise InputError(
                 f"n_comps is {asked:,}, and {n_samples:,} samples x {n_used:,} genes have at "
                 f"most {most:,} components"
             )
-        return asked or min(DEFAULT_COMPONENTS, most)
+        return asked or min(DEFAULT_COMPONENTS, most, n_samples - self.options.center - n_removed)
 
     def values_in_use(self, dataset: Dataset) -> Dataset:
         """The dataset without the genes that the job ignores. A normalisation looks at them all."""
@@ -96,10 +98,15 @@ def resolve_defaults(
     top, selection = options.top_genes, options.gene_selection
     if top is None and given is None and seen is not None and automatic:
         top = CELL_GENES if seen.cells else BULK_GENES
+    if top is None and options.batch_key is not None:
+        raise InputError(
+            "batch_key says how variable genes are ranked, so it needs top_genes. "
+            "To remove a batch's effect, use regress_out"
+        )
     if top is None or top >= (len(dataset.genes) if given is None else len(given)):
         top, selection = None, "all" if given is None else "given"
     elif selection == "auto":
-        selection = "seurat" if normalize == "lognorm" else "variance"
+        selection = {"lognorm": "seurat", "pearson": "pearson"}.get(normalize, "variance")
     recipe = Recipe(options, seen, normalize, given, top, selection)
     if seen is None:
         return recipe
@@ -111,7 +118,7 @@ def resolve_defaults(
 
 
 def _must_ask(dataset: Dataset, options: Options) -> bool:
-    return dataset.from_file or options.pseudobulk is not None
+    return dataset.from_file or bool(column_names(options.pseudobulk))
 
 
 def _normalization(dataset: Dataset, options: Options, seen: Inspection, automatic: bool) -> str:
@@ -125,6 +132,8 @@ def _normalization(dataset: Dataset, options: Options, seen: Inspection, automat
             f"{dataset.name} holds so few counts a sample that it could be single cells, or a small panel of "
             "bulk samples. Set cells to True (--cells) or False (--no-cells)"
         )
+    if asked == "pearson" and not {"counts", "abundance", "other"} & set(values.kinds):
+        raise InputError(f"normalize 'pearson' needs counts, and {dataset.name} holds {seen.description}")
     if asked != "auto":
         if asked not in (None, "none") and values.kind == "logged":
             say(f"The values look like {seen.description}. If so, {asked} logs them a second time.")
@@ -164,8 +173,13 @@ def _question(name: str, seen: Inspection) -> InputError:
 
 
 def _check_selection(name: str, selection: str, normalize: str, seen: Inspection) -> None:
-    if selection == "seurat_v3" and "counts" not in seen.values.kinds:
-        raise InputError(f"gene_selection 'seurat_v3' needs counts, and {name} holds {seen.description}")
+    needs_counts = selection == "seurat_v3" or (selection == "pearson" and normalize != "pearson")
+    if needs_counts and "counts" not in seen.values.kinds:
+        raise InputError(f"gene_selection '{selection}' needs counts, and {name} holds {seen.description}")
+    if selection == "seurat" and normalize == "pearson":
+        raise InputError(
+            "gene_selection 'seurat' needs logged values, which normalize 'pearson' does not give"
+        )
     if selection == "seurat" and normalize == "none" and seen.values.kind != "logged":
         raise InputError(
             f"gene_selection 'seurat' needs logged values, and {name} holds {seen.description}. Set normalize"

@@ -9,6 +9,8 @@ from gpupca.blocks.matrix import Matrix
 from gpupca.decomposition import Decomposition, Method
 from gpupca.errors import InputError
 from gpupca.io.dataset import Dataset
+from gpupca.pipeline.baseline import fit_baseline
+from gpupca.pipeline.covariates import check_columns
 from gpupca.pipeline.defaults import CELL_GENES, DEFAULT_COMPONENTS, depends_on_values, resolve_defaults
 from gpupca.pipeline.engine import Engine, start_engine
 from gpupca.pipeline.given_genes import given_genes
@@ -17,6 +19,7 @@ from gpupca.pipeline.model import Model
 from gpupca.pipeline.non_finite import locating_non_finite
 from gpupca.pipeline.options import Options
 from gpupca.pipeline.prepare import Prepared, measure, prepare, refusing_constant
+from gpupca.pipeline.pseudobulk import column_names, columns_after_summing
 from gpupca.pipeline.values import Inspection
 from gpupca.solvers.projection import scores_and_residuals
 from gpupca.solvers.solve import SolverOptions, is_small, solve
@@ -50,6 +53,8 @@ def start_fitting(dataset: Dataset, options: Options, *, automatic: bool) -> Abs
 
 
 def samples_to_fit(dataset: Dataset, options: Options, engine: Engine) -> Dataset:
+    summed = column_names(options.pseudobulk)
+    check_columns(columns_after_summing(dataset) if summed else dataset.samples.columns, options)
     dataset = select_samples(dataset, options, engine)
     if len(dataset.samples) < 2:
         raise InputError(
@@ -60,27 +65,32 @@ def samples_to_fit(dataset: Dataset, options: Options, engine: Engine) -> Datase
 
 def solve_components(prepared: Prepared, engine: Engine) -> tuple[Decomposition, Model]:
     dataset, recipe = prepared.measured.dataset, prepared.measured.recipe
-    options, matrix = recipe.options, prepared.matrix
-    solving = SolverOptions(recipe.n_comps(*matrix.shape), options.solver, options.seed, options.precision)
-    solution = solve(matrix, prepared.standardization, prepared.moments, solving)
+    options, matrix, removal = recipe.options, prepared.matrix, prepared.measured.removal
+    # Clipping brings some variance back to the dimensions that were removed.
+    n_comps = recipe.n_comps(*matrix.shape, removal.dimensions if removal and prepared.regression else 0)
+    solving = SolverOptions(n_comps, options.solver, options.seed, options.precision)
+    solution = solve(matrix, prepared.standardization, prepared.moments, solving, prepared.regression)
 
-    scaling = solution.scaling
+    scaling, preparation = solution.scaling, prepared.preparation
+    if removal is not None and solution.effects is not None:
+        preparation = replace(preparation, correction=removal.correction(solution.effects))
     model = Model(
         input_genes=dataset.genes,
         named_genes=dataset.named_genes,
-        preparation=prepared.preparation.for_new_samples(),
+        preparation=preparation.for_new_samples(),
+        covariates=removal.covariates if removal else (),
         mean=scaling.moments.mean,
         shift=scaling.shift,
         inverse_scale=scaling.inverse_scale,
-        pseudobulk=options.pseudobulk,
+        pseudobulk=column_names(options.pseudobulk),
+        excluded_genes=dataset.excluded_genes,
     )
     if recipe.inspection is not None:
         model = recipe.inspection.recorded_in(model)
     if solution.variance.sum() >= (1 - _NOTHING_LEFT) * scaling.variance.sum():
         model = replace(model, residuals=np.zeros(matrix.shape[0]))
-    elif is_small(matrix.shape) and recipe.inspection and not recipe.inspection.cells:
-        # The pass costs next to nothing, and lets the result serve as a reference.
-        model = replace(model, residuals=training_residuals(prepared, model, solution.loadings))
+    if not removal and is_small(dataset.matrix.shape) and recipe.inspection and not recipe.inspection.cells:
+        model = _as_reference(prepared, model, solution.loadings)
     method = Method(
         normalize=recipe.normalize,
         gene_selection=recipe.gene_selection,
@@ -95,6 +105,9 @@ def solve_components(prepared: Prepared, engine: Engine) -> tuple[Decomposition,
         passes=len(engine.log),
         residual=solution.residual,
         target_sum=getattr(model.preparation.normalization, "target_sum", None),
+        batch_key=options.batch_key if recipe.top_genes else None,
+        regress_out=options.regress_out,
+        preserve=options.preserve,
     )
     numbers = solution.scores, solution.loadings, solution.variance, scaling.variance
     return Decomposition(*numbers, dataset.samples, dataset.genes.iloc[model.used], method), model
@@ -102,8 +115,17 @@ def solve_components(prepared: Prepared, engine: Engine) -> tuple[Decomposition,
 
 def training_residuals(prepared: Prepared, model: Model, loadings: np.ndarray) -> np.ndarray:
     """How far each fitted sample lies off the components. It takes a pass."""
-    matrix = prepared.matrix
+    matrix, removal, correction = prepared.matrix, prepared.measured.removal, model.preparation.correction
+    if prepared.regression and removal and correction:
+        matrix = matrix.then(replace(correction, design=removal.design), keep=False)
     return scores_and_residuals(matrix, np.arange(len(loadings)), model.components(loadings), matrix.dtype)[1]
+
+
+def _as_reference(prepared: Prepared, model: Model, loadings: np.ndarray) -> Model:
+    """With what `qc` needs to judge new samples by it. For a small study the passes cost next to nothing."""
+    if model.residuals is None:
+        model = replace(model, residuals=training_residuals(prepared, model, loadings))
+    return replace(model, baseline=fit_baseline(prepared))
 
 
 def _hardware(matrix: Matrix) -> str:

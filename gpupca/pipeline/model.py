@@ -7,6 +7,8 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from gpupca.pipeline.baseline import Baseline
+from gpupca.pipeline.covariates import Covariate
 from gpupca.preprocess.preparation import Preparation
 from gpupca.preprocess.values.scale import Scale
 from gpupca.solvers.projection import Components
@@ -30,11 +32,14 @@ class Model:
     mean: np.ndarray  # of each used gene, as prepared
     shift: np.ndarray  # the mean, or zeros
     inverse_scale: np.ndarray
-    pseudobulk: str | None = None  # the column by which cells were summed into the samples
+    pseudobulk: tuple[str, ...] = ()  # the columns by which cells were summed into the samples
     # Judging the values takes as long as a small PCA, so it waits until the model is saved or projects.
     describe_input: Callable[[], InputValues] = InputValues
+    covariates: tuple[Covariate, ...] = ()  # whose effects `preparation.correction` subtracts
+    excluded_genes: np.ndarray = field(default_factory=lambda: np.empty(0, np.intp))  # their input positions
     # What `qc` needs to judge new samples against these. The residuals are as `project` gives them.
     residuals: np.ndarray | None = None
+    baseline: Baseline | None = None
     groups: tuple[str, ...] = ()
     subject: str | None = None
 

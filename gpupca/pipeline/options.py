@@ -119,10 +119,16 @@ class Options(InputOptions):
 
 
 def _column_names(option: str, given: object) -> tuple[str, ...]:
-    names = [] if given is None else list(given) if isinstance(given, list | tuple | pd.Index) else [given]
+    names = (
+        []
+        if given is None
+        else list(given)
+        if isinstance(given, list | tuple | pd.Index | np.ndarray)
+        else [given]
+    )
     if not all(isinstance(name, str) for name in names):
         raise InputError(f"{option} should name columns of the sample table, not {reprlib.repr(given)}")
-    return tuple(dict.fromkeys(names))
+    return tuple(dict.fromkeys(map(str, names)))
 
 
 def check_target_sum(target_sum: float | None, normalize: str) -> None:

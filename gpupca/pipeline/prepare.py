@@ -1,29 +1,36 @@
-"""Fitting the steps from input values to the matrix that is decomposed: normalise, choose genes, clip."""
+"""Fitting the steps from input values to the matrix that is decomposed: normalise, select, correct, clip."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
+from gpupca.backend.limits import format_size
 from gpupca.blocks.matrix import Matrix
 from gpupca.blocks.moments import Moments
+from gpupca.blocks.passes import Pass
 from gpupca.errors import InputError
 from gpupca.io.dataset import Dataset
 from gpupca.messages import count, listing, say
+from gpupca.pipeline.covariates import Removal, batches_of, check_regression, describe
 from gpupca.pipeline.defaults import Recipe
 from gpupca.pipeline.engine import Engine, refuse_oversized_scores
 from gpupca.pipeline.load import refuse_droplets
+from gpupca.pipeline.options import Options
+from gpupca.pipeline.variable_genes import variable_genes
 from gpupca.preprocess import negatives
+from gpupca.preprocess.batches import ONE_BATCH, Batches
 from gpupca.preprocess.count_statistics import CountStatistics, count_statistics
-from gpupca.preprocess.gene_selection import top_positions
-from gpupca.preprocess.gene_selection.seurat import seurat_dispersions
-from gpupca.preprocess.gene_selection.seurat_v3 import variance_ranking
 from gpupca.preprocess.preparation import Clip, Preparation
 from gpupca.preprocess.values.detect import MOST_NEGATIVE
 from gpupca.solvers.plan import Workload, choose_plan
+from gpupca.solvers.regression import Regression
 from gpupca.solvers.scaling import ConstantError, Standardization
 from gpupca.solvers.solve import score_dtype
+
+_BYTES_PER_LEVEL = 64  # for each gene
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +43,8 @@ class Measured:
     floored: bool = False  # `raw` has zeros in place of negative values
     counts: CountStatistics | None = None
     moments: Moments | None = None  # of the genes to choose from, normalised
+    batches: Batches = ONE_BATCH  # within which genes are ranked
+    removal: Removal | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,51 +54,111 @@ class Prepared:
     matrix: Matrix
     standardization: Standardization
     moments: Moments | None  # of the matrix's columns, if a pass has measured them
+    regression: Regression | None = None  # whose effects are still in `matrix`, for the solver to remove
 
 
-def measure(dataset: Dataset, recipe: Recipe, engine: Engine, *, count_detected: bool = False) -> Measured:
-    """Open the matrix, and sum its samples if they will be normalised or their detected genes are wanted."""
-    kind = recipe.normalization
-    raw = engine.open(dataset.matrix, dense=kind is not None and not kind.keeps_zeros)
-    _refuse_what_cannot_fit(raw, recipe)
-    if kind is None and not count_detected:
-        return Measured(dataset, recipe, raw)
-    counts = count_statistics(raw, count_detected=count_detected)
+def measure(
+    dataset: Dataset,
+    recipe: Recipe,
+    engine: Engine,
+    *,
+    count_detected: bool = False,
+    also: Pass | None = None,
+    will_solve: bool = True,
+) -> Measured:
+    """Open the matrix, and sum its samples if they will be normalised or their detected genes are wanted.
+
+    `also` is made together with that pass.
+    """
+    kind, options = recipe.normalization, recipe.options
+    removal, batches = check_regression(dataset.samples, options), ONE_BATCH
+    if options.batch_key is not None and recipe.top_genes is not None:
+        batches = batches_of(dataset.samples, options.batch_key)
+    n_used = recipe.top_genes or len(dataset.genes if recipe.given_genes is None else recipe.given_genes)
+    corrects = removal is not None and (options.max_value is not None or not will_solve)
+    raw = engine.open(dataset.matrix, dense=_dense_fraction(recipe, n_used / len(dataset.genes), corrects))
+    if will_solve:
+        _refuse_what_cannot_fit(raw, recipe, n_used)
+    _refuse_too_many_levels(raw, len(batches.names) * raw.shape[1], removal, n_used)
+    if kind is None and not count_detected and also is None:
+        return Measured(dataset, recipe, raw, batches=batches, removal=removal)
+    of_fractions = recipe.normalize != "pearson"
+    first_pass = partial(
+        count_statistics, count_detected=count_detected, of_fractions=of_fractions, batches=batches, also=also
+    )
+    counts = first_pass(raw)
     if floored := counts.has_negatives and kind is not None:
         raw = _floored(raw, dataset.name, recipe, float(counts.totals.sum()))
-        counts = count_statistics(raw, count_detected=count_detected)
+        counts = first_pass(raw)
     if not counts.totals.any():
         raise ConstantError
     if recipe.held == "counts":
         refuse_droplets(dataset, counts.totals, recipe.options)
     if len(empty := dataset.samples.index[counts.totals == 0]):
         say(f"Samples with no counts at all, which exclude or min_counts would leave out: {listing(empty)}.")
-    return Measured(dataset, recipe, raw, floored, counts)
+    return Measured(dataset, recipe, raw, floored, counts, batches=batches, removal=removal)
 
 
 def prepare(measured: Measured) -> Prepared:
     """Fit each step in turn, on what the steps before it give."""
-    recipe, raw, options = measured.recipe, measured.raw, measured.recipe.options
-    preparation = _normalized(measured)
-    moments = measured.moments
+    recipe, raw = measured.recipe, measured.raw
+    preparation, moments = _normalized(measured), measured.moments
     if recipe.top_genes is not None:
-        if recipe.gene_selection == "variance" and moments is None:
+        if recipe.gene_selection == "variance" and moments is None and measured.batches.codes is None:
             measured = replace(measured, moments=preparation.of(raw, np.float64).moments())
-        chosen = _variable_genes(measured, preparation, recipe.top_genes)
-        moments = measured.moments and measured.moments.of(chosen)
-        given = recipe.given_genes
-        preparation = replace(preparation, columns=chosen if given is None else given[chosen])
+        chosen = variable_genes(measured, preparation, recipe.top_genes)
+        given, normalization = recipe.given_genes, preparation.normalization
+        preparation = preparation.selecting(chosen if given is None else given[chosen])
+        unchanged = preparation.normalization is normalization
+        moments = measured.moments.of(chosen) if measured.moments and unchanged else None
+    return _standardized(measured, preparation, moments)
 
+
+def with_regression(prepared: Prepared, options: Options) -> Prepared:
+    """The same samples, normalisation and genes, under the `regress_out` and `preserve` of these options."""
+    measured, preparation = prepared.measured, prepared.preparation
+    removal = check_regression(measured.dataset.samples, options)
+    measured = replace(measured, recipe=replace(measured.recipe, options=options), removal=removal)
+    again = _standardized(measured, preparation.normalizing(preparation.columns), None)
+    return again if preparation.clip or preparation.correction else replace(again, matrix=prepared.matrix)
+
+
+def corrected(prepared: Prepared) -> Prepared:
+    """With the effects of `regress_out` subtracted from the blocks themselves, which makes them dense."""
+    if prepared.regression is None:
+        return prepared
+    preparation, moments = _with_correction(prepared.measured, prepared.preparation)
+    matrix = preparation.of(prepared.measured.raw, prepared.matrix.dtype)
+    return replace(prepared, preparation=preparation, matrix=matrix, moments=moments, regression=None)
+
+
+def _standardized(measured: Measured, preparation: Preparation, moments: Moments | None) -> Prepared:
+    raw, options, removal = measured.raw, measured.recipe.options, measured.removal
+    regression = removal.regression if removal else None
+    if removal is not None:
+        say(describe(removal, options.preserve))
     standardization = Standardization(options.center, options.scale, _resolution(raw.runner.source.dtype))
     if options.max_value is not None:
+        if removal is not None:  # clipping is not linear, so it cannot be left to the solver
+            (preparation, moments), regression = _with_correction(measured, preparation), None
         scaling = standardization.fit(moments or preparation.of(raw, np.float64).moments())
         reach = options.max_value / np.where(scaling.inverse_scale > 0, scaling.inverse_scale, 1)
         preparation = replace(preparation, clip=Clip(scaling.shift - reach, scaling.shift + reach))
         standardization, moments = replace(standardization, inverse_scale=scaling.inverse_scale), None
 
     n_used = raw.shape[1] if preparation.columns is None else len(preparation.columns)
-    matrix = preparation.of(raw, score_dtype(raw.runner.source, n_used), keep=True)
-    return Prepared(measured, preparation, matrix, standardization, moments)
+    dtype = score_dtype(raw.runner.source, n_used)
+    if measured.recipe.normalize == "pearson" and raw.runner.source.nnz is not None:
+        matrix = preparation.of_cached_counts(raw, dtype)
+    else:
+        matrix = preparation.of(raw, dtype, keep=True)
+    return Prepared(measured, preparation, matrix, standardization, moments, regression)
+
+
+def _with_correction(measured: Measured, preparation: Preparation) -> tuple[Preparation, Moments]:
+    assert measured.removal is not None
+    effects = measured.removal.regression.fit(preparation.of(measured.raw, np.float64))
+    return replace(preparation, correction=measured.removal.correction(effects)), effects.after
 
 
 @contextmanager
@@ -102,10 +171,27 @@ def refusing_constant(dataset: Dataset, recipe: Recipe) -> Iterator[None]:
         raise InputError(f"No gene of {dataset.name} varies between its samples{once}") from None
 
 
-def _refuse_what_cannot_fit(raw: Matrix, recipe: Recipe) -> None:
+def _dense_fraction(recipe: Recipe, used: float, corrects: bool) -> float:
+    """The fraction of the genes that some pass makes dense, given the fraction that is used."""
+    if recipe.normalization is None or recipe.normalization.keeps_zeros:
+        return used * corrects
+    return used if recipe.normalize == "pearson" and recipe.gene_selection != "variance" else 1
+
+
+def _refuse_too_many_levels(raw: Matrix, batch_values: int, removal: Removal | None, n_used: int) -> None:
+    """A few tables have a value for each level and gene."""
+    effects = 0 if removal is None else removal.regression.design.n_columns * n_used
+    needed, budget = _BYTES_PER_LEVEL * max(batch_values - raw.shape[1], effects), raw.backend.profile.memory
+    if needed > budget:
+        raise InputError(
+            f"So many levels of {'regress_out' if effects > batch_values else 'batch_key'} need memory of "
+            f"{format_size(needed)}, and the budget is {format_size(budget)}. Raise it, or use fewer genes"
+        )
+
+
+def _refuse_what_cannot_fit(raw: Matrix, recipe: Recipe, n_used: int) -> None:
     """The solver is chosen later, from the prepared values. Its need of memory is known now."""
     n_samples = raw.shape[0]
-    n_used = recipe.top_genes or (raw.shape[1] if recipe.given_genes is None else len(recipe.given_genes))
     n_comps = recipe.n_comps(n_samples, n_used)
     choose_plan(Workload(n_samples, n_used, n_comps, None, 0), recipe.options.solver, raw.runner)
     refuse_oversized_scores(n_samples, n_comps, score_dtype(raw.runner.source, n_used))
@@ -130,23 +216,8 @@ def _normalized(measured: Measured) -> Preparation:
     normalization, factors = recipe.normalization.fit(measured.raw, measured.counts)
     if recipe.options.target_sum is not None:
         normalization = replace(normalization, target_sum=recipe.options.target_sum)  # type: ignore[call-arg]
-    return Preparation(normalization, recipe.given_genes, floor=measured.floored, factors=factors)
-
-
-def _variable_genes(measured: Measured, preparation: Preparation, n_genes: int) -> np.ndarray:
-    """Positions among the preparation's genes."""
-    method, raw = measured.recipe.gene_selection, measured.raw
-    if method == "seurat":
-        scores = seurat_dispersions(raw, preparation, measured.counts, measured.dataset.log_base)
-    elif method == "seurat_v3":
-        scores = variance_ranking(raw)[slice(None) if preparation.columns is None else preparation.columns]
-    else:
-        assert measured.moments is not None
-        scores = measured.moments.variance
-    if not (chosen := top_positions(scores, n_genes, with_ties=method == "seurat")).size:
-        raise ConstantError
-    say(f"Using the {len(chosen):,} most variable of {len(scores):,} genes (by {method}).")
-    return chosen
+    preparation = Preparation(normalization, floor=measured.floored, factors=factors)
+    return preparation if recipe.given_genes is None else preparation.selecting(recipe.given_genes)
 
 
 def _resolution(dtype: np.dtype) -> float:

@@ -1,6 +1,8 @@
 """Placing new samples on fitted components."""
 
-from dataclasses import replace
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from typing import Any, cast
 
 import numpy as np
@@ -14,6 +16,7 @@ from gpupca.errors import InputError
 from gpupca.io.dataset import Dataset
 from gpupca.io.genes.names import match_genes
 from gpupca.messages import listing, say
+from gpupca.pipeline.covariates import design_for_new
 from gpupca.pipeline.engine import Engine, refuse_oversized_scores, start_engine
 from gpupca.pipeline.load import read, refuse_droplets, select_samples
 from gpupca.pipeline.model import Model
@@ -54,61 +57,96 @@ def project_dataset(
     model: Model, loadings: np.ndarray, dataset: Dataset, options: InputOptions
 ) -> tuple[np.ndarray, np.ndarray, pd.DataFrame]:
     """The scores, the residuals and the table of the samples that the options select."""
-    options, positions = _summed_as_fitted(model, dataset, options), _positions(model, dataset)
-    _check_coverage(model, loadings, positions[model.used] >= 0, dataset.name)
-    with start_engine(options, dataset.matrix, n_genes=1, n_comps=loadings.shape[1]) as engine:
-        dataset = select_samples(dataset, options, engine)
-        dtype = score_dtype(dataset.matrix, len(model.used))
-        refuse_oversized_scores(len(dataset.samples), loadings.shape[1], dtype)
-        _check_values(model, dataset, positions)
-        dataset, preparation, order = _aligned(model.preparation, dataset, positions)
-        with locating_non_finite(dataset, engine):
-            matrix = _prepared(dataset, preparation, options, engine)
-            return *scores_and_residuals(matrix, order, model.components(loadings), dtype), dataset.samples
+    with new_samples(model, dataset, options, loadings.shape[1]) as new:
+        return *new.scores(loadings), new.dataset.samples
 
 
 def gene_values(
     model: Model, genes: np.ndarray, data: Any, options: InputOptions
 ) -> tuple[np.ndarray, pd.DataFrame]:
     """The samples' values for any of the model's input genes, only normalised; and the sample table."""
-    dataset = read_for(model, data, options)
+    with new_samples(model, read_for(model, data, options), options, 1) as new:
+        if len(absent := model.input_genes.index[genes[new.positions[genes] < 0]]):
+            raise InputError(f"{new.dataset.name} lacks {listing(absent)}")
+        return new.values(genes), new.dataset.samples
+
+
+@contextmanager
+def new_samples(
+    model: Model, dataset: Dataset, options: InputOptions, n_comps: int
+) -> Iterator["NewSamples"]:
+    """Match the genes, start the engine and select the samples."""
     options, positions = _summed_as_fitted(model, dataset, options), _positions(model, dataset)
-    if len(absent := model.input_genes.index[genes[positions[genes] < 0]]):
-        raise InputError(f"{dataset.name} lacks {listing(absent)}")
-    distinct, asked = np.unique(genes, return_inverse=True)
-    with start_engine(options, dataset.matrix, n_genes=1, n_comps=1) as engine:
+    with start_engine(options, dataset.matrix, n_genes=1, n_comps=n_comps) as engine:
         dataset = select_samples(dataset, options, engine)
-        normalizing = model.preparation.normalizing(distinct)
-        dataset, preparation, order = _aligned(normalizing, dataset, positions)
-        with locating_non_finite(dataset, engine):
-            values = _prepared(dataset, preparation, options, engine).run("Collecting genes", _dense).rows
-    return values[:, np.argsort(order)[asked]], dataset.samples
+        yield NewSamples(model, dataset, positions, options, engine)
+
+
+@dataclass(frozen=True, eq=False)
+class NewSamples:
+    model: Model
+    dataset: Dataset
+    positions: np.ndarray  # of each of the model's input genes in the dataset; -1 if it is absent
+    options: InputOptions
+    engine: Engine
+
+    def scores(self, loadings: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The scores, and each sample's residual off the components."""
+        model, dataset, fitted = self.model, self.dataset, self.model.preparation
+        _check_coverage(model, loadings, self.positions[model.used] >= 0, dataset.name)
+        _check_values(model, dataset, self.positions)
+        dtype = score_dtype(dataset.matrix, len(model.used))
+        refuse_oversized_scores(len(dataset.samples), loadings.shape[1], dtype)
+        if fitted.correction is not None:
+            design = design_for_new(model.covariates, dataset.samples, dataset.name)
+            fitted = replace(fitted, correction=replace(fitted.correction, design=design))
+        with self._prepared(fitted) as (matrix, order):
+            return scores_and_residuals(matrix, order, model.components(loadings), dtype)
+
+    def values(self, genes: np.ndarray) -> np.ndarray:
+        """Samples by any of the model's input genes, only normalised. An absent gene is NaN."""
+        values, present = np.full((len(self.dataset.samples), len(genes)), np.nan), self.positions[genes] >= 0
+        if present.any():
+            distinct, asked = np.unique(genes[present], return_inverse=True)
+            with self._prepared(self.model.preparation.normalizing(distinct)) as (matrix, order):
+                values[:, present] = matrix.run("Collecting genes", _dense).rows[:, np.argsort(order)[asked]]
+        return values
+
+    def normalizing(self) -> tuple[Dataset, Preparation]:
+        """The dataset cut to the model's input genes, and the fitted normalisation for those."""
+        return _aligned(self.model.preparation.normalizing(None), self.dataset, self.positions)[:2]
+
+    @contextmanager
+    def _prepared(self, fitted: Preparation) -> Iterator[tuple[Matrix, np.ndarray]]:
+        """The matrix, and which of `fitted`'s genes each column is."""
+        dataset, preparation, order = _aligned(fitted, self.dataset, self.positions)
+        method = preparation.normalization and preparation.normalization.name
+        used = 1 if method in ("vst", "logcpm") else len(order) / len(dataset.genes)
+        raw = self.engine.open(dataset.matrix, dense=used * preparation.fills_zeros)
+        with locating_non_finite(dataset, self.engine):
+            if method in ("lognorm", "pearson") and self.options.min_counts is None:
+                refuse_droplets(dataset, sample_totals(raw), self.options)
+            yield preparation.of(raw, np.float64), order
 
 
 def _dense(backend: Backend, block: Block, sums: Sums) -> Array:
     return backend.dense(block, np.float64)
 
 
-def _prepared(dataset: Dataset, preparation: Preparation, options: InputOptions, engine: Engine) -> Matrix:
-    raw, normalization = engine.open(dataset.matrix, dense=preparation.fills_zeros), preparation.normalization
-    if normalization is not None and normalization.name == "lognorm" and options.min_counts is None:
-        refuse_droplets(dataset, sample_totals(raw), options)
-    return preparation.of(raw, np.float64)
-
-
 def _summed_as_fitted(model: Model, dataset: Dataset, options: InputOptions) -> InputOptions:
-    """A model of summed cells cannot place single ones, so new cells are summed by the same column."""
-    column = model.pseudobulk
-    if column is None or options.pseudobulk is not None or options.cells is False:
+    """A model of summed cells cannot place single ones, so new cells are summed by the same columns."""
+    columns = model.pseudobulk
+    if not columns or options.pseudobulk is not None or options.cells is False:
         return options
     cells = options.cells or are_cells(RowSample.of(dataset.matrix), "counts", len(dataset.samples))
-    if column in dataset.samples:
-        repeats = cells is not False and dataset.samples[column].duplicated().any()
-        return replace(options, pseudobulk=column) if repeats else options
+    if set(columns) <= set(dataset.samples):
+        repeats = cells is not False and dataset.samples.duplicated(list(columns)).any()
+        return replace(options, pseudobulk=columns) if repeats else options
     if cells:
         raise InputError(
-            f"The model was fitted on cells summed by '{column}', and {dataset.name} holds single cells. "
-            "Set pseudobulk to the column to sum them by, or cells to False (--no-cells) if they are sums"
+            f"The model was fitted on cells summed by {listing(map(repr, columns))}, and {dataset.name} "
+            "holds single cells. Set pseudobulk to the column to sum them by, or cells to False (--no-cells) "
+            "if they are sums"
         )
     return options
 
@@ -124,6 +162,8 @@ def _positions(model: Model, dataset: Dataset) -> np.ndarray:
     """Where each of the training input's genes is in the new data; -1 if nowhere."""
     if model.named_genes and dataset.named_genes:
         return match_genes(model.input_genes, dataset.genes)
+    if len(dataset.genes) == len(model.input_genes) + len(model.excluded_genes):
+        return np.delete(np.arange(len(dataset.genes)), model.excluded_genes)
     if len(dataset.genes) != len(model.input_genes):
         raise InputError(
             f"{dataset.name} has {len(dataset.genes):,} genes and the training data had "
@@ -219,6 +259,7 @@ def _aligned(
         normalization=fitted.normalization and fitted.normalization.for_genes(wanted),
         columns=columns if len(columns) < len(wanted) else None,
         clip=fitted.clip and fitted.clip.for_genes(order),
+        correction=fitted.correction and fitted.correction.for_genes(order),
         floor=fitted.normalization is not None,
     )
     return dataset, preparation, order

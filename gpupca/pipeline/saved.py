@@ -13,17 +13,21 @@ from gpupca import choices
 from gpupca.decomposition import Decomposition, Method
 from gpupca.errors import InputError
 from gpupca.io.annotations import table_of
+from gpupca.io.genes.names import with_symbols
 from gpupca.io.output.hdf5 import write_hdf5
+from gpupca.pipeline.baseline import Baseline
+from gpupca.pipeline.covariates import Covariate
 from gpupca.pipeline.model import InputValues, Model
+from gpupca.pipeline.pseudobulk import column_names
 from gpupca.preprocess.normalize import normalization_named
-from gpupca.preprocess.preparation import Clip, Preparation
+from gpupca.preprocess.preparation import Clip, Correction, Preparation
 from gpupca.preprocess.values.scale import Scale
 from gpupca.version import __version__
 
 if TYPE_CHECKING:
     from anndata import AnnData
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # the newest; a file gets the oldest that can hold its model
 _PREFIX = "gpupca_"
 _REFERENCE_FIELDS = ("residuals", "groups", "subject")
 
@@ -41,18 +45,26 @@ def to_anndata(pca: Decomposition, model: Model) -> "AnnData":
     var = _without_model(var).assign(**{_PREFIX + k: v for k, v in per_gene.items()})
 
     params = {"zero_center": pca.method.center, "mask_var": _PREFIX + "used"}
-    held = model.input_values
+    held, summed_by = model.input_values, model.pseudobulk
     own = {
-        "format_version": FORMAT_VERSION,
+        "format_version": 2 if model.covariates or pca.method.normalize == "pearson" or summed_by[1:] else 1,
         "version": __version__,
         "method": _without_none(asdict(pca.method)),
         "normalization": normalization.other_parameters if normalization else {},
         "values": held.kind,
+        "excluded_genes": model.excluded_genes,
         "named_genes": model.named_genes,
         "scales": {genes: vars(scale) for genes, scale in held.scales.items()},
-        **_without_none({"cells": held.cells, "pseudobulk": model.pseudobulk}),
+        **_without_none(
+            {"cells": held.cells, "pseudobulk": summed_by[0] if len(summed_by) == 1 else summed_by}
+        ),
         **_without_none({name: getattr(model, name) for name in _REFERENCE_FIELDS}),
     }
+    if model.baseline is not None:
+        own["baseline"] = dict(vars(model.baseline))
+    if (correction := model.preparation.correction) is not None:
+        own["effects"] = correction.effects
+        own["covariates"] = {str(number): _without_none(vars(c)) for number, c in enumerate(model.covariates)}
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".* names are not unique")
         return AnnData(
@@ -145,18 +157,32 @@ def _restored(
     parameters = {name: _plain(value) for name, value in own["normalization"].items()}
     normalization = None if kind is None else kind.restored(per_input_gene, parameters)
     clip = None if method.max_value is None else Clip.restored(per_gene, {})
-    preparation = Preparation(normalization, used if len(used) < len(var) else None, clip)
-    genes = _without_model(var)
+    covariates = _covariates(own["covariates"]) if method.regress_out else ()
+    correction = Correction(own["effects"]) if covariates else None
+    if correction and correction.effects.shape != (len(used), 1 + sum(c.width for c in covariates)):
+        raise KeyError("its effects do not match its genes and covariates")
+    preparation = Preparation(
+        normalization, used if len(used) < len(var) else None, clip, correction=correction
+    )
+    genes = with_symbols(_without_model(var))
     mean, shift, inverse_scale = map(per_gene, ("mean", "centre", "weight"))
     scales = {name: Scale(**entry) for name, entry in own.get("scales", {}).items()}
     named, cells = bool(own["named_genes"]), _plain(own.get("cells"))
-    fitted = preparation, mean, shift, inverse_scale
     model = Model(
-        genes, named, *fitted, own.get("pseudobulk"), partial(InputValues, own["values"], cells, scales)
+        genes,
+        named,
+        preparation,
+        mean,
+        shift,
+        inverse_scale,
+        pseudobulk=column_names(_plain(own.get("pseudobulk"))),
+        describe_input=partial(InputValues, own["values"], cells, scales),
+        covariates=covariates,
+        baseline=Baseline(**own["baseline"]) if "baseline" in own else None,
+        **{name: _plain(own[name]) for name in (*_REFERENCE_FIELDS, "excluded_genes") if name in own},
     )
-    model = replace(model, **{name: _plain(own[name]) for name in _REFERENCE_FIELDS if name in own})
     if model.residuals is not None and len(model.residuals) != len(obs):  # the file's samples were cut
-        model = replace(model, residuals=None)
+        model = replace(model, residuals=None, baseline=None)
     return Decomposition(
         scores, loadings[used], variance, per_gene("variance"), obs, genes.iloc[used], method
     ), model
@@ -165,8 +191,13 @@ def _restored(
 def _method(stored: dict[str, Any]) -> Method:
     """A file holds no field that is None or empty, and an earlier release wrote fewer."""
     known = {field.name: _plain(stored[field.name]) for field in fields(Method) if field.name in stored}
-    required = {field.name: None for field in fields(Method) if field.default is MISSING}
+    required: dict[str, Any] = {field.name: None for field in fields(Method) if field.default is MISSING}
     return Method(**required | known)
+
+
+def _covariates(stored: dict[str, dict[str, Any]]) -> tuple[Covariate, ...]:
+    entries = (stored[str(number)] for number in range(len(stored)))
+    return tuple(Covariate(**{name: _plain(value) for name, value in entry.items()}) for entry in entries)
 
 
 def _without_model(var: pd.DataFrame) -> pd.DataFrame:

@@ -1,14 +1,19 @@
-"""The first pass over counts: all that is needed to fit `lognorm` and choose its genes."""
+"""The first pass over counts: each sample's total, and each gene's moments."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
+from operator import add
+from typing import Any
 
 import numpy as np
 
 from gpupca.backend.base import Backend
 from gpupca.backend.block import Array, Block, values_of
 from gpupca.blocks.matrix import Matrix, NotFiniteError
-from gpupca.blocks.moments import Moments, add_moments
-from gpupca.blocks.passes import Sums
+from gpupca.blocks.moments import Moments
+from gpupca.blocks.passes import Pass, PassResult, Sums
+from gpupca.preprocess.batches import ONE_BATCH, Batches, add_batch_moments
 
 SMALLEST_DIVISOR = 1e-290  # Cufflinks writes values such as 4e-320, whose reciprocals overflow
 
@@ -17,19 +22,54 @@ SMALLEST_DIVISOR = 1e-290  # Cufflinks writes values such as 4e-320, whose recip
 class CountStatistics:
     totals: np.ndarray  # of each sample
     detected: np.ndarray | None  # genes above zero in each sample, if asked for
-    fractions: Moments  # of each gene's value over its sample's total
     has_negatives: bool
+    by_batch: list[Moments]  # of each gene's counts, or of their fractions of the sample's total
+    of_fractions: bool
+    also: PassResult | None = None  # of the pass that was made with this one
+
+    @cached_property
+    def genes(self) -> Moments:
+        """`by_batch` over all samples."""
+        return reduce(add, self.by_batch)
+
+    @property
+    def fractions(self) -> Moments:
+        """Of each gene's fraction of the sample's total, or failing that of the mean total."""
+        return self.genes if self.of_fractions else scaled(self.genes, 1 / self.totals.mean())
 
 
-def count_statistics(raw: Matrix, *, count_detected: bool) -> CountStatistics:
-    outcome = raw.run("Reading counts", _add_statistics, count_detected=count_detected)
-    totals = _finite(outcome.rows[:, 0])
-    detected = outcome.rows[:, 1].astype(np.int64) if count_detected else None
-    has_negatives = "negative" in outcome.sums and bool(raw.backend.to_host(outcome.sums["negative"]).any())
-    return CountStatistics(totals, detected, outcome.sums["moments"].on_host(raw.backend), has_negatives)
+def count_statistics(
+    raw: Matrix,
+    *,
+    count_detected: bool,
+    of_fractions: bool = True,
+    batches: Batches = ONE_BATCH,
+    also: Pass | None = None,
+) -> CountStatistics:
+    """`also` is made on the same blocks. Its function returns float64 columns, or None."""
+    task = also or Pass("", _nothing)
+    own = {"count_detected": count_detected, "of_fractions": of_fractions, "also": task.function}
+    task = replace(
+        task, label="Reading counts", function=_add_statistics, arguments={**task.arguments, **own}
+    )
+    outcome = batches.run(raw, task)
+    totals, sums = _finite(outcome.rows[:, 0]), outcome.sums
+    return CountStatistics(
+        totals,
+        outcome.rows[:, 1].astype(np.int64) if count_detected else None,
+        "negative" in sums and bool(raw.backend.to_host(sums["negative"]).any()),
+        batches.finite_moments(raw, outcome),
+        of_fractions,
+        PassResult(sums, outcome.rows[:, 1 + count_detected :]) if also else None,
+    )
+
+
+def scaled(moments: Moments, factor: float) -> Moments:
+    return Moments(moments.count, moments.mean * factor, moments.squares * factor**2)
 
 
 def sample_totals(raw: Matrix) -> np.ndarray:
+    """The totals alone, for a job that needs no more of the first pass."""
     return _finite(raw.run("Summing samples", _row_totals).rows)
 
 
@@ -54,14 +94,31 @@ def _finite(totals: np.ndarray) -> np.ndarray:
     return totals
 
 
-def _add_statistics(backend: Backend, block: Block, sums: Sums, count_detected: bool) -> Array:
-    totals, values = backend.row_sums(block), values_of(block)
-    add_moments(backend, block, sums, reciprocal(backend, totals))
+def _add_statistics(
+    backend: Backend,
+    block: Block,
+    sums: Sums,
+    *,
+    count_detected: bool,
+    of_fractions: bool,
+    also: Callable[..., Array | None],
+    batches: Array | None = None,
+    n_batches: int = 1,
+    **others: Any,
+) -> Array:
+    totals, values = _row_totals(backend, block, sums), values_of(block)
+    factors = reciprocal(backend, totals) if of_fractions else None
+    add_batch_moments(backend, block, sums, factors, batches, n_batches)
     if values.size:
         sums.add("negative", backend.cast(backend.xp.reshape(backend.xp.min(values), (1,)) < 0, np.float64))
     columns = [totals, backend.row_sums(backend.nonzero(block))] if count_detected else [totals]
-    return backend.xp.stack(columns, axis=1)
+    rows, more = backend.xp.stack(columns, axis=1), also(backend, block, sums, **others)
+    return rows if more is None else backend.xp.concat([rows, more], axis=1)
 
 
 def _row_totals(backend: Backend, block: Block, sums: Sums) -> Array:
     return backend.row_sums(block)
+
+
+def _nothing(backend: Backend, block: Block, sums: Sums) -> None:
+    pass

@@ -1,4 +1,4 @@
-"""The fitted steps from input values to the matrix that is decomposed: normalise, select genes, clip."""
+"""The fitted steps from input values to the matrix that is decomposed: normalise, select, correct, clip."""
 
 from dataclasses import dataclass, replace
 
@@ -7,6 +7,7 @@ from numpy.typing import DTypeLike
 
 from gpupca.backend.base import Backend
 from gpupca.backend.block import Block, take_columns
+from gpupca.blocks.design_matrix import DesignMatrix, times
 from gpupca.blocks.matrix import Matrix
 from gpupca.preprocess import negatives
 from gpupca.preprocess.normalize.base import Normalization
@@ -31,12 +32,28 @@ class Clip(Step):
 
 
 @dataclass(frozen=True, eq=False)
+class Correction(Step):
+    """Subtracts the covariates' effects, which makes a block dense. The solvers can do without that."""
+
+    gene_fields = ("effects",)
+
+    effects: np.ndarray  # genes x the design's columns
+    design: DesignMatrix | None = None  # of the samples at hand
+
+    def __call__(self, backend: Backend, block: Block, rows: slice) -> Block:
+        assert self.design is not None
+        fitted = times(backend, self.design.rows(backend, rows), backend.asarray(self.effects).T)
+        return backend.dense(block, np.float64) - fitted
+
+
+@dataclass(frozen=True, eq=False)
 class Preparation:
     normalization: Normalization | None = None
     columns: np.ndarray | None = None  # rising positions of the used genes; None for all
     clip: Clip | None = None
     floor: bool = False  # negative values become 0 before they are normalised
     factors: np.ndarray | None = None  # for normalising each sample; without them, a pass finds them
+    correction: Correction | None = None
 
     def __call__(self, backend: Backend, block: Block, rows: slice) -> Block:
         if self.floor:
@@ -44,25 +61,44 @@ class Preparation:
         factors = None if self.factors is None else backend.asarray(self.factors[rows])
         if factors is None and self.normalization:
             factors = self.normalization.sample_factors(backend, block)
+        normalization = self.normalization
         if self.columns is not None:
             block = take_columns(block, self.columns)
-        if self.normalization:
-            block = self.normalization.apply(backend, block, factors)
+            normalization = normalization and normalization.for_columns(self.columns)
+        if normalization:
+            block = normalization.apply(backend, block, factors)
+        if self.correction:
+            block = self.correction(backend, block, rows)
         return self.clip.apply(backend, block) if self.clip else block
 
     @property
     def fills_zeros(self) -> bool:
         """Whether sparse blocks come out dense."""
-        return self.normalization is not None and not self.normalization.keeps_zeros
+        return bool(self.correction or (self.normalization and not self.normalization.keeps_zeros))
+
+    def selecting(self, columns: np.ndarray) -> "Preparation":
+        """With these as the used genes."""
+        normalization = self.normalization and self.normalization.after_selecting(columns)
+        return replace(self, normalization=normalization, columns=columns)
 
     def normalizing(self, columns: np.ndarray | None) -> "Preparation":
         """The normalisation alone, for any of the input's genes."""
         return Preparation(self.normalization, columns, floor=self.floor, factors=self.factors)
 
     def for_new_samples(self) -> "Preparation":
-        return replace(self, factors=None)
+        return replace(self, factors=None, correction=self.correction and Correction(self.correction.effects))
 
     def of(self, raw: Matrix, dtype: DTypeLike, *, keep: bool = False) -> Matrix:
-        idle = self.normalization is None and self.columns is None and self.clip is None
+        idle = self.columns is None and not (self.normalization or self.correction or self.clip or self.floor)
         n_columns = None if self.columns is None else len(self.columns)
         return raw.seen_as(dtype, None if idle else self, n_columns, keep)
+
+    def of_cached_counts(self, raw: Matrix, dtype: DTypeLike) -> Matrix:
+        """Cache the selected counts, which stay sparse, and not what a normalisation of those alone gives."""
+        selected = Preparation(columns=self.columns, floor=self.floor).of(raw, raw.dtype, keep=True)
+        normalization = self.normalization
+        if normalization and self.columns is not None:
+            normalization = normalization.for_columns(self.columns)
+        return selected.followed_by(
+            dtype, replace(self, normalization=normalization, columns=None, floor=False)
+        )

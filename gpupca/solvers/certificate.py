@@ -43,7 +43,7 @@ class Eigenpairs:
 
 @dataclass(frozen=True)
 class Certificate:
-    shortfall: float  # the largest error bound over what the goal allows; up to 1 passes
+    error_ratio: float  # the largest error bound over what the goal allows; up to 1 passes
     residual: float  # the largest ‖Cv - λv‖ / λ among the components that the contract covers
 
 
@@ -71,10 +71,10 @@ def probes(pairs: Eigenpairs, goal: Goal) -> np.ndarray:
 def certify(
     pairs: Eigenpairs, exact: Products, goal: Goal, backend: Backend, combinations: np.ndarray | None = None
 ) -> Certificate:
-    """`exact` holds the image of the vectors, or of those `combinations` that `probes` gave."""
+    """`exact` holds C times the vectors, or times those `combinations` that `probes` gave."""
     k, inner = goal.n_pairs, exact.inner
     values = np.append(np.diag(inner), pairs.values[-1] * (inner[0, 0] / pairs.values[0]))
-    outside = exact.image - pairs.vectors @ backend.asarray(
+    outside = exact.multiplied - pairs.vectors @ backend.asarray(
         inner if combinations is None else inner @ combinations
     )
     outside *= float(1 / pairs.values[0])  # so that its squares stay in range
@@ -94,8 +94,8 @@ def certify(
     gaps = np.clip(np.abs(values[:-1, None] - values[:k]) / scale, _APART, 1)
     errors = np.linalg.norm(inside / np.where(isolated, gaps, 0.4), axis=0) / goal.tolerance
     residuals = np.hypot(np.linalg.norm(inside, axis=0), norms[:k] / scale)
-    shortfall = np.hypot(errors, norms[:k] / allowed).max()
-    return Certificate(float(shortfall), float(residuals[values[:k] >= COVERED * values[0]].max()))
+    error_ratio = np.hypot(errors, norms[:k] / allowed).max()
+    return Certificate(float(error_ratio), float(residuals[values[:k] >= COVERED * values[0]].max()))
 
 
 def _scale_and_isolation(values: np.ndarray, goal: Goal) -> tuple[np.ndarray, np.ndarray]:

@@ -1,11 +1,13 @@
 """The pass that sums a matrix's cross-product: dense for common columns, sparse for rare ones."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from gpupca.backend.base import Backend
 from gpupca.backend.block import Array, Block, Csr, take_columns
+from gpupca.backend.cpu import Cpu
+from gpupca.blocks.design_matrix import DesignMatrix, add_totals
 from gpupca.blocks.matrix import Matrix
 from gpupca.blocks.moments import Moments, add_moments
 from gpupca.blocks.passes import Pass, Sums
@@ -22,10 +24,17 @@ class CrossProduct:
     order: np.ndarray
     conversion: Conversion
     moments: Moments | None  # of the matrix's own columns, if they were asked for
+    totals: np.ndarray | None  # UᵀX, if a design was given
 
 
 def sum_cross_product(
-    matrix: Matrix, conversion: Conversion, density: np.ndarray | None, label: str, *, moments: bool = False
+    matrix: Matrix,
+    conversion: Conversion,
+    density: np.ndarray | None,
+    label: str,
+    *,
+    moments: bool = False,
+    design: DesignMatrix | None = None,
 ) -> CrossProduct:
     backend, (n_rows, n_columns) = matrix.backend, matrix.shape
     rare = np.empty(0, np.intp)
@@ -39,6 +48,8 @@ def sum_cross_product(
         arguments = {name: values[common] for name, values in conversion.arrays.items()}
     layout = _Layout(common, rare, conversion.precision, moments)
     task = Pass(label, _add_cross_product, arguments | {"layout": layout}, scratch=_SUM_BYTES * n_columns**2)
+    if design is not None:
+        task = design.given_to(replace(task, scratch=task.scratch + 8 * design.n_columns * n_columns))
     outcome = matrix.run_pass(task)
 
     total = outcome.sums.pop("common")
@@ -49,7 +60,8 @@ def sum_cross_product(
     with np.errstate(all="ignore"):  # sums that overflowed are not used
         total += backend.xp.tril(total, k=-1).T
     measured = matrix.finite_moments(outcome) if moments else None
-    return CrossProduct(total, np.append(common, rare), conversion, measured)
+    totals = backend.to_host(outcome.sums["totals"]) if design else None
+    return CrossProduct(total, np.append(common, rare), conversion, measured, totals)
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,6 +79,7 @@ def _add_cross_product(
     layout: _Layout,
     shift: Array | None = None,
     scale: Array | None = None,
+    design: Csr | None = None,
 ) -> None:
     common, rare = layout.common, layout.rare
     if "common" not in sums:
@@ -74,9 +87,12 @@ def _add_cross_product(
         sums["rare"] = backend.zeros(rare.size, common.size + rare.size)
     if layout.moments:
         add_moments(backend, block, sums)
+    if design is not None:
+        add_totals(backend, block, sums, design)
     dense = backend.convert(
         take_columns(block, common) if rare.size else block, layout.precision, shift, scale
     )
     backend.add_square(sums["common"], dense)
     if isinstance(block, Csr) and rare.size:
+        assert isinstance(backend, Cpu)  # no other device has a rate for pairs, so none has rare columns
         backend.add_rare_products(sums["rare"], take_columns(block, rare), dense)

@@ -27,24 +27,24 @@ def leading_eigenpairs(
     backend: Backend,
     start: tuple[Array, Array] | None = None,
 ) -> Eigenpairs:
-    """`start` is `width` orthonormal vectors and their image. Without it, the start is random."""
+    """`start` is `width` orthonormal vectors, and those multiplied. Without it, the start is random."""
     xp, k, m = backend.xp, goal.n_pairs, goal.n_vectors
     capacity = min(basis_size(m, width), size - 2 * width)
     if capacity < m + 3 * width:  # the basis would be most of the space, so take all of it at once
         return full_eigenpairs(multiply(xp.eye(size, device=backend.device)), m, backend)
 
     basis, projected = backend.zeros(capacity, size), backend.zeros(capacity, capacity)
-    block, image = start or (_random_block(size, width, goal.seed, backend), None)
-    filled, next_check, shortfall, best = 0, 0, math.inf, (math.inf, 0)
+    block, multiplied = start or (_random_block(size, width, goal.seed, backend), None)
+    filled, next_check, error_ratio, best = 0, 0, math.inf, (math.inf, 0)
     checks: list[tuple[int, float]] = []
     for step in range(MOST_STEPS):
         newest = slice(filled, filled := filled + width)
         basis[newest, :] = block.T
         known = basis[:filled, :]
-        image = multiply(block) if step or image is None else image
-        overlap = known @ image
-        block, remainder = _orthonormal(image - known.T @ overlap, backend, most_growth=1e5)
-        # Again: when the image lies almost within the basis, what was left of it is mostly rounding.
+        multiplied = multiply(block) if step or multiplied is None else multiplied
+        overlap = known @ multiplied
+        block, remainder = _orthonormal(multiplied - known.T @ overlap, backend, most_growth=1e5)
+        # Again: when the product lies almost within the basis, what was left of it is mostly rounding.
         for _ in range(_MOST_REPEATS):
             block, left = _orthonormal(block - known.T @ (known @ block), backend, most_growth=10)
             if np.abs(np.diag(left)).min() > 0.5:
@@ -62,15 +62,15 @@ def leading_eigenpairs(
         errors = residuals[:, :k] * (values[0] / allowed_residuals(values, goal, extra))
         # The certificate's probes see the covered residuals together, and so must this.
         together = np.linalg.norm(errors[:, values[:k] >= COVERED * values[0]], 2)
-        shortfall = float(max(together, np.linalg.norm(errors, axis=0).max()))
-        if shortfall <= 1:
+        error_ratio = float(max(together, np.linalg.norm(errors, axis=0).max()))
+        if error_ratio <= 1:
             if _may_hide_repeats(values[:k], width, goal):
                 del basis, known
                 return leading_eigenpairs(multiply, size, goal, 2 * width, backend)
             return Eigenpairs(values, known.T @ ritz.vectors[:, :m])
-        checks.append((step, math.log10(shortfall)))
-        if shortfall < best[0] / 2:
-            best = shortfall, step
+        checks.append((step, math.log10(error_ratio)))
+        if error_ratio < best[0] / 2:
+            best = error_ratio, step
         elif step - best[1] > goal.patience:
             break
         next_check = step + _steps_to_next_check(checks, k / (k + 2 * width), filled, goal, backend)
@@ -79,7 +79,7 @@ def leading_eigenpairs(
             basis[:filled, :] = ritz.vectors.T @ known
             projected[:filled, :filled] = backend.asarray(np.diag(ritz.values[:filled]))
     raise ConvergenceError(
-        f"The randomized solver's residuals were still {shortfall:.3g} times too large after {step + 1} "
+        f"The randomized solver's residuals were still {error_ratio:.3g} times too large after {step + 1} "
         "passes. Ask for fewer components, or use solver 'covariance' or 'gram'"
     )
 

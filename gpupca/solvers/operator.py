@@ -1,10 +1,10 @@
-"""The matrix that is decomposed, and its products. No other module applies centring or scaling.
+"""The matrix that is decomposed, and its products.
 
     A = (X - U Bᵀ) D
 
-X is the prepared matrix and D is diagonal. U has a few values for each sample, and B their least-squares
-coefficients for each gene. For centring, U is a column of ones and B the means. A is never formed:
-blocks of X are multiplied by thin matrices, which are then corrected, so sparse blocks stay sparse.
+X is the prepared matrix and D is diagonal. U is a design matrix and B holds its coefficients for each gene.
+For centring alone, U is a column of ones and B the means. A is never formed: blocks of X are multiplied by
+thin matrices, which are then corrected, so sparse blocks stay sparse.
 """
 
 from collections.abc import Callable
@@ -15,8 +15,9 @@ from typing import Self
 import numpy as np
 
 from gpupca.backend.base import Backend
-from gpupca.backend.block import Array, Block
+from gpupca.backend.block import Array, Block, Csr
 from gpupca.backend.profile import DOUBLE, HALF, SINGLE
+from gpupca.blocks.design_matrix import DesignMatrix, add_totals, times
 from gpupca.blocks.matrix import Matrix
 from gpupca.blocks.moments import Moments
 from gpupca.blocks.passes import Pass, Sums
@@ -24,6 +25,7 @@ from gpupca.blocks.transposed_matrix import transposed_matrix
 from gpupca.solvers.conversion import Conversion
 from gpupca.solvers.cross_product import CrossProduct, sum_cross_product
 from gpupca.solvers.first_block import first_block_statistics
+from gpupca.solvers.regression import Effects
 
 # Centring after a product loses digits in proportion to the offset, so past these it is done first.
 _BEARABLE_OFFSET = {SINGLE: 10.0, DOUBLE: 100.0}
@@ -36,7 +38,7 @@ class Products:
 
     rows: Array  # the first columns of M V: scores on the host, and for Aᵀ on the backend
     inner: Array  # (M V)ᵀ M V, on the host
-    image: Array  # Mᵀ M V, or some combinations of its columns
+    multiplied: Array  # Mᵀ M V, or some combinations of its columns
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,7 @@ class _Wanted:
     precision: np.dtype
     rows: tuple[int, np.dtype] | None = None
     inner: bool = False
-    image: bool = True
+    multiplied: bool = True
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,10 +54,10 @@ class Operator:
     """M = A, or M = Aᵀ if `by_rows`. Vectors over genes leave out the genes for which D is 0."""
 
     matrix: Matrix  # X, or Xᵀ if `by_rows`
+    moments: Moments  # of the genes of X
     inverse_scale: np.ndarray  # the diagonal of D
-    coefficients: np.ndarray | None  # B; None if nothing is subtracted
-    design: np.ndarray | None = None  # U, whose first column is ones; None if it has no other
-    moments: Moments | None = None  # of the genes; without them, only `products` works
+    center: bool
+    effects: Effects | None = None  # of the covariates that are removed
     density: np.ndarray | None = None  # of each column of `matrix`; None if its blocks are dense
     by_rows: bool = False
 
@@ -81,12 +83,12 @@ class Operator:
         label: str,
         *,
         rows: tuple[int, np.dtype] | None = None,
-        image: bool = False,
+        multiplied: bool = False,
         combinations: np.ndarray | None = None,
         reserved: int = 0,
     ) -> Products:
         """One pass in float64. `rows` is a number of columns and their type."""
-        conversion, wanted = self._thin_conversion(DOUBLE), _Wanted(DOUBLE, rows, True, image)
+        conversion, wanted = self._thin_conversion(DOUBLE), _Wanted(DOUBLE, rows, True, multiplied)
         arguments = {"wanted": wanted, "combinations": combinations}
         task = Pass(label, _add_products, arguments, reserved=reserved, last=rows is not None)
         on_gpu = self.matrix.backend.gpu is not None
@@ -101,13 +103,23 @@ class Operator:
         # Float16 blocks are small and slow to make. Other shifted blocks would double the memory in use.
         matrix = conversion.of(self.matrix, keep=precision == HALF)
         task = Pass("Iterating", _add_products, {"wanted": _Wanted(precision)}, reserved=reserved)
-        return lambda vectors: self._multiply(matrix, conversion, vectors, task).image
+        return lambda vectors: self._multiply(matrix, conversion, vectors, task).multiplied
 
-    def sum_cross_product(self, precision: np.dtype, *, moments: bool = False) -> CrossProduct:
-        """The pass behind `explicit_square`. It needs only estimates of the moments, and can measure them."""
+    def sum_cross_product(
+        self, precision: np.dtype, *, moments: bool = False, design: DesignMatrix | None = None
+    ) -> CrossProduct:
+        """The pass behind `explicit_square`. It needs no effects and only estimates of the moments.
+
+        So it can also gather those: the moments, and the totals of a design.
+        """
         label = "Gram matrix" if self.by_rows else "Covariance"
         return sum_cross_product(
-            self.matrix, self._square_conversion(precision), self.density, label, moments=moments
+            self.matrix,
+            self._square_conversion(precision),
+            self.density,
+            label,
+            moments=moments,
+            design=design,
         )
 
     def explicit_square(self, precision: np.dtype, summed: CrossProduct | None = None) -> Array | None:
@@ -126,9 +138,9 @@ class Operator:
             total = self._residuals(self._residuals(total).T)
             total *= float(factors[0]) ** 2
             return total
-        if self.coefficients is not None:
-            remaining = self._remaining(conversion)[self.non_constant]
-            total -= backend.asarray(remaining @ self._design_square) @ backend.asarray(remaining.T)
+        if self._subtracts:
+            left, right = self._square_of_subtracted(conversion)
+            total -= backend.asarray(left[self.non_constant]) @ backend.asarray(right[self.non_constant]).T
         if (factors != 1).any():
             total *= (on_device := backend.asarray(factors))
             total *= on_device[:, None]
@@ -150,33 +162,37 @@ class Operator:
         factors = self._factors(conversion)
         # For float16, C is one number, which may be far outside its range and is applied last.
         weights = None if half or (factors == 1).all() else factors
-        arguments, per_row, remaining = dict(task.arguments), {}, None
+        arguments, per_row = dict(task.arguments), {}
+        # Float16's shift leaves so little of B that it can be taken out afterwards.
+        in_pass = self._subtracts and not self.by_rows and not half
         if self.by_rows:
-            thin = self._residuals(vectors)  # Aᵀ = C Yᵀ (I - P), where P projects on the columns of U
+            thin = self._residuals(vectors, transposed=True)
             per_row = {} if weights is None else {"weights": weights[:, None]}
         else:
             thin = self.for_all_genes(vectors, weights)
-            if self.coefficients is not None:
-                remaining = backend.asarray(self._remaining(conversion))
-                fitted = remaining.T @ thin
-                if not half:  # whose shift leaves so little of B that it can be taken out afterwards
-                    arguments["fitted"] = fitted
-                    per_row = {} if self.design is None else {"design": self.design}
+        if in_pass:
+            remaining = backend.asarray(self._remaining(conversion))
+            arguments["fitted"] = remaining.T @ thin
         arguments["thin"] = backend.cast(thin, np.promote_types(conversion.precision, SINGLE))
-        scratch = 16 * thin.shape[0] * thin.shape[1]
-        outcome = matrix.run_pass(replace(task, arguments=arguments, per_row=per_row, scratch=scratch))
+        task = replace(task, arguments=arguments, per_row=per_row, scratch=16 * thin.shape[0] * thin.shape[1])
+        if in_pass and self.effects:
+            task = self.effects.regression.design.given_to(task)
+        outcome = matrix.run_pass(task)
 
         nothing = np.empty((0, 0))
         inner = backend.to_host(outcome.sums["inner"]) if "inner" in outcome.sums else nothing
-        if (image := outcome.sums.get("image", nothing)) is not nothing:
-            if remaining is not None:
-                image -= remaining @ (
-                    backend.asarray(self._design_square) @ fitted if half else outcome.sums["totals"]
-                )
-            image = self._residuals(image) if self.by_rows else self._for_non_constant(image, weights)
+        if (multiplied := outcome.sums.get("multiplied", nothing)) is not nothing:
+            if in_pass:
+                multiplied -= remaining @ outcome.sums["totals"]
+            elif self._subtracts and not self.by_rows:
+                left, right = self._half_square_of_subtracted
+                multiplied -= left @ (right.T @ thin)
+            multiplied = (
+                self._residuals(multiplied) if self.by_rows else self._for_non_constant(multiplied, weights)
+            )
             if half:
-                image *= float(factors.max()) ** 2
-        return Products(outcome.rows, inner, image)
+                multiplied *= float(factors.max()) ** 2
+        return Products(outcome.rows, inner, multiplied)
 
     def _thin_conversion(self, precision: np.dtype) -> Conversion:
         if precision == HALF:
@@ -185,10 +201,9 @@ class Operator:
         return Conversion(precision, shift, None, self.by_rows)
 
     def _square_conversion(self, precision: np.dtype) -> Conversion:
-        assert self.moments is not None
         if precision == HALF:
             return self._half_conversion
-        shift = None if self.coefficients is None else self._means
+        shift = self._means if self.center else None
         if self.by_rows:
             scale = None if (self.inverse_scale == 1).all() else self.inverse_scale
             return Conversion(precision, shift if self.density is None else None, scale, by_row=True)
@@ -198,12 +213,9 @@ class Operator:
 
     @cached_property
     def _half_conversion(self) -> Conversion:
-        assert self.moments is not None
-        center = self.coefficients is not None
-        return Conversion.to_half(self.moments, self.inverse_scale, center=center, by_row=self.by_rows)
+        return Conversion.to_half(self.moments, self.inverse_scale, center=self.center, by_row=self.by_rows)
 
     def _suits(self, conversion: Conversion) -> bool:
-        assert self.moments is not None
         factors = self._factors(conversion)[self.non_constant]
         # Float32 also holds the thin matrices, which these scale.
         in_range = conversion.precision != SINGLE or 1e-12 < factors.min() <= factors.max() < 1e12
@@ -217,10 +229,40 @@ class Operator:
 
     def _remaining(self, conversion: Conversion) -> np.ndarray:
         """K, which is the part of B that the conversion has not subtracted."""
-        assert self.coefficients is not None
-        remaining = self.coefficients.copy()
+        if not conversion.arrays:
+            return self._coefficients
+        remaining = self._coefficients.copy()
         remaining[:, 0] -= conversion.arrays.get("shift", 0)
         return remaining if conversion.scale is None else remaining * conversion.scale[:, None]
+
+    def _square_of_subtracted(self, conversion: Conversion) -> tuple[np.ndarray, np.ndarray]:
+        """Thin L and R for which ZᵀZ = YᵀY - L Rᵀ, where Z = Y - U Kᵀ."""
+        remaining = self._remaining(conversion)
+        if self.effects is None:
+            return remaining, remaining * self.moments.count
+        square = self.effects.regression.design.square
+        overlap = self.effects.left.T + np.outer(
+            self.effects.after.mean * (not self.center), square[0]
+        )  # ZᵀU
+        overlap *= conversion.arrays.get("scale", np.ones(1))[:, None]
+        return np.hstack([remaining, overlap]), np.hstack([remaining @ square + overlap, remaining])
+
+    @cached_property
+    def _half_square_of_subtracted(self) -> tuple[Array, ...]:
+        return tuple(map(self.matrix.backend.asarray, self._square_of_subtracted(self._half_conversion)))
+
+    @property
+    def _subtracts(self) -> bool:
+        return self.center or self.effects is not None
+
+    @cached_property
+    def _coefficients(self) -> np.ndarray:
+        """B."""
+        if self.effects is None:
+            return self.moments.mean[:, None]
+        coefficients = self.effects.coefficients.copy()
+        coefficients[:, 0] += self.effects.after.mean * self.center
+        return coefficients
 
     @property
     def _is_sparse(self) -> bool:
@@ -229,32 +271,32 @@ class Operator:
     @property
     def _means(self) -> np.ndarray:
         """Rounded to the blocks' type, so that subtracting them from nearby values is exact."""
-        assert self.moments is not None
         return self.moments.mean.astype(self.matrix.dtype).astype(np.float64)
 
     @cached_property
     def _offset(self) -> float:
         """How large the means are beside the spread."""
-        if self.moments is None or self.coefficients is None:
+        if not self.center:
             return 0.0
         squares = self.inverse_scale**2
         return float(np.sqrt((self.moments.mean**2 @ squares) / (self.moments.variance @ squares)))
 
-    @cached_property
-    def _design_square(self) -> np.ndarray:
-        """UᵀU."""
-        if self.design is not None:
-            return self.design.T @ self.design
-        return np.array([[float(self.matrix.shape[self.by_rows])]])
+    def _residuals(self, vectors: Array, *, transposed: bool = False) -> Array:
+        """R V or Rᵀ V for vectors over samples, where A = R X D. Preserving terms makes R oblique."""
+        backend, n_samples = self.matrix.backend, vectors.shape[0]
+        if self.effects is None:
+            return (
+                vectors - (backend.zeros(1, n_samples) + 1 / n_samples) @ vectors if self.center else vectors
+            )
+        design, projector = self._design_and_projector
+        add_totals(backend, vectors, sums := Sums(), design)
+        return vectors - times(backend, design, (projector.T if transposed else projector) @ sums["totals"])
 
-    def _residuals(self, vectors: Array) -> Array:
-        """Vectors over samples, less their least-squares fit by U."""
-        if self.coefficients is None:
-            return vectors
-        backend = self.matrix.backend
-        design = np.ones((vectors.shape[0], 1)) if self.design is None else self.design
-        fit = backend.asarray(np.linalg.solve(self._design_square, design.T)) @ vectors
-        return vectors - (fit if self.design is None else backend.asarray(design) @ fit)
+    @cached_property
+    def _design_and_projector(self) -> tuple[Csr, Array]:
+        assert self.effects is not None
+        backend, regression = self.matrix.backend, self.effects.regression
+        return regression.design.rows(backend), backend.asarray(regression.projector(center=self.center))
 
     def _for_non_constant(self, vectors: Array, weights: np.ndarray | None) -> Array:
         backend = self.matrix.backend
@@ -274,7 +316,7 @@ def _add_products(
     wanted: _Wanted,
     combinations: Array | None = None,
     fitted: Array | None = None,
-    design: Array | None = None,
+    design: Csr | None = None,
     weights: Array | None = None,
 ) -> Array | None:
     """S = weights * (block @ thin - design @ fitted), and the block's terms of the sums that need S."""
@@ -282,16 +324,18 @@ def _add_products(
     block = backend.for_products(block, precision)
     scores = backend.product(block, backend.convert(thin, precision))
     if fitted is not None:
-        scores -= backend.cast(fitted if design is None else design @ fitted, precision)
+        scores -= backend.cast(fitted if design is None else times(backend, design, fitted), precision)
     if weights is not None:
         scores *= (weights := backend.cast(weights, precision))
     if wanted.inner:
         sums.add("inner", scores.T @ scores)
-    if wanted.image:
+    if wanted.multiplied:
         left = scores if combinations is None else scores @ combinations
         left = backend.convert(left if weights is None else left * weights, precision)
-        sums.add("image", backend.cast(backend.product(block, left, transposed=True), np.float64))
-        if fitted is not None:
-            design = backend.zeros(left.shape[0], 1) + 1 if design is None else design
-            sums.add("totals", backend.cast(backend.cast(design, precision).T @ left, np.float64))
+        sums.add("multiplied", backend.cast(backend.product(block, left, transposed=True), np.float64))
+        if design is not None:
+            add_totals(backend, left, sums, design)
+        elif fitted is not None:
+            ones = backend.cast(backend.zeros(1, left.shape[0]) + 1, precision)
+            sums.add("totals", backend.cast(ones @ left, np.float64))
     return None if wanted.rows is None else backend.cast(scores[:, : wanted.rows[0]], wanted.rows[1])

@@ -48,7 +48,7 @@ class Refinement:
     rows_dtype: np.dtype  # of the rows that the last pass gives
     summed: CrossProduct | None = None  # in the first precision, if that pass has been made
     _pairs: Eigenpairs | None = None  # the best so far
-    _image: Array | None = None  # of their vectors, exactly
+    _multiplied: Array | None = None  # MᵀM times their vectors, exactly
 
     def run(self, precisions: Sequence[np.dtype]) -> Certified:
         """Each precision goes on from where the one before stopped. The last is float64."""
@@ -62,16 +62,16 @@ class Refinement:
         # Smaller components than the contract covers are also made good, as far as float64 can.
         required = replace(goal, tolerance=TOLERANCE, floor=COVERED if precision == DOUBLE else goal.floor)
         multiply, solve = self._solver(precision)
-        if self._image is None and precision == HALF:  # which never meets the contract unrefined
+        if self._multiplied is None and precision == HALF:  # which never meets the contract unrefined
             rough = solve(replace(goal, tolerance=_HALF_TOLERANCE))
-            exact = self._products(rough.vectors, "Refining", image=True)
-            self._pairs, self._image = rough, exact.image
+            exact = self._products(rough.vectors, "Refining", multiplied=True)
+            self._pairs, self._multiplied = rough, exact.multiplied
             # Tensor cores round toward zero, so all their sums fall short by about the same fraction.
             multiply = _scaled(multiply, float(exact.inner[0, 0] / rough.values[0]))
 
-        shortfall = math.inf
+        error_ratio = math.inf
         while True:
-            if self._image is not None:
+            if self._multiplied is not None:
                 pairs = self._refined(multiply, goal)
             else:  # the bound from probes is about twice the truth
                 pairs = solve(replace(goal, tolerance=goal.tolerance / 2) if self._uses_probes else goal)
@@ -79,16 +79,16 @@ class Refinement:
                 backend = self.operator.matrix.backend
                 pairs = replace(pairs, vectors=pairs.vectors * backend.asarray(signs(pairs.vectors, backend)))
             exact, certificate = self._last_pass(pairs, required)
-            if certificate.shortfall <= 1:
+            if certificate.error_ratio <= 1:
                 return Certified(pairs.vectors, exact, precision, certificate.residual)
-            self._pairs, self._image = pairs, exact.image
+            self._pairs, self._multiplied = pairs, exact.multiplied
             del exact  # so that the scores never exist twice
-            if not certificate.shortfall < shortfall / _LEAST_GAIN:
+            if not certificate.error_ratio < error_ratio / _LEAST_GAIN:
                 raise ConvergenceError(
-                    f"The components' residuals stayed {certificate.shortfall:.3g} times too large for the "
+                    f"The components' residuals stayed {certificate.error_ratio:.3g} times too large for the "
                     f"accuracy contract in {precision.name}. Ask for fewer components, or try another solver"
                 )
-            shortfall = certificate.shortfall
+            error_ratio = certificate.error_ratio
 
     def _solver(self, precision: np.dtype) -> tuple[Multiply, Callable[[Goal], Eigenpairs]]:
         """Products with MᵀM in that precision, and the way to its eigenpairs from nothing."""
@@ -115,39 +115,41 @@ class Refinement:
 
         The other directions get tiny weights, so their rough products hardly matter.
         """
-        assert self._pairs is not None and self._image is not None
-        vectors, image = self._pairs.vectors, self._image
+        assert self._pairs is not None and self._multiplied is not None
+        vectors, multiplied = self._pairs.vectors, self._multiplied
 
         def corrected(thin: Array) -> Array:
             inside = vectors.T @ thin
             outside = thin - vectors @ inside
             rough = multiply(outside)
-            return image @ inside + rough + vectors @ (image.T @ outside - vectors.T @ rough)
+            return multiplied @ inside + rough + vectors @ (multiplied.T @ outside - vectors.T @ rough)
 
         backend = self.operator.matrix.backend
         return leading_eigenpairs(
-            corrected, self.operator.size, goal, goal.n_vectors, backend, (vectors, image)
+            corrected, self.operator.size, goal, goal.n_vectors, backend, (vectors, multiplied)
         )
 
     def _last_pass(self, pairs: Eigenpairs, goal: Goal) -> tuple[Products, Certificate]:
-        """The products and their certificate. Unless that passes, they hold the whole image."""
+        """The products and their certificate. Unless that passes, they hold all of MᵀM V."""
         backend, rows = self.operator.matrix.backend, (goal.n_pairs, self.rows_dtype)
         label = "Loadings" if self.operator.by_rows else "Scores"
         if not self._uses_probes:
-            exact = self._products(pairs.vectors, label, rows=rows, image=True)
+            exact = self._products(pairs.vectors, label, rows=rows, multiplied=True)
             return exact, certify(pairs, exact, goal, backend)
         combinations = probes(pairs, goal)
-        exact = self._products(pairs.vectors, label, rows=rows, image=True, combinations=combinations)
-        if (certificate := certify(pairs, exact, goal, backend, combinations)).shortfall <= 1:
+        exact = self._products(pairs.vectors, label, rows=rows, multiplied=True, combinations=combinations)
+        if (certificate := certify(pairs, exact, goal, backend, combinations)).error_ratio <= 1:
             return exact, certificate
-        exact = replace(exact, image=self._products(pairs.vectors, "Refining", image=True).image)
+        exact = replace(
+            exact, multiplied=self._products(pairs.vectors, "Refining", multiplied=True).multiplied
+        )
         return exact, certify(pairs, exact, goal, backend)
 
     @property
     def _uses_probes(self) -> bool:
-        """The whole image costs more, and is needed only to refine and for scores by rows."""
+        """All of MᵀM V costs more, and is needed only to refine and for scores by rows."""
         return (
-            self._image is None
+            self._multiplied is None
             and not self.operator.by_rows
             and N_PROBES < self.goal.n_pairs == self.goal.n_vectors
         )

@@ -20,6 +20,7 @@ from gpupca.solvers.krylov import MOST_STEPS, inverse_cholesky
 from gpupca.solvers.operator import Operator
 from gpupca.solvers.plan import Plan, Workload, choose_plan
 from gpupca.solvers.refine import Certified, Refinement, signs
+from gpupca.solvers.regression import Effects, Regression
 from gpupca.solvers.scaling import Scaling, Standardization
 
 _SMALL_ENTRIES = 10**7
@@ -45,6 +46,7 @@ class Solution:
     solver: str
     precision: str
     residual: float
+    effects: Effects | None
 
 
 def is_small(shape: tuple[int, int]) -> bool:
@@ -58,7 +60,11 @@ def score_dtype(source: Source, n_columns: int) -> np.dtype:
 
 
 def solve(
-    matrix: Matrix, standardization: Standardization, moments: Moments | None, options: SolverOptions
+    matrix: Matrix,
+    standardization: Standardization,
+    moments: Moments | None,
+    options: SolverOptions,
+    regression: Regression | None = None,
 ) -> Solution:
     """Plan the job, find the components and certify them. `moments` are the columns', if they are known."""
     runner, backend, small = matrix.runner, matrix.backend, is_small(matrix.shape)
@@ -79,7 +85,7 @@ def solve(
     precisions = tuple(precision for precision in precisions if plan.half or precision != HALF)
     tolerance = _SMALL_VECTOR_TOLERANCE if small else _VECTOR_TOLERANCE
     goal = Goal(options.n_comps, plan.n_vectors, tolerance, options.seed, MOST_STEPS, plan.step_seconds)
-    job = _Job(standardization, plan, goal, matrix.dtype)
+    job = _Job(standardization, regression, plan, goal, matrix.dtype)
 
     # After a threaded call, BLAS threads spin for a while and take the cores from the next pass.
     light = plan.solver == "randomized" and plan.state_bytes / 8 * plan.width < _WORTH_BLAS_THREADS
@@ -94,6 +100,7 @@ def solve(
 @dataclass(frozen=True)
 class _Job:
     standardization: Standardization
+    regression: Regression | None
     plan: Plan
     goal: Goal
     dtype: np.dtype  # of the scores
@@ -118,9 +125,13 @@ class _Job:
         reserved: int,
     ) -> Solution:
         matrix.runner.reserve(reserved)
-        summed = None if moments else self._early_cross_product(matrix, first, precisions[0])
-        scaling = self.standardization.fit(moments or (summed and summed.moments) or matrix.moments())
-        operator = self._operator(matrix, scaling.inverse_scale, scaling.moments, first)
+        measured = moments is not None and self.regression is None
+        summed = None if measured else self._early_cross_product(matrix, first, precisions[0])
+        effects = self._effects(matrix, summed)
+        moments = effects.before if effects else moments or (summed and summed.moments) or matrix.moments()
+        scaling = self.standardization.fit(effects.after if effects else moments)
+        center = bool(self.standardization.center)
+        operator = Operator(matrix, moments, scaling.inverse_scale, center, effects, first.density)
         n_pairs, size = min(self.goal.n_pairs, operator.size), min(operator.size, matrix.shape[0])
         goal = replace(self.goal, n_pairs=n_pairs, n_vectors=max(n_pairs, min(self.goal.n_vectors, size)))
 
@@ -139,7 +150,14 @@ class _Job:
         loadings = backend.to_host(loadings + 0.0)  # which makes -0.0 into 0.0
         variance = np.linalg.eigvalsh(found.exact.inner)[::-1][:n_pairs].clip(min=0) / (matrix.shape[0] - 1)
         solution = Solution(
-            scores, loadings, variance, scaling, self.plan.solver, found.precision.name, found.residual
+            scores,
+            loadings,
+            variance,
+            scaling,
+            self.plan.solver,
+            found.precision.name,
+            found.residual,
+            effects,
         )
         return _completed(solution, self.goal.n_pairs)
 
@@ -151,14 +169,19 @@ class _Job:
             return None
         n_rows = matrix.shape[0]
         estimate = Moments(n_rows, first.moments.mean, first.moments.variance * (n_rows - 1))
-        operator = self._operator(matrix, np.ones(matrix.shape[1]), estimate, first)
-        return operator.sum_cross_product(precision, moments=True)
+        center, design = (
+            bool(self.standardization.center),
+            self.regression.design if self.regression else None,
+        )
+        operator = Operator(matrix, estimate, np.ones(matrix.shape[1]), center, density=first.density)
+        return operator.sum_cross_product(precision, moments=True, design=design)
 
-    def _operator(
-        self, matrix: Matrix, inverse_scale: np.ndarray, moments: Moments, first: FirstBlock
-    ) -> Operator:
-        means = moments.mean[:, None] if self.standardization.center else None
-        return Operator(matrix, inverse_scale, means, moments=moments, density=first.density)
+    def _effects(self, matrix: Matrix, summed: CrossProduct | None) -> Effects | None:
+        if self.regression is None:
+            return None
+        if summed is None or summed.moments is None or summed.totals is None:
+            return self.regression.fit(matrix)
+        return self.regression.effects(summed.moments, summed.totals)
 
 
 def _from_left_vectors(found: Certified, operator: Operator, dtype: np.dtype) -> tuple[Array, np.ndarray]:
@@ -172,7 +195,7 @@ def _from_left_vectors(found: Certified, operator: Operator, dtype: np.dtype) ->
     if (inverse := inverse_cholesky(found.exact.inner[:k, :k], most_growth=10)) is not None:
         loadings = scaled @ backend.asarray(inverse)
         loadings *= backend.asarray(chosen := signs(loadings, backend))
-        scores = found.exact.image[:, :k] @ backend.asarray(inverse * chosen)
+        scores = found.exact.multiplied[:, :k] @ backend.asarray(inverse * chosen)
         return loadings, backend.to_host(backend.cast(scores, dtype))
     # Past the matrix's rank AᵀQ is only rounding. Householder QR still gives sound axes, which need a pass.
     axes = backend.xp.linalg.qr(backend.xp.take(scaled, backend.asarray(operator.non_constant), axis=0))[0]
@@ -202,6 +225,10 @@ def _rounding_held(matrix: Matrix, solution: Solution, standardization: Standard
         return True
     scaling, variance = solution.scaling, solution.variance
     size, constant = np.abs(scaling.moments.mean), scaling.inverse_scale == 0
+    if (effects := solution.effects) is not None:  # what was removed was stored too
+        size = np.hypot(
+            effects.before.mean, np.sqrt(np.abs(effects.before.variance - effects.after.variance))
+        )
     if standardization.scale and size[constant].any():
         # Scaling would blow up any spread that rounding hid, so look for it.
         wide = first_block_statistics(matrix.widened()).moments

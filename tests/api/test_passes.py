@@ -40,6 +40,7 @@ def logs_with_a_gap():
 
 
 BY_GENES, BY_SAMPLES = {"solver": "covariance", "n_comps": 5}, {"solver": "gram"}
+ATLAS = {"normalize": "lognorm", "top_genes": 200, **BY_GENES}
 JOBS = {
     "pca": lambda: gpupca.pca(structured(200, 30), **BY_GENES),
     "pca by samples": lambda: gpupca.pca(structured(30, 200), **BY_SAMPLES),
@@ -49,6 +50,13 @@ JOBS = {
         cells(), min_counts=500, normalize="lognorm", top_genes=200, **BY_GENES
     ),
     "pca logcpm": lambda: gpupca.pca(bulk(), normalize="logcpm", top_genes=200, **BY_SAMPLES),
+    "pca regressed": lambda: gpupca.pca(cells()[:, :200], regress_out="donor", scale=True, **BY_GENES),
+    "pca regressed by samples": lambda: gpupca.pca(cells()[:50], 5, regress_out="donor", **BY_SAMPLES),
+    "pca regressed and clipped": lambda: gpupca.pca(
+        cells(), regress_out="donor", scale=True, max_value=9, **ATLAS
+    ),
+    "pca within batches": lambda: gpupca.pca(cells(), batch_key="donor", **ATLAS),
+    "pca pearson": lambda: gpupca.pca(cells(), batch_key="donor", **ATLAS | {"normalize": "pearson"}),
     "qc of bulk": lambda: gpupca.qc(bulk(), **BY_SAMPLES).result,
     "qc of logs": lambda: gpupca.qc(np.log2(bulk() + 1.5), **BY_SAMPLES).result,
     "qc with a gap": lambda: gpupca.qc(logs_with_a_gap(), **BY_SAMPLES).result,
@@ -56,6 +64,7 @@ JOBS = {
     "qc of sums": lambda: gpupca.qc(cells(), pseudobulk="donor", **BY_SAMPLES).result,
 }
 COVARIANCE, GRAM = ["Covariance", "Scores"], ["Measuring genes", "Gram matrix", "Loadings"]
+BASELINE = "Leaving samples out"  # so that a small study can serve as a reference
 VST = ["Reading counts", "Fitting size factors", "Averaging genes", "Fitting dispersions"]
 PASSES = {
     "pca": COVARIANCE,
@@ -63,12 +72,17 @@ PASSES = {
     "pca clipped": ["Measuring genes", *COVARIANCE],
     "pca of cells": ["Reading counts", *COVARIANCE],
     "pca of deep cells": ["Summing samples", "Reading counts", *COVARIANCE],
-    "pca logcpm": ["Reading counts", "Choosing a reference sample", "Fitting TMM factors", *GRAM],
-    "qc of bulk": [*VST, *GRAM, "Collecting genes"],
-    "qc of logs": [*GRAM, "Collecting genes"],
-    "qc with a gap": ["Measuring genes", "Finding missing values", *GRAM, "Collecting genes"],
+    "pca logcpm": ["Reading counts", "Choosing a reference sample", "Fitting TMM factors", *GRAM, BASELINE],
+    "pca regressed": COVARIANCE,
+    "pca regressed by samples": ["Fitting covariates", *GRAM[1:]],
+    "pca regressed and clipped": ["Reading counts", "Fitting covariates", *COVARIANCE],
+    "pca within batches": ["Reading counts", *COVARIANCE],
+    "pca pearson": ["Reading counts", "Ranking genes", *COVARIANCE],
+    "qc of bulk": [*VST, *GRAM, BASELINE, "Collecting genes"],
+    "qc of logs": [*GRAM, BASELINE, "Collecting genes"],
+    "qc with a gap": ["Measuring genes", "Finding missing values", *GRAM, BASELINE, "Collecting genes"],
     "qc of cells": ["Reading counts", *COVARIANCE],
-    "qc of sums": ["Summing cells", *VST, *GRAM, "Collecting genes"],
+    "qc of sums": ["Summing cells", *VST, *GRAM, BASELINE, "Collecting genes"],
 }
 
 
@@ -85,6 +99,8 @@ def test_fitting(job, passes):
         ({"genes": ["absent"]}, "selects none"),
         ({"pseudobulk": "donr"}, "no column 'donr'"),
         ({"pseudobulk": "donor", "group": "tisue"}, "no column 'tisue'"),
+        ({"regress_out": "run"}, "no column 'run'"),
+        ({"batch_key": "run"}, "no column 'run'"),
         ({"batch": "run"}, "no column 'run'"),
         ({"exclude": ["nobody"]}, "no sample"),
         ({"normalize": "vst", "target_sum": 1e4}, "target_sum belongs"),

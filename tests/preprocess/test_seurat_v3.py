@@ -4,12 +4,17 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 
 from gpupca.errors import InputError
-from gpupca.preprocess.gene_selection.seurat_v3 import variance_ranking
+from gpupca.preprocess.batches import ONE_BATCH
+from gpupca.preprocess.gene_selection.seurat_v3 import standardized_variances
 from tests.matrices import cell_counts
 from tests.preprocess.bulk import LAYOUTS, matrix_of
 from tests.shared_data import shared
 
 pytest.importorskip("skmisc")
+
+
+def variance_ranking(raw):
+    return standardized_variances(raw, ONE_BATCH, [raw.moments()])[0]
 
 
 def by_scanpy(counts):

@@ -15,8 +15,8 @@ pytestmark = pytest.mark.usefixtures("as_if_large")
 
 def true_residual(matrix, result):
     centred = matrix.astype(np.float64) - matrix.mean(axis=0, dtype=np.float64)
-    image = centred.T @ (centred @ result.loadings) / (len(matrix) - 1)
-    return (np.linalg.norm(image - result.loadings * result.variance, axis=0) / result.variance).max()
+    multiplied = centred.T @ (centred @ result.loadings) / (len(matrix) - 1)
+    return (np.linalg.norm(multiplied - result.loadings * result.variance, axis=0) / result.variance).max()
 
 
 @pytest.mark.parametrize("n_comps", [5, 30])

@@ -1,59 +1,83 @@
 """Seurat 3's ranking of genes (Stuart et al. 2019): the variance of counts, standardised by a trend."""
 
-import math
+from contextlib import suppress
 
 import numpy as np
 
 from gpupca.backend.base import Backend
 from gpupca.backend.block import Array, Block
 from gpupca.blocks.matrix import Matrix
-from gpupca.blocks.moments import add_moments
-from gpupca.blocks.passes import Sums
+from gpupca.blocks.moments import Moments
+from gpupca.blocks.passes import Pass, Sums
 from gpupca.errors import InputError, require
+from gpupca.messages import say
+from gpupca.preprocess.batches import Batches, add_batch_moments, by_batch
 
-_SPAN = 0.3
+# The first is Seurat's. Among few cells so many genes have the same mean that it may hold too few others.
+_SPANS = (0.3, 0.5, 0.8)
 _FEWEST_GENES = 14  # so that each local quadratic has more points than coefficients
 
 
-def variance_ranking(raw: Matrix) -> np.ndarray:
-    """Each gene's standardised variance; 0 for a constant gene."""
+def standardized_variances(raw: Matrix, batches: Batches, moments: list[Moments]) -> list[np.ndarray | None]:
+    """For each batch, given the moments of its counts. None where no trend fits; 0 for a constant gene."""
     loess = require("skmisc.loess", package="scikit-misc", purpose="gene_selection 'seurat_v3'").loess
-    moments, n_samples = raw.moments(), raw.shape[0]
-    varying = moments.variance > 0
-    # loess keeps equal means together, so rounding must not part genes that have the same total.
-    totals = moments.mean * n_samples
-    means = (
-        np.where(np.isclose(totals, totals.round(), rtol=1e-10, atol=0), totals.round(), totals) / n_samples
-    )
-    expected = np.ones(raw.shape[1])
-    expected[varying] = _expected_variances(loess, means[varying], moments.variance[varying])
-    ceilings = means + np.sqrt(expected) * math.sqrt(n_samples)
-    clipped = raw.finite_moments(raw.run("Ranking genes", _add_clipped_moments, ceilings=ceilings))
-    # Deviations are taken from the mean before clipping.
-    squares = clipped.squares + n_samples * (clipped.mean - means) ** 2
-    return np.where(varying, squares / (n_samples - 1) / expected, 0)
-
-
-def _expected_variances(loess: type, means: np.ndarray, variances: np.ndarray) -> np.ndarray:
     advice = "Choose gene_selection 'seurat' or 'variance'."
-    if (means <= 0).any():
+    if any((batch.mean[batch.variance > 0] <= 0).any() for batch in moments):
         raise InputError(f"gene_selection 'seurat_v3' needs counts, but some values are negative. {advice}")
-    failure = InputError(
-        f"gene_selection 'seurat_v3' cannot fit its trend to these {len(means):,} varying genes: "
-        f"too few of them differ in their mean. {advice}"
+    means = [_exact_means(batch) for batch in moments]
+    trends = [
+        _expected_variances(loess, own, batch.variance) for own, batch in zip(means, moments, strict=True)
+    ]
+    if all(trend is None for trend in trends):
+        raise InputError(
+            f"gene_selection 'seurat_v3' cannot fit its trend to these "
+            f"{max(np.count_nonzero(batch.variance) for batch in moments):,} varying genes: "
+            f"too few of them differ in their mean. {advice}"
+        )
+    expected = np.stack([np.ones(raw.shape[1]) if trend is None else trend for trend in trends])
+    sizes = np.array([[batch.count] for batch in moments])
+    task = Pass(
+        "Ranking genes", _add_clipped_moments, {"ceilings": means + np.sqrt(expected) * np.sqrt(sizes)}
     )
-    if len(means) < _FEWEST_GENES:  # loess can crash the interpreter on so few
-        raise failure
-    try:
-        model = loess(np.log10(means), np.log10(variances), span=_SPAN, degree=2)
-        model.fit()
-    except ValueError as error:
-        raise failure from error
-    if not np.isfinite(fitted := np.array(model.outputs.fitted_values)).all():
-        raise failure
-    return 10**fitted
+    clipped = batches.finite_moments(raw, batches.run(raw, task))
+    scores: list[np.ndarray | None] = []
+    for batch, mean, trend, own in zip(moments, means, trends, clipped, strict=True):
+        squares = own.squares + own.count * (own.mean - mean) ** 2  # about the mean before clipping
+        scores.append(None if trend is None else (batch.variance > 0) * squares / (own.count - 1) / trend)
+    return scores
 
 
-def _add_clipped_moments(backend: Backend, block: Block, sums: Sums, ceilings: Array) -> None:
-    limits = backend.by_column(block, ceilings)
-    add_moments(backend, backend.map_values(block, lambda values: backend.xp.minimum(values, limits)), sums)
+def _exact_means(moments: Moments) -> np.ndarray:
+    """loess keeps equal means together, so rounding must not part genes that have the same total."""
+    totals = moments.mean * moments.count
+    whole = np.isclose(totals, totals.round(), rtol=1e-10, atol=0)
+    return np.where(whole, totals.round(), totals) / moments.count
+
+
+def _expected_variances(loess: type, means: np.ndarray, variances: np.ndarray) -> np.ndarray | None:
+    expected, varying = np.ones(len(means)), variances > 0
+    if varying.sum() < _FEWEST_GENES:  # loess can crash the interpreter on so few
+        return None
+    for span in _SPANS:
+        with suppress(ValueError):
+            model = loess(np.log10(means[varying]), np.log10(variances[varying]), span=span, degree=2)
+            model.fit()
+            expected[varying] = 10 ** np.array(model.outputs.fitted_values)
+            if np.isfinite(expected).all():
+                if span != _SPANS[0]:
+                    say(f"Where many genes have the same mean, seurat_v3's trend has a span of {span}.")
+                return expected
+    return None
+
+
+def _add_clipped_moments(
+    backend: Backend,
+    block: Block,
+    sums: Sums,
+    ceilings: Array,
+    batches: Array | None = None,
+    n_batches: int = 1,
+) -> None:
+    limits = by_batch(backend, block, ceilings, batches)
+    clipped = backend.map_values(backend.cast(block, np.float64), lambda x: backend.xp.minimum(x, limits))
+    add_batch_moments(backend, clipped, sums, None, batches, n_batches)

@@ -23,7 +23,7 @@ class Normalization(Step, ABC):
     meant_for: ClassVar[Kind] = "counts"
     log_base: ClassVar[float] = 2.0
     keeps_zeros: ClassVar[bool] = True  # otherwise sparse blocks come out dense
-    gene_fields = ("reference",)
+    gene_fields: ClassVar[tuple[str, ...]] = ("reference",)
 
     reference: np.ndarray | None = None  # a float for each input gene that samples are compared with
 
@@ -31,6 +31,14 @@ class Normalization(Step, ABC):
     def fit(cls, raw: Matrix, counts: CountStatistics) -> tuple[Self, np.ndarray | None]:
         """The fitted rule, and the `sample_factors` of these samples, so that no pass computes them again."""
         return cls(), None
+
+    def after_selecting(self, columns: np.ndarray) -> Self:
+        """The rule once these genes have been selected. Most look at all genes in any case."""
+        return self
+
+    def for_columns(self, columns: np.ndarray) -> Self:
+        """The rule whose `apply` takes blocks cut to these genes. Most treat all genes alike."""
+        return self
 
     def sample_factors(self, backend: Backend, block: Block) -> Array | None:
         """What `apply` needs to know of each whole row, before genes are selected."""

@@ -1,11 +1,11 @@
-"""Order statistics of each row, which the bulk normalisations are built on."""
+"""Working on a few rows at a time, and the order statistics that the bulk normalisations are built on."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from gpupca.backend.base import Backend
-from gpupca.backend.block import Array, Block
+from gpupca.backend.block import Array, Block, Csr, values_of
 
 # Sorting and masking make many copies. On a CPU those of a tile stay in cache; a GPU needs larger ones.
 _CPU_TILE, _GPU_TILE = 2**16, 2**23
@@ -24,6 +24,18 @@ def by_tiles(backend: Backend, block: Block, function: Callable[..., Array], *pe
             tile = backend.cast(dense[rows, :], np.float64)
             results.append(function(tile, *(values[rows][:, None] for values in per_row)))
     return backend.xp.concat(results)
+
+
+def row_runs(backend: Backend, block: Block) -> Iterator[tuple[slice, Block]]:
+    """Runs of rows in the block's own form, whose copies stay in a CPU's cache. A GPU takes it whole."""
+    n_rows = block.shape[0]
+    if backend.profile.kind != "cpu":
+        yield slice(0, n_rows), block
+        return
+    step = max(1, 2 * _CPU_TILE * n_rows // max(1, values_of(block).size))
+    for start in range(0, n_rows, step):
+        stop = min(start + step, n_rows)
+        yield slice(start, stop), block.rows(start, stop) if isinstance(block, Csr) else block[start:stop, :]
 
 
 def count_true(backend: Backend, mask: Array) -> Array:

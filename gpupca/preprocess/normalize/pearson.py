@@ -1,0 +1,82 @@
+"""Analytic Pearson residuals (Lause et al. 2021), with scanpy's defaults.
+
+A count's expected value is its sample's total times its gene's fraction of all counts. The residual is the
+difference over a negative binomial's standard deviation, clipped to ±√n for n samples.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from gpupca.backend.base import Backend
+from gpupca.backend.block import Array, Block
+from gpupca.blocks.matrix import Matrix
+from gpupca.preprocess.count_statistics import CountStatistics
+from gpupca.preprocess.normalize.base import Normalization
+from gpupca.preprocess.normalize.rowwise import by_tiles
+
+THETA = 100.0
+_LEAST_VARIANCE = 1e-300  # so that a count of 0 where none is expected has a residual of 0
+
+
+@dataclass(frozen=True, eq=False)
+class Pearson(Normalization):
+    """`reference` is each gene's mean count. As in scanpy, totals are taken over the selected genes only."""
+
+    name, keeps_zeros, gene_fields = "pearson", False, ("reference", "counted")
+    description = (
+        "Counts were transformed to analytic Pearson residuals (Lause et al. 2021) with θ = 100, clipped at "
+        "the square root of the number of {unit}s."
+    )
+
+    counted: np.ndarray | None = None  # whether each gene is part of the totals
+    limit: float = math.inf
+
+    @classmethod
+    def fit(cls, raw: Matrix, counts: CountStatistics) -> tuple[Self, None]:
+        return cls(counts.genes.mean, np.ones(raw.shape[1], bool), math.sqrt(raw.shape[0])), None
+
+    def after_selecting(self, columns: np.ndarray) -> Self:
+        assert self.counted is not None
+        return replace(self, counted=np.isin(np.arange(len(self.counted)), columns))
+
+    def sample_factors(self, backend: Backend, block: Block) -> Array:
+        """Each sample's total over the mean total."""
+        assert self.reference is not None and self.counted is not None
+        if not self.counted.all():
+            counted = backend.by_column(block, backend.asarray(self.counted, np.float32))
+            block = backend.map_values(
+                block, lambda counts: counts * backend.xp.astype(counted, counts.dtype)
+            )
+        return backend.row_sums(block) / float(self.reference[self.counted].sum() or 1)
+
+    def for_columns(self, columns: np.ndarray) -> Self:
+        return self.for_genes(columns)
+
+    def apply(self, backend: Backend, block: Block, factors: Array | None) -> Block:
+        assert factors is not None and self.reference is not None
+        means, limit = backend.asarray(self.reference), backend.asarray(self.limit, np.float64)
+
+        def residuals(counts: Array, tile_factors: Array) -> Array:
+            expected = tile_factors * means
+            return clipped(backend, (counts - expected) / deviation(backend, expected), limit)
+
+        return by_tiles(backend, block, residuals, factors)
+
+
+def deviation(backend: Backend, expected: Array) -> Array:
+    """The standard deviation of counts with these expected values."""
+    variance = expected * (1 / THETA)
+    variance += 1
+    variance *= expected
+    variance += _LEAST_VARIANCE
+    return backend.xp.sqrt(variance)
+
+
+def clipped(backend: Backend, residuals: Array, limit: Array) -> Array:
+    return backend.xp.minimum(backend.xp.maximum(residuals, -limit), limit)
+
+
+METHOD = Pearson
