@@ -14,7 +14,7 @@ from gpupca.blocks.passes import Pass
 from gpupca.errors import InputError
 from gpupca.io.dataset import Dataset
 from gpupca.messages import count, listing, say
-from gpupca.pipeline.covariates import Removal, batches_of, check_regression, describe
+from gpupca.pipeline.covariates import Removal, batches_of, check_columns, check_regression, describe
 from gpupca.pipeline.defaults import Recipe
 from gpupca.pipeline.engine import Engine, refuse_oversized_scores
 from gpupca.pipeline.load import refuse_droplets
@@ -71,6 +71,7 @@ def measure(
     `also` is made together with that pass.
     """
     kind, options = recipe.normalization, recipe.options
+    check_columns(dataset.samples.columns, options)
     removal, batches = check_regression(dataset.samples, options), ONE_BATCH
     if options.batch_key is not None and recipe.top_genes is not None:
         batches = batches_of(dataset.samples, options.batch_key)

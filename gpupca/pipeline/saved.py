@@ -1,10 +1,9 @@
 """pca.h5ad: a result in scanpy's slots, and the model under `var["gpupca_*"]` and `uns["gpupca"]`."""
 
-import warnings
 from dataclasses import MISSING, asdict, fields, replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -12,9 +11,8 @@ import pandas as pd
 from gpupca import choices
 from gpupca.decomposition import Decomposition, Method
 from gpupca.errors import InputError
-from gpupca.io.annotations import table_of
 from gpupca.io.genes.names import with_symbols
-from gpupca.io.output.hdf5 import write_hdf5
+from gpupca.io.output.h5ad import anndata_of, storable, write_h5ad
 from gpupca.pipeline.baseline import Baseline
 from gpupca.pipeline.covariates import Covariate
 from gpupca.pipeline.model import InputValues, Model
@@ -33,15 +31,13 @@ _REFERENCE_FIELDS = ("residuals", "groups", "subject")
 
 
 def to_anndata(pca: Decomposition, model: Model) -> "AnnData":
-    from anndata import AnnData
-
     normalization, clip = model.preparation.normalization, model.preparation.clip
     per_gene = {"used": np.ones(len(model.used), bool), "variance": pca.gene_variance}
     per_gene |= {"mean": model.mean, "centre": model.shift, "weight": model.inverse_scale}
     per_gene |= clip.gene_parameters if clip else {}
     per_gene = {name: model.for_all_genes(values) for name, values in per_gene.items()}
     per_gene |= normalization.gene_parameters if normalization else {}
-    var = _storable(model.input_genes)
+    var = storable(model.input_genes)
     var = _without_model(var).assign(**{_PREFIX + k: v for k, v in per_gene.items()})
 
     params = {"zero_center": pca.method.center, "mask_var": _PREFIX + "used"}
@@ -65,33 +61,13 @@ def to_anndata(pca: Decomposition, model: Model) -> "AnnData":
     if (correction := model.preparation.correction) is not None:
         own["effects"] = correction.effects
         own["covariates"] = {str(number): _without_none(vars(c)) for number, c in enumerate(model.covariates)}
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".* names are not unique")
-        return AnnData(
-            obs=_storable(pca.samples),
-            var=var,
-            obsm={"X_pca": pca.scores},
-            varm={"PCs": model.for_all_genes(pca.loadings)},
-            uns={
-                "pca": {"params": params, "variance": pca.variance, "variance_ratio": pca.variance_ratio},
-                "gpupca": own,
-            },
-        )
+    summary = {"params": params, "variance": pca.variance, "variance_ratio": pca.variance_ratio}
+    slots = {"obsm": {"X_pca": pca.scores}, "varm": {"PCs": model.for_all_genes(pca.loadings)}}
+    return anndata_of(pca.samples, var, **slots, uns={"pca": summary, "gpupca": own})
 
 
 def write(adata: "AnnData", path: Path) -> None:
-    import anndata
-    import h5py
-
-    def fill(stream: BinaryIO) -> None:
-        with h5py.File(stream, "w") as file, anndata.settings.override(allow_write_nullable_strings=True):
-            file.attrs.update({"encoding-type": "anndata", "encoding-version": "0.1.0"})
-            for name in ("obs", "var"):
-                anndata.io.write_elem(file, name, getattr(adata, name))
-            for name in ("obsm", "varm", "obsp", "varp", "layers", "uns"):
-                anndata.io.write_elem(file, name, dict(getattr(adata, name)))
-
-    write_hdf5(path, fill)
+    write_h5ad(adata, path)
 
 
 def is_result(path: Path) -> bool:
@@ -202,12 +178,6 @@ def _covariates(stored: dict[str, dict[str, Any]]) -> tuple[Covariate, ...]:
 
 def _without_model(var: pd.DataFrame) -> pd.DataFrame:
     return var.loc[:, [not name.startswith(_PREFIX) for name in var.columns]]
-
-
-def _storable(table: pd.DataFrame) -> pd.DataFrame:
-    storable, title = table_of(table.index, table.items()), table.index.name
-    is_key = isinstance(title, str) and title.strip(".") and "/" not in title and title not in storable
-    return storable.rename_axis(title if is_key else None)
 
 
 def _without_none(values: dict[str, Any]) -> dict[str, Any]:
