@@ -15,7 +15,8 @@ from gpupca.io.genes.names import gene_names
 from gpupca.messages import listing, logger
 from gpupca.pipeline.project import gene_values, project
 from gpupca.report import display
-from gpupca.report.scatter import name_points, plain_labels, scatter, widen_for_legend
+from gpupca.report.point_labels import name_points
+from gpupca.report.scatter import plain_labels, scatter, widen_for_legend
 from gpupca.report.wording import axis_titles
 
 if TYPE_CHECKING:
@@ -33,7 +34,7 @@ def plot(result: PCAResult, color: Any, shape: Any, label: Any, pcs: Sequence[in
 
         ax = pyplot.figure(layout="constrained").add_subplot()
     scatter(ax, points, (titles[x], titles[y]), colors, shapes)
-    name_points(ax, points[labels.index], plain_labels(labels))
+    name_points(ax, points, labels.index, plain_labels(labels))
     figure = ax.get_figure(root=True)
     assert figure is not None
     if new:

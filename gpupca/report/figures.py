@@ -13,7 +13,8 @@ from gpupca.decomposition import Decomposition
 from gpupca.quality.assessment import Assessment, Distances
 from gpupca.report import display
 from gpupca.report.content import Content
-from gpupca.report.scatter import name_points, plain_labels, scatter, widen_for_legend
+from gpupca.report.point_labels import name_points
+from gpupca.report.scatter import plain_labels, scatter, widen_for_legend
 from gpupca.report.wording import axis_titles
 
 _NAMES_COMPARED = 1_000  # to learn which words of a long name are shared
@@ -56,7 +57,7 @@ def _scores(content: Content) -> Figure:
         ax.set_title("Faint points are the reference's samples", size="small", loc="left")
     scatter(ax, points, [axis_titles(pca)[pc] for pc in pcs], color, shape, flagged=rows, faint=faint)
     names = pca.samples.index
-    name_points(ax, points[rows], plain_labels([*names[rows], *names[:_NAMES_COMPARED]]))
+    name_points(ax, points, rows, plain_labels([*names[rows], *names[:_NAMES_COMPARED]])[: len(rows)])
     widen_for_legend(figure, ax)
     return figure
 

@@ -68,23 +68,6 @@ def scatter(
     ax.spines[["top", "right"]].set_visible(False)
 
 
-def name_points(ax: Axes, points: np.ndarray, names: Sequence[str]) -> None:
-    """Write a name beside each point, lifting it clear of those already written."""
-    width, line = np.ptp(ax.get_xlim()) / 5, np.ptp(ax.get_ylim()) / 32
-    middle = np.mean(ax.get_xlim())
-    written: list[tuple[float, float]] = []
-    for index in np.argsort(points[:, 1]):
-        x, y = points[index]
-        across = x - np.copysign(width / 4, x - middle)
-        up = max([y, *(other_y + line for other_x, other_y in written if abs(other_x - across) < width)])
-        if up > ax.get_ylim()[1]:  # in a crowd, an overlap is better than leaving the plot
-            up = y
-        written.append((across, up))
-        leader = {"arrowstyle": "-", "color": display.GREY, "linewidth": 0.5, "shrinkB": 7}
-        side = "right" if x >= middle else "left"
-        ax.annotate(names[index], (x, y), (across, up), ha=side, va="center", size=7, arrowprops=leader)
-
-
 def widen_for_legend(figure: Figure, ax: Axes) -> None:
     """Add the legend's width to the figure, so that the plot keeps its own."""
     if (legend := ax.get_legend()) is not None:
