@@ -13,11 +13,11 @@ from numpy.typing import ArrayLike
 
 from gpupca.api.arguments import Cluster, Data, Names, Selection, Sheet, suggesting_keywords
 from gpupca.api.origin import Origin
-from gpupca.api.outputs import check_file, files_read, input_paths
+from gpupca.api.outputs import check_file, input_files, input_paths
 from gpupca.choices import Orientation
-from gpupca.decomposition import Decomposition, labels_of
-from gpupca.io.genes.names import with_symbols
+from gpupca.decomposition import Decomposition
 from gpupca.io.output.atomic import atomic_file
+from gpupca.io.output.h5ad import write_h5ad
 from gpupca.pipeline import saved, saved_metrics
 from gpupca.pipeline.model import Model
 from gpupca.pipeline.options import InputOptions
@@ -51,11 +51,6 @@ class PCAResult(Decomposition):
     inputs: tuple[Path, ...] = ()  # the files that were read, which `save` never replaces
     metrics: pd.DataFrame | None = None
     origin: Origin | None = None
-
-    @property
-    def gene_labels(self) -> pd.Index:
-        """The used genes' symbols where the gene table has them, else their ids."""
-        return labels_of(with_symbols(self.genes))
 
     def scores_frame(self) -> pd.DataFrame:
         """The scores, with a row for each sample by name and the columns PC1, PC2, ...
@@ -117,7 +112,7 @@ class PCAResult(Decomposition):
         del keywords["self"], keywords["data"]
         options = InputOptions(**keywords)
         scores, table = project(self.model, self.loadings, data, options)
-        inputs = self.inputs + files_read(data, sample_sheet)
+        inputs = self.inputs + input_files(data, keywords)
         origin = Origin.of(data, options)
         return replace(self, scores=scores, samples=table, inputs=inputs, metrics=None, origin=origin)
 
@@ -205,7 +200,7 @@ class PCAResult(Decomposition):
             if delimiter := tables.DELIMITERS.get(target.suffix.lower()):
                 tables.write_table(tables.scores_table(self), staged, delimiter)
             else:
-                saved.write(self.to_anndata(), staged)
+                write_h5ad(self.to_anndata(), staged)
 
     def __repr__(self) -> str:
         leading = ", ".join(f"{fraction:.1%}" for fraction in self.variance_ratio[:3])
