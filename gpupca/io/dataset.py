@@ -3,13 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from os import PathLike
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 import pandas as pd
 
 from gpupca.blocks.source import Source
 from gpupca.blocks.subset import Columns, Rows
+
+if TYPE_CHECKING:
+    from gpupca.io.sheets.sheet import Sheet
 
 Orientation = Literal["auto", "samples-in-rows", "genes-in-rows"]
 
@@ -46,7 +49,7 @@ class Dataset:
     from_file: bool = True
     named_genes: bool = True  # False for bare arrays, whose genes are known only by position
     log_base: float | None = None  # as scanpy's `log1p` recorded it
-    pending_sheet: pd.DataFrame | None = None  # describes the samples that these rows will be summed into
+    pending_sheet: "Sheet | None" = None  # describes the samples that these rows will be summed into
     exclusion: Exclusion | None = None
     steps: tuple[str, ...] = ()  # what was done to the input, as sentences for a paper's methods
 

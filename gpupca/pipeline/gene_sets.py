@@ -1,6 +1,6 @@
 """Matching gene sets to the input, and the pass that relates every expressed gene to the components."""
 
-from dataclasses import replace
+from contextlib import ExitStack, closing
 from os import PathLike
 from pathlib import Path
 
@@ -49,11 +49,15 @@ def score_gene_sets(sets: GeneSets, prepared: Prepared, scores: np.ndarray) -> G
         say(f"Gene sets were not tested, because that takes at least {_FEWEST_SAMPLES} samples.")
         return None
     expressed = _expressed(measured)
-    matrix = replace(prepared.preparation, columns=expressed, clip=None).of(measured.raw, np.float64)
-    genes = measured.dataset.genes.iloc[expressed]
-    varies, profiles = _profiles(
-        matrix, scores[:, :_COMPONENTS], labels_of(genes), measured.recipe.options.seed
-    )
+    preparation = prepared.preparation.normalizing(None).selecting(expressed)
+    genes, raw = measured.dataset.genes.iloc[expressed], measured.raw
+    with ExitStack() as stack:
+        if preparation.fills_zeros and raw.runner.source.nnz is not None:
+            # The fit's blocks were cut for fewer dense genes.
+            runner = stack.enter_context(closing(raw.runner.sibling(raw.runner.source, dense=1)))
+            raw = Matrix.of(runner, raw.log)
+        matrix, seed = preparation.of(raw, np.float64), measured.recipe.options.seed
+        varies, profiles = _profiles(matrix, scores[:, :_COMPONENTS], labels_of(genes), seed)
     return score_sets(sets.source, sets.names, _members(sets, genes[varies]), profiles)
 
 
@@ -83,7 +87,9 @@ def _profiles(
     scores = scores - scores.mean(axis=0, dtype=np.float64)
     scores /= np.maximum(np.linalg.norm(scores, axis=0), np.finfo(float).tiny)
     per_row, scratch = {"scores": scores, "groups": groups}, 16 * n_groups * matrix.shape[1]
-    task = Pass("Scoring gene sets", _add_profiles, {"n_groups": n_groups}, per_row, scratch=scratch)
+    task = Pass(
+        "Scoring gene sets", _add_profiles, {"n_groups": n_groups}, per_row, scratch=scratch, last=True
+    )
     outcome = matrix.run_pass(task)
     moments, sizes = matrix.finite_moments(outcome), np.bincount(groups)
     varies = moments.variance > (1e-7 * moments.mean) ** 2  # more than by rounding

@@ -15,6 +15,8 @@ from gpupca.io.genes.names import find_genes, gene_symbols
 from gpupca.messages import count, listing, say
 from gpupca.pipeline.masks import mask_or_names
 
+_FILE_ENDINGS = (".txt", ".csv", ".tsv", ".xlsx", ".gz")
+
 
 def given_genes(dataset: Dataset, genes: Any) -> np.ndarray | None:
     """The rising positions of the genes that the `genes` option names; None for all."""
@@ -85,4 +87,6 @@ def _listed(genes: Any, table: pd.DataFrame) -> Any:
         from gpupca.io.genes.gene_list import read_gene_list
 
         return read_gene_list(Path(path))
+    if genes.lower().endswith(_FILE_ENDINGS):
+        raise InputError(f"{genes} does not exist")
     return [name.strip() for name in genes.split(",")]

@@ -18,13 +18,15 @@ from gpupca.blocks.transpose import transpose
 from gpupca.blocks.transposed_matrix import Transformed
 from gpupca.errors import InputError
 from gpupca.io.dataset import Dataset
+from gpupca.pipeline.covariates import check_columns
 from gpupca.pipeline.defaults import resolve_defaults
 from gpupca.pipeline.engine import start_engine
 from gpupca.pipeline.given_genes import given_genes
 from gpupca.pipeline.load import select_samples
 from gpupca.pipeline.non_finite import locating_non_finite
 from gpupca.pipeline.options import Options
-from gpupca.pipeline.prepare import Prepared, measure, prepare, refusing_constant
+from gpupca.pipeline.prepare import Prepared, corrected, measure, prepare, refusing_constant
+from gpupca.pipeline.pseudobulk import column_names, columns_after_summing
 from gpupca.pipeline.values import Inspection
 from gpupca.progress import progress
 from gpupca.threads import ordered_map
@@ -96,12 +98,14 @@ class Normalized:
 def normalized(dataset: Dataset, options: Options) -> Iterator[Normalized]:
     """Run the stages of `fit` short of solving. All genes are kept unless the options choose some."""
     given = given_genes(dataset, options.genes)
+    summed = column_names(options.pseudobulk)
+    check_columns(columns_after_summing(dataset) if summed else dataset.samples.columns, options)
     with start_engine(options, dataset.matrix, n_genes=1, n_comps=1) as engine:
         dataset = select_samples(dataset, options, engine)
         inspection = Inspection.of(dataset, options)
         recipe = resolve_defaults(dataset, options, inspection, given, engine, automatic=False)
         with locating_non_finite(recipe.values_in_use(dataset), engine), refusing_constant(dataset, recipe):
-            prepared = prepare(measure(dataset, recipe, engine))
+            prepared = corrected(prepare(measure(dataset, recipe, engine, will_solve=False)))
             engine.close()  # the blocks being written need the cache's memory
             columns, resources = prepared.preparation.columns, options.resources
             yield Normalized(
@@ -117,7 +121,7 @@ def normalized(dataset: Dataset, options: Options) -> Iterator[Normalized]:
 
 def _notes(prepared: Prepared) -> dict[str, Any]:
     recipe = prepared.measured.recipe
-    settings = {"normalize": recipe.normalize, "regress_out": list(recipe.options.regress_out or ())}
+    settings = {"normalize": recipe.normalize, "regress_out": ", ".join(recipe.options.regress_out)}
     notes: dict[str, Any] = {"gpupca_normalize": settings}
     if recipe.normalize in ("lognorm", "log2") and not recipe.options.regress_out:
         notes["log1p"] = {} if recipe.normalize == "lognorm" else {"base": 2}  # as scanpy records it

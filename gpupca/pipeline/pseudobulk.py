@@ -90,7 +90,7 @@ def refuse_oversized_sums(dataset: Dataset, n_samples: int, by: str) -> None:
 
 def columns_after_summing(dataset: Dataset) -> list[str]:
     """All the columns that the summed samples may have, which is known before any pass."""
-    sheet = () if dataset.pending_sheet is None else dataset.pending_sheet.columns
+    sheet = () if dataset.pending_sheet is None else dataset.pending_sheet.table.columns
     return list(dict.fromkeys(map(str, [*dataset.samples.columns, *sheet, "n_cells"])))
 
 

@@ -185,3 +185,22 @@ def test_summed_samples_never_share_a_name(cells):
     cells.obs["a"], cells.obs["b"] = ["x_y", "x", None] * 30, ["z", "y_z", "z"] * 30
     result = gpupca.pca(cells, pseudobulk=["a", "b"], normalize="none")
     assert result.samples["n_cells"].to_dict() == {"x|y_z": 30, "x_y|z": 30}
+
+
+def test_a_saved_model_sums_and_excludes_as_it_was_fitted(cells, tmp_path):
+    result = gpupca.pca(cells, 3, pseudobulk=["donor", "type"], exclude_genes="SYM1*", normalize="logcpm")
+    result.save(tmp_path / "pca.h5ad")
+    placed = gpupca.load(tmp_path / "pca.h5ad").project(cells, cells=True)
+    pd.testing.assert_frame_equal(placed.scores_frame(), result.scores_frame(), atol=1e-8)
+
+
+def test_genes_without_names_are_excluded_by_position(tmp_path):
+    values = structured(20, 8)
+    result = gpupca.pca(values, 2, exclude_genes=np.arange(8) % 3 == 0)
+    result.save(tmp_path / "pca.h5ad")
+    np.testing.assert_allclose(gpupca.load(tmp_path / "pca.h5ad").transform(values), result.scores, atol=1e-8)
+
+
+def test_qc_takes_a_sheet_of_the_summed_samples(cells):
+    sheet = pd.DataFrame({"donor": [f"d{i}" for i in range(6)], "site": list("xxxzzz")})
+    assert len(gpupca.qc(cells, sample_sheet=sheet, pseudobulk="donor", group="site").result.samples) == 6

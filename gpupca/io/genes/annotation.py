@@ -69,7 +69,7 @@ def _matching_table(
                 return table, title, names
         theirs += [name for names in keys.values() for name in names[:1] if name]
     if not theirs:
-        raise InputError(f"{source} lists no genes. A GTF file needs the attribute gene_id")
+        raise InputError(f"{source} lists no genes, in a table or by a GTF's attribute gene_id")
     raise InputError(
         f"{source} does not name the genes of {dataset.name}, which are {listing(dataset.genes.index, 3)}. "
         f"It begins with {listing(dict.fromkeys(theirs), 4)}. Is it for the same species or array?"

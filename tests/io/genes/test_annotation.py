@@ -135,7 +135,7 @@ def test_symbols_serve_every_option_and_are_saved(tmp_path):
     [
         (GENCODE.replace("ENSG", "ENSMUSG"), "does not name the genes.*same species"),
         (GENCODE + "chr1\tsource\tge", "line without a GTF's 9 fields"),
-        (line("1", "gene", "ID=gene-A"), "needs the attribute gene_id"),
+        (line("1", "gene", "ID=gene-A"), "attribute gene_id"),
         ("id,length\n" + "".join(f"{gene},5\n" for gene in IDS), "gives no symbols"),
         ("id,symbol\n", "lists no genes"),
         ("#ID = a note\n", "is empty"),
