@@ -76,12 +76,19 @@ class Cpu(Backend):
                 dense = operation(dense, values, out=None if dense is block else dense)
         return dense.astype(dtype, copy=False)
 
+    def take_columns(self, block: Block, positions: np.ndarray) -> Block:
+        if self.compiled and isinstance(block, Csr):
+            return _kernels().take_columns(block, positions)
+        return take_columns(block, positions)
+
     def by_row(self, block: Block, per_row: Array) -> Array:
         return np.repeat(per_row, np.diff(block.indptr)) if isinstance(block, Csr) else per_row[:, None]
 
     def row_sums(self, block: Block) -> Array:
         if not isinstance(block, Csr):
             return block.sum(axis=1, dtype=np.float64)
+        if self.compiled:
+            return _kernels().row_sums(block)
         sums, filled = np.zeros(block.shape[0]), np.diff(block.indptr) > 0
         sums[filled] = np.add.reduceat(block.data, block.indptr[:-1][filled], dtype=np.float64)
         return sums
@@ -108,7 +115,7 @@ class Cpu(Backend):
         if isinstance(block, Csr) and self.profile.rates.keeps_sparse(
             block.data.size / math.prod(block.shape)
         ):
-            return self.cast(block, dtype)
+            return block if self.compiled else self.cast(block, dtype)
         return self.dense(block, dtype)
 
     def product(self, block: Block, thin: Array, *, transposed: bool = False) -> Array:

@@ -1,29 +1,42 @@
 """The sparse loops that no library runs fast enough. Importing this module loads numba."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numba
 import numpy as np
-from llvmlite import ir
-from numba.extending import intrinsic
 
 from gpupca.backend.block import Csr
+from gpupca.backend.cpu_vectors import WIDTH, load, multiply_add, prefetch, store
 
-_PANEL = 16  # columns of a thin matrix that are multiplied at once: a cache line of float32
+_AHEAD = 512  # values; the processor's own prefetching falls behind among the scattered loads
 
 
 def product(block: Csr, thin: np.ndarray, *, transposed: bool = False) -> np.ndarray:
-    """`block @ thin` or `block.T @ thin`, two to three times as fast as SciPy's."""
-    add = _add_transposed_product if transposed else _add_product
+    """`block @ thin` or `block.T @ thin` in the type of `thin`, several times as fast as SciPy's."""
+    add, parts = _add_transposed_product if transposed else _add_product, _readable(block)
     out = np.empty((block.shape[transposed], thin.shape[1]), thin.dtype)
     panel, partial = _aligned_panel(len(thin), thin.dtype), _aligned_panel(len(out), thin.dtype)
-    for start in range(0, thin.shape[1], _PANEL):
-        width = min(_PANEL, thin.shape[1] - start)
+    for start in range(0, thin.shape[1], WIDTH):
+        width = min(WIDTH, thin.shape[1] - start)
         panel[:, :width], partial[:] = thin[:, start : start + width], 0
-        add(partial, *_readable(block.with_data(block.data.astype(thin.dtype, copy=False))), panel)
+        add(partial, *parts, panel)
         out[:, start : start + width] = partial[:, :width]
     return out
+
+
+def row_sums(block: Csr) -> np.ndarray:
+    data, _, indptr = _readable(block)
+    _add_row_sums(sums := np.zeros(block.shape[0]), data, indptr)
+    return sums
+
+
+def take_columns(block: Csr, positions: np.ndarray) -> Csr:
+    """The columns at `positions`, which rise."""
+    places = np.full(block.n_columns, -1, np.int32)
+    places[positions] = np.arange(len(positions))
+    data, indices, indptr = (np.empty(part.size + 1, part.dtype) for part in block.parts)
+    _copy_columns(data, indices, indptr, *_readable(block), places)
+    return Csr(data[: indptr[-2]].copy(), indices[: indptr[-2]].copy(), indptr[:-1], len(positions))
 
 
 def column_sums(block: Csr, row_factors: np.ndarray) -> np.ndarray:
@@ -42,8 +55,8 @@ def add_weighted_rows(total: np.ndarray, weights: Csr, block: Csr) -> None:
 
 
 def _aligned_panel(n_rows: int, dtype: np.dtype) -> np.ndarray:
-    spare = np.zeros((n_rows + 1) * _PANEL, dtype)
-    return spare[-spare.ctypes.data % 64 // spare.itemsize :][: n_rows * _PANEL].reshape(n_rows, _PANEL)
+    spare = np.zeros((n_rows + 1) * WIDTH, dtype)
+    return spare[-spare.ctypes.data % 64 // spare.itemsize :][: n_rows * WIDTH].reshape(n_rows, WIDTH)
 
 
 def _readable(block: Csr) -> list[np.ndarray]:
@@ -55,52 +68,78 @@ def _readable(block: Csr) -> list[np.ndarray]:
 
 
 def _compiled(function: Callable[..., None]) -> Callable[..., None]:
+    """Sums may be reordered, which lets them use SIMD. The order is still the same in every run."""
     try:
-        return numba.njit(nogil=True, cache=True)(function)
+        return numba.njit(nogil=True, fastmath={"reassoc"}, cache=True)(function)
     except RuntimeError:  # neither the package's folder nor the home is writable
-        return numba.njit(nogil=True)(function)
-
-
-_as_instruction: Any = intrinsic  # which hides the first parameter from callers
-
-
-@_as_instruction
-def _add_scaled(_: Any, target: Any, target_row: Any, factor: Any, source: Any, source_row: Any) -> Any:
-    """target[target_row] += factor * source[source_row] as one vector, which numba would not make."""
-
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        vector = ir.VectorType(arguments[2].type, _PANEL)
-
-        def row(position: int) -> Any:
-            data = context.make_array(signature.args[position])(context, builder, arguments[position]).data
-            return builder.gep(builder.bitcast(data, vector.as_pointer()), [arguments[position + 1]])
-
-        first = builder.insert_element(vector(ir.Undefined), arguments[2], ir.IntType(32)(0))
-        factors = builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), _PANEL)(None))
-        scaled = builder.fmul(factors, builder.load(row(3), align=4), flags=["contract"])
-        builder.store(
-            builder.fadd(builder.load(row(0), align=4), scaled, flags=["contract"]), row(0), align=4
-        )
-
-    return numba.void(target, numba.intp, target.dtype, source, numba.intp), emit
+        return numba.njit(nogil=True, fastmath={"reassoc"})(function)
 
 
 @_compiled
 def _add_product(
     out: np.ndarray, data: np.ndarray, indices: np.ndarray, indptr: np.ndarray, panel: np.ndarray
 ) -> None:
+    """`out` must hold zeros. Four sums are kept, so that none waits for its own last addition."""
     for row in range(len(indptr) - 1):
-        for at in range(np.uint32(indptr[row]), np.uint32(indptr[row + 1])):
-            _add_scaled(out, row, data[at], panel, indices[at])
+        a = b = c = d = load(out, row)
+        start, stop = indptr[row], indptr[row + 1]
+        for at in range(start, stop - 3, 4):
+            prefetch(data, at + _AHEAD), prefetch(indices, at + _AHEAD)
+            i, j, k, m = np.uint32(at), np.uint32(at + 1), np.uint32(at + 2), np.uint32(at + 3)
+            a = multiply_add(data[i], load(panel, indices[i]), a)
+            b = multiply_add(data[j], load(panel, indices[j]), b)
+            c = multiply_add(data[k], load(panel, indices[k]), c)
+            d = multiply_add(data[m], load(panel, indices[m]), d)
+        for i in range(np.uint32(stop - (stop - start) % 4), np.uint32(stop)):
+            a = multiply_add(data[i], load(panel, indices[i]), a)
+        store(out, row, multiply_add(1, multiply_add(1, a, b), multiply_add(1, c, d)))
 
 
 @_compiled
 def _add_transposed_product(
     out: np.ndarray, data: np.ndarray, indices: np.ndarray, indptr: np.ndarray, panel: np.ndarray
 ) -> None:
+    """A row's indices differ, so four rows of `out` can be loaded before any is stored."""
+    for row in range(len(indptr) - 1):
+        vector, start, stop = load(panel, row), indptr[row], indptr[row + 1]
+        for at in range(start, stop - 3, 4):
+            prefetch(data, at + _AHEAD), prefetch(indices, at + _AHEAD)
+            i, j, k, m = np.uint32(at), np.uint32(at + 1), np.uint32(at + 2), np.uint32(at + 3)
+            w, x, y, z = indices[i], indices[j], indices[k], indices[m]
+            a, b = multiply_add(data[i], vector, load(out, w)), multiply_add(data[j], vector, load(out, x))
+            c, d = multiply_add(data[k], vector, load(out, y)), multiply_add(data[m], vector, load(out, z))
+            store(out, w, a), store(out, x, b), store(out, y, c), store(out, z, d)
+        for i in range(np.uint32(stop - (stop - start) % 4), np.uint32(stop)):
+            store(out, indices[i], multiply_add(data[i], vector, load(out, indices[i])))
+
+
+@_compiled
+def _add_row_sums(sums: np.ndarray, data: np.ndarray, indptr: np.ndarray) -> None:
+    for row in range(len(indptr) - 1):
+        total = 0.0
+        for at in range(np.uint32(indptr[row]), np.uint32(indptr[row + 1])):
+            total += data[at]
+        sums[row] += total
+
+
+@_compiled
+def _copy_columns(
+    out_data: np.ndarray,
+    out_indices: np.ndarray,
+    out_indptr: np.ndarray,
+    data: np.ndarray,
+    indices: np.ndarray,
+    indptr: np.ndarray,
+    places: np.ndarray,
+) -> None:
+    """Every value is written and only the wanted ones are counted, because a branch would be mispredicted."""
+    out_indptr[0] = filled = np.uint64(0)
     for row in range(len(indptr) - 1):
         for at in range(np.uint32(indptr[row]), np.uint32(indptr[row + 1])):
-            _add_scaled(out, indices[at], data[at], panel, row)
+            place = places[np.uint32(indices[at])]
+            out_data[filled], out_indices[filled] = data[at], place
+            filled += np.uint64(place >= 0)
+        out_indptr[row + 1] = filled
 
 
 @_compiled
