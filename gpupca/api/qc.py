@@ -1,92 +1,39 @@
-"""`gpupca.qc` and its report."""
+"""`gpupca.qc`."""
 
 from __future__ import annotations
 
 import inspect
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import fields, replace
 from importlib.metadata import version
 from os import PathLike
-from typing import Any
+from pathlib import Path
+from typing import Any, TypeVar
 
-import pandas as pd
-
-from gpupca import choices
+from gpupca.api import record
 from gpupca.api.arguments import Cluster, Data, FilePath, Names, Selection, Sheet, suggesting_keywords
-from gpupca.api.outputs import MODEL_FILE, check_folder, files_read, input_paths
-from gpupca.api.result import PCAResult
-from gpupca.choices import FigureFormat, GeneSelection, Normalize, Orientation, Precision, Solver
+from gpupca.api.origin import Origin
+from gpupca.api.outputs import input_files, input_paths
+from gpupca.api.qc_report import QCReport
+from gpupca.api.result import PCAResult, load
+from gpupca.choices import GeneSelection, Normalize, Orientation, Precision, Solver
+from gpupca.decomposition import Decomposition
 from gpupca.errors import InputError
-from gpupca.io.output.atomic import atomic_folder
-from gpupca.messages import listing, recording
-from gpupca.pipeline import saved
-from gpupca.pipeline.load import read
-from gpupca.pipeline.options import Options
-from gpupca.pipeline.pseudobulk import columns_after_summing
-from gpupca.pipeline.qc import fit_study
-from gpupca.quality.assess import assess, check_design
-from gpupca.quality.assessment import Assessment, Check, Finding
-from gpupca.quality.study import Design
-from gpupca.report import page, terminal
+from gpupca.messages import count, listing, recording
+from gpupca.pipeline.model import Model
+from gpupca.pipeline.options import InputOptions, Options
+from gpupca.pipeline.qc.run import evaluate
+from gpupca.pipeline.qc.stages import Run
+from gpupca.quality.assessment import Assessment
+from gpupca.quality.design import Design
+from gpupca.quality.evaluation import Evaluation
 from gpupca.report.content import Content
-from gpupca.report.folder import write_folder
+from gpupca.report.wording import unit
 from gpupca.version import __version__
 
-_DESIGN_KEYWORDS = ("group", "subject", "batch", "categorical", "numeric", "reference", "gene_sets", "title")
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class QCReport:
-    """Verdicts on the samples. Print it for a summary; a notebook shows the whole page.
-
-    Attributes:
-        findings: Each with `kind`, `severity`, `samples`, `message` and `suggested` labels; failures first.
-        checks: Each with `kind`, `status` and `reason`.
-        failed: Whether any finding is a failure.
-        assessment: All of that, with the clustering, the associations and each sample's metrics.
-        result: The components that the verdicts rest on.
-    """
-
-    result: PCAResult
-    content: Content
-
-    @property
-    def assessment(self) -> Assessment:
-        return self.content.assessment
-
-    @property
-    def findings(self) -> tuple[Finding, ...]:
-        return self.assessment.findings
-
-    @property
-    def checks(self) -> tuple[Check, ...]:
-        return self.assessment.checks
-
-    @property
-    def failed(self) -> bool:
-        return self.assessment.failed
-
-    def with_command(self, command: str) -> QCReport:
-        """The same report, with `command` in its methods paragraph."""
-        return replace(self, content=replace(self.content, command=command))
-
-    def write(self, folder: str | PathLike[str], figures: FigureFormat | Sequence[FigureFormat] = ()) -> None:
-        """Write the page, the tables and the model, all or none. `figures` are "png", "pdf" or "svg"."""
-        formats = _as_tuple(figures)
-        if unknown := set(formats) - set(choices.FIGURE_FORMATS):
-            raise InputError(
-                f"figures should be among {', '.join(choices.FIGURE_FORMATS)}, not {unknown.pop()!r}"
-            )
-        target, earlier = check_folder(folder, self.result.inputs, formats)
-        with atomic_folder(target, stale=earlier) as staged:
-            write_folder(self.content, staged, formats)
-            saved.write(self.result.to_anndata(), staged / MODEL_FILE)
-
-    def __repr__(self) -> str:
-        return terminal.summary(self.content)
-
-    def _repr_html_(self) -> str:
-        return page.notebook_view(self.content)
+_OWN_KEYWORDS = ("group", "subject", "batch", "reference", "gene_sets", "title")
+_WITH_REFERENCE = {"group", "subject", "batch", "categorical", "numeric", "reference", "title", "seed"}
+_Components = TypeVar("_Components", bound=Decomposition)
 
 
 @suggesting_keywords
@@ -139,10 +86,20 @@ def qc(
     Args:
         data: As for `pca`, except that a DataFrame may have its genes in rows.
         sample_sheet: A table or path that describes the samples, matched by name.
-        group: The column that samples should cluster by. By default it is guessed, and can only warn.
-        batch: The column that they should not cluster by.
+        group: The column that samples should cluster by, or several for a factorial design. By default every
+            column that could be a label is checked, and can only warn.
+        subject: The column that pairs samples: a patient, donor or block. For cells, the column of their
+            samples, whose sums are then checked too.
+        batch: The column that samples should not cluster by.
         categorical: Columns to read as categories, whatever they look like.
         numeric: Columns to read as numbers.
+        reference: An earlier run's result or its pca.h5ad. The samples, even a single one, are placed on its
+            components and judged against its samples. It decides how they are normalised.
+        gene_sets: A GMT file. The report lists the sets that lean on each leading component.
+        title: Of the report. By default the input's name.
+        regress_out: Columns to remove for `QCReport.corrected`; by default the batch, if it has an effect.
+            The verdicts stay on the uncorrected data.
+        preserve: Columns whose effect that removal keeps. By default the group.
 
     The other keywords are those of `pca`. Normalisation and genes are chosen from the values unless given.
 
@@ -159,47 +116,81 @@ def qc(
     """
     keywords = dict(locals())
     del keywords["data"]
-    options = {name: value for name, value in keywords.items() if name not in _DESIGN_KEYWORDS}
-    options["normalize"] = normalize or "auto"
-    settings = Options(**options)
-    design = Design(
-        _as_tuple(group or ()), subject, batch, _as_tuple(categorical), _as_tuple(numeric), settings.seed
-    )
+    if not isinstance(title, str | None):
+        raise InputError(f"title should be text, not {title!r}")
+    given = {name: value for name, value in keywords.items() if name not in _OWN_KEYWORDS}
+    given["normalize"] = normalize or "auto"
+    options = Options(**given)
+    groups = (group,) if isinstance(group, str) else tuple(group or ())
+    design = Design(groups, subject, batch, options.categorical, options.numeric, options.seed)
     with recording() as notes:
-        dataset = read(data, settings, orient_frames=True)
-        if settings.pseudobulk is None:
-            check_design(design, dataset.samples)
+        if reference is None:
+            run = evaluate(data, options, design, gene_sets)
         else:
-            check_design(design, pd.DataFrame(columns=columns_after_summing(dataset)))
-        decomposition, model, study = fit_study(dataset, settings, design)
-        assessment = assess(study)
-    versions = {"gpupca": __version__} | {name: version(name) for name in ("numpy", "scipy")}
-    paths, command = input_paths(data), _call(data, keywords)
-    title = title or (
-        listing((path.name for path in paths), 2)
-        or f"{len(study.pca.samples):,} {'cells' if study.cells else 'samples'}"
+            run = _against(reference, data, options, design, keywords)
+
+    inputs, assessment = input_files(data, keywords), run.evaluation.assessment
+    rows = count(len(run.evaluation.pca.samples), unit(assessment))
+    content = _content(
+        run.evaluation,
+        title=title or listing((path.name for path in input_paths(data)), 2) or rows,
+        command=record.python_call(data, keywords, _DEFAULTS),
+        notes=record.without_folders(notes, inputs),
+        versions={"gpupca": __version__} | {name: version(name) for name in ("numpy", "scipy")},
+        seed=options.seed,
     )
-    content = Content(study.pca, assessment, title, command, tuple(notes), versions, settings.pseudobulk)
-    if (normalization := model.preparation.normalization) is not None:
-        content = replace(content, normalization=normalization.description)
-    inputs = files_read(data, sample_sheet, settings.genes)
-    return QCReport(PCAResult(**vars(decomposition), model=model, inputs=inputs), content)
+    content = replace(content, steps=(*record.reading_steps(data, options), *content.steps))
+    origin = Origin.of(data, options)
+    result, corrected = (_result(fit, assessment, inputs, origin) for fit in (run.fit, run.corrected_fit))
+    return QCReport(result, content, corrected, inputs)
 
 
-def _as_tuple(names: str | Sequence[str]) -> tuple[str, ...]:
-    return (names,) if isinstance(names, str) else tuple(names)
+_DEFAULTS = {name: parameter.default for name, parameter in inspect.signature(qc).parameters.items()}
 
 
-def _call(data: Any, keywords: dict[str, Any]) -> str:
-    def shown(value: Any) -> str:
-        if isinstance(value, PathLike):
-            return repr(str(value))
-        if isinstance(value, list | tuple) and len(value) <= 10:
-            return f"[{', '.join(map(shown, value))}]"
-        return repr(value) if isinstance(value, str | int | float) else f"<{type(value).__name__}>"
+def _against(
+    reference: object, data: Data, options: Options, design: Design, keywords: Mapping[str, Any]
+) -> Run:
+    from gpupca.pipeline.qc.reference import evaluate_against
 
-    defaults = {
-        name: shown(parameter.default) for name, parameter in inspect.signature(qc).parameters.items()
-    }
-    texts = [f"{name}={shown(value)}" for name, value in keywords.items() if shown(value) != defaults[name]]
-    return f"gpupca.qc({', '.join([shown(data), *texts])})"
+    allowed = _WITH_REFERENCE | {field.name for field in fields(InputOptions)}
+    if fitting := [name for name in record.given_keywords(keywords, _DEFAULTS) if name not in allowed]:
+        raise InputError(
+            f"{listing(fitting)} cannot be given with reference, because the samples are prepared as the "
+            "reference's were, and placed on its components"
+        )
+    if isinstance(reference, PCAResult):
+        return evaluate_against(data, options, design, reference, reference.model, "the earlier run")
+    if not isinstance(reference, str | PathLike):
+        raise InputError(
+            f"reference should be a PCAResult or the path of one, and is a {type(reference).__name__}"
+        )
+    if (path := Path(reference)).is_dir():
+        raise InputError(f"reference should be a file, such as {path / 'pca.h5ad'}, and {path} is a folder")
+    old = load(path)
+    return evaluate_against(data, options, design, old, old.model, path.name)
+
+
+def _content(evaluation: Evaluation, **about: Any) -> Content:
+    parts = dict(vars(evaluation))
+    parts["pca"] = _without(evaluation.pca, evaluation.assessment.personal)
+    parts["sums"] = evaluation.sums and _content(evaluation.sums, **about)
+    return Content(**parts, **about)
+
+
+def _result(
+    fit: tuple[Decomposition, Model] | None, assessment: Assessment, inputs: tuple[Path, ...], origin: Origin
+) -> PCAResult | None:
+    if fit is None:
+        return None
+    pca, model = fit
+    parts = {field.name: getattr(pca, field.name) for field in fields(Decomposition)}
+    result = PCAResult(**parts, model=model, inputs=inputs, metrics=assessment.metrics, origin=origin)
+    return _without(result, assessment.personal)
+
+
+def _without(pca: _Components, personal: tuple[str, ...]) -> _Components:
+    """A report's folder gets passed on, so none of its files holds a column of personal details."""
+    if not personal:
+        return pca
+    return replace(pca, samples=pca.samples.loc[:, [str(name) not in personal for name in pca.samples]])

@@ -3,51 +3,22 @@
 from __future__ import annotations
 
 import datetime
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 
-import numpy as np
-import pandas as pd
+from gpupca.quality.evaluation import Corrected, Evaluation, ReferenceSamples
 
-from gpupca.decomposition import Decomposition
-from gpupca.quality.assessment import Assessment
+__all__ = ["Content", "Corrected", "ReferenceSamples"]
 
 
 @dataclass(frozen=True, eq=False)
-class ReferenceSamples:
-    """The samples of an earlier run. They go unnamed, because a report may be sent to someone else."""
+class Content(Evaluation):
+    """An evaluation, and the record of the run that made it. None of its texts holds a folder's name."""
 
-    name: str  # of the file, without its folder
-    scores: np.ndarray
-    labels: pd.Series | None  # categorical, and named after the reference's group column
-
-
-@dataclass(frozen=True, eq=False)
-class Corrected:
-    """The components of the same rows and genes, after `regress_out`. No verdict rests on them."""
-
-    pca: Decomposition
-    removed: tuple[str, ...]
-    preserved: tuple[str, ...]
-    summary: str  # a sentence on what the removal changed
-
-
-@dataclass(frozen=True, eq=False)
-class Content:
-    # With a reference, the new samples on its components. A lone sample without one has no components.
-    pca: Decomposition
-    assessment: Assessment
     title: str
     command: str
     notes: tuple[str, ...]  # the decisions said during the run
     versions: dict[str, str]
-    pseudobulk: str | None = None  # the column by which cells were summed into samples
-    normalization: str = "Values were used as given, without normalisation."  # for the methods paragraph
-    steps: tuple[str, ...] = ()  # a sentence for each thing done to the data before it was normalised
+    _: KW_ONLY
     seed: int = 0
     date: datetime.date = field(default_factory=datetime.date.today)
-    expression: pd.DataFrame | None = None  # rows x leading genes, normalised, the strongest first
-    reference: ReferenceSamples | None = None
-    corrected: Corrected | None = None
-    by_cluster: pd.DataFrame | None = None  # the cells' metrics in each cluster
-    by_sample: pd.DataFrame | None = None  # and in each level of `subject`
-    sums: Content | None = None  # the cells summed by `subject`, whose verdicts `assessment` includes
+    sums: Content | None = None

@@ -1,25 +1,62 @@
 """Sections in MultiQC's custom-content format. MultiQC takes text as HTML, so it is escaped."""
 
+import re
+from collections import Counter
+from collections.abc import Iterable
 from html import escape
 from typing import Any
 
+import numpy as np
+import pandas as pd
+
+from gpupca.quality.statistics import subset
 from gpupca.report.content import Content
-from gpupca.report.display import color_levels, main_label, shown_rows
+from gpupca.report.display import color_levels, joined, main_label, shown_rows
 from gpupca.report.verdicts import Verdict, verdicts
 from gpupca.report.wording import STATUS_LABELS, axis_titles, headline, pc_names, tally, unit
 
 SECTIONS = ("checks", "scores", "variance", "samples")
 _MOST_POINTS, _MOST_FINDINGS, _MOST_PCS = 2_000, 10, 10
 _PARENT = {"parent_id": "gpupca", "parent_name": "gpupca", "parent_description": "PCA and sample QC."}
+_COLUMNS: dict[str, dict[str, Any]] = {
+    "status": {"title": "PCA QC", "description": "The worst finding for this sample"},
+    "cluster": {
+        "title": "Cluster",
+        "description": "Unsupervised cluster",
+        "format": "{:.0f}",
+        "scale": False,
+    },
+    "nearest_group": {"title": "Nearest group", "description": "The reference's group that it is most like"},
+    "residual_ratio": {
+        "title": "Residual",
+        "description": "Distance off the reference's components, over that of a left-out reference sample",
+    },
+    "cells": {"title": "Cells", "format": "{:,.0f}"},
+    "poor_fraction": {
+        "title": "Poor cells",
+        "description": "The fraction with a high mitochondrial fraction or few genes",
+        "format": "{:.3f}",
+    },
+}
+# What MultiQC may cut from a sample's name: folders, anything like a file's suffix, and some tools' endings.
+_CLEANED = re.compile(
+    r".*/|(\.[a-z]{2}|_(counts|fastqc|qual|star_aligned|tophat|trimmer|vep)).*"
+    r"|(_(val|trimmed|mqc|summary|matrix)|\.r|\.h5|[-_.:])+$|^[-_.:]+",
+    re.DOTALL,
+)
+_OTHER_SEPARATORS = str.maketrans("_./-:", " ·∕‐∶")  # noqa: RUF001
 
 
 def sections(content: Content) -> dict[str, dict[str, Any]]:
     """The sections that apply, by their name in SECTIONS."""
-    made = {"checks": _checks(content), "variance": _variance(content)}
+    made = {"checks": _checks(content)}
+    if content.pca.variance.size:
+        made["variance"] = _variance(content)
     if content.pca.scores.shape[1] > 1:
         made["scores"] = _scores(content)
-    if not content.assessment.cells:
-        made["samples"] = _samples(content)
+    table = content.by_sample if content.assessment.cells else content.assessment.metrics
+    if table is not None:
+        made["samples"] = _samples(table)
     return {name: {"id": f"gpupca_{name}", **_PARENT, **section} for name, section in made.items()}
 
 
@@ -49,15 +86,33 @@ def _verdict_row(verdict: Verdict) -> str:
 def _scores(content: Content) -> dict[str, Any]:
     pca, assessment = content.pca, content.assessment
     rows, titles = shown_rows(assessment, _MOST_POINTS), axis_titles(pca)
-    codes, levels = color_levels(main_label(assessment))
-    points = {}
-    for row in rows:
-        label, color = levels[codes[row]]
-        x, y = pca.scores[row, :2]
-        points[_text(pca.samples.index[row])] = {"x": x, "y": y, "color": color, "group": _text(label)}
+    labels, names = main_label(assessment).iloc[rows], pca.samples.index[rows]
+    description = f"{len(rows):,} of {len(pca.scores):,} {unit(assessment)}s."
+    if (reference := content.reference) is None:
+        points = _points(pca.scores[rows], labels, names)
+    else:
+        old = subset(len(reference.scores), _MOST_POINTS, seed=0)
+        old_labels = (
+            pd.Series(["reference"] * len(old)) if reference.labels is None else reference.labels.iloc[old]
+        )
+        new_labels = labels if assessment.group else pd.Series(["new"] * len(rows))
+        # One table of both gives a label the same colour in each. The last points are drawn on top.
+        points = _points(
+            np.concatenate([reference.scores[old, :2], pca.scores[rows, :2]]),
+            joined([old_labels, new_labels]),
+            [*["reference"] * len(old), *names],
+        )
+        for _, point in points[: len(old)]:
+            point.update(marker_size=5, marker_line_width=0, opacity=0.35)
+        for _, point in points[len(old) :]:
+            point.update(marker_size=12, marker_symbol="diamond")
+        description = f"{description[:-1]} (diamonds), over those of the reference {_text(reference.name)}."
+    data: dict[str, Any] = {}
+    for name, point in points:
+        data.setdefault(name, []).append(point)
     return {
         "section_name": "Principal components",
-        "description": f"{len(rows):,} of {len(pca.scores):,} {unit(assessment)}s.",
+        "description": description,
         "plot_type": "scatter",
         "pconfig": {
             "id": "gpupca_scores_plot",
@@ -68,8 +123,16 @@ def _scores(content: Content) -> dict[str, Any]:
             "ysuffix": "",
             "showlegend": True,
         },
-        "data": points,
+        "data": [data],  # MultiQC leaves the names in a list of data sets as they are
     }
+
+
+def _points(scores: np.ndarray, labels: pd.Series, names: Iterable[str]) -> list[tuple[str, dict[str, Any]]]:
+    codes, levels = color_levels(labels)
+    return [
+        (_text(name), {"x": x, "y": y, "color": levels[code][1], "group": _text(levels[code][0])})
+        for name, (x, y), code in zip(names, scores[:, :2], codes, strict=True)
+    ]
 
 
 def _variance(content: Content) -> dict[str, Any]:
@@ -89,24 +152,25 @@ def _variance(content: Content) -> dict[str, Any]:
     }
 
 
-def _samples(content: Content) -> dict[str, Any]:
-    metrics = content.assessment.metrics
+def _samples(table: pd.DataFrame) -> dict[str, Any]:
+    """General statistics, of samples or of each sample's cells."""
+    headers = {name: header for name, header in _COLUMNS.items() if name in table}
+    rows = table[list(headers)].to_dict("records")
+    for row in rows:
+        row.update({name: _text(value) for name, value in row.items() if isinstance(value, str)})
     return {
         "plot_type": "generalstats",
         "namespace": "gpupca",
-        "headers": {
-            "status": {"title": "PCA QC", "description": "The worst finding for this sample"},
-            "cluster": {
-                "title": "Cluster",
-                "description": "Unsupervised cluster",
-                "format": "{:.0f}",
-                "scale": False,
-            },
-        },
-        "data": {
-            _text(name): {"status": status, "cluster": cluster}
-            for name, status, cluster in zip(
-                content.pca.samples.index, metrics["status"], metrics["cluster"], strict=True
-            )
-        },
+        "headers": headers,
+        "data": dict(zip(_kept_apart([_text(name) for name in table.index]), rows, strict=True)),
     }
+
+
+def _kept_apart(names: list[str]) -> list[str]:
+    """MultiQC cleans names to join the tools' rows. Those that it could make equal get other separators."""
+    stems = [_CLEANED.sub("", name) for name in names]
+    uses = Counter(stems)
+    return [
+        name.translate(_OTHER_SEPARATORS) if uses[stem] > 1 and stem != name else name
+        for name, stem in zip(names, stems, strict=True)
+    ]

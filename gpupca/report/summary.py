@@ -6,12 +6,21 @@ from dataclasses import asdict
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from gpupca.report.content import Content
 from gpupca.report.methods import methods_paragraph
-from gpupca.report.wording import overall
+from gpupca.report.wording import headline, not_checked, overall
 
 FORMAT_VERSION = 1
+_AGAINST_REFERENCE = (
+    "status",
+    "residual",
+    "residual_ratio",
+    "nearest_ratio",
+    "deviation_ratio",
+    "nearest_group",
+)
 
 
 def summary(content: Content) -> dict[str, Any]:
@@ -20,6 +29,8 @@ def summary(content: Content) -> dict[str, Any]:
         "format_version": FORMAT_VERSION,
         "title": content.title,
         "status": overall(assessment),
+        "headline": headline(assessment),
+        "not_checked": not_checked(assessment),
         "n_samples": len(pca.scores),
         "n_genes": len(pca.loadings),
         "cells": assessment.cells,
@@ -29,6 +40,9 @@ def summary(content: Content) -> dict[str, Any]:
         "n_informative": assessment.n_informative,
         "group": assessment.group,
         "group_reason": assessment.group_reason,
+        "groups": assessment.groups,
+        "group_guessed": assessment.group_guessed,
+        "subject": assessment.subject,
         "batch": assessment.batch,
         "batch_mixing": assessment.batch_mixing,
         "clustering": asdict(assessment.clustering),
@@ -36,12 +50,54 @@ def summary(content: Content) -> dict[str, Any]:
             name: [vars(record) for record in getattr(assessment, name)]
             for name in ("checks", "findings", "components", "associations")
         },
+        "gene_sets": content.gene_sets and asdict(content.gene_sets),
+        "reference": _reference(content),
+        "corrected": _corrected(content),
+        "by_cluster": _records(content.by_cluster, "cluster"),
+        "by_sample": _records(content.by_sample, "sample"),
+        "sums": _sums(content),
         "skipped_columns": assessment.skipped,
+        "steps": content.steps,
         "notes": content.notes,
         "methods": methods_paragraph(content),
         "command": content.command,
         "versions": content.versions,
+        "date": content.date.isoformat(),
     }
+
+
+def _reference(content: Content) -> dict[str, Any] | None:
+    if (reference := content.reference) is None:
+        return None
+    return {
+        "name": reference.name,
+        "n_samples": len(reference.scores),
+        "group": None if reference.labels is None else reference.labels.name,
+        "samples": _records(content.assessment.metrics.filter(_AGAINST_REFERENCE), "sample"),
+    }
+
+
+def _corrected(content: Content) -> dict[str, Any] | None:
+    if (corrected := content.corrected) is None:
+        return None
+    return {
+        "removed": corrected.removed,
+        "preserved": corrected.preserved,
+        "summary": corrected.summary,
+        "variance_ratio": corrected.pca.variance_ratio,
+    }
+
+
+def _sums(content: Content) -> dict[str, Any] | None:
+    """Their checks and findings are among the cells'."""
+    if content.sums is None:
+        return None
+    whole = summary(content.sums)
+    return {key: whole[key] for key in ("n_samples", "group", "variance_ratio", "clustering", "components")}
+
+
+def _records(table: pd.DataFrame | None, key: str) -> list[dict[str, Any]] | None:
+    return None if table is None else table.rename_axis(key).reset_index().to_dict("records")
 
 
 def strict_json(value: Any, indent: int | None = None) -> str:

@@ -3,33 +3,73 @@
 import re
 
 from gpupca.decomposition import Decomposition
-from gpupca.messages import count
+from gpupca.messages import count, listing
 from gpupca.quality.assessment import Assessment
 from gpupca.report.content import Content
 from gpupca.report.verdicts import verdicts
-from gpupca.report.wording import axis_titles, headline, tally, unit
+from gpupca.report.wording import axis_titles, headline, not_checked, tally, unit
 
-_MOST_PCS, _MOST_FINDINGS = 5, 4  # findings of one check
+_MOST_PCS, _MOST_GROUPS, _MOST_FINDINGS = 5, 10, 4  # findings of one check
 # Control characters, line separators, changes of writing direction, and undecodable bytes.
 _UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def summary(content: Content) -> str:
-    pca, assessment = content.pca, content.assessment
-    lines = [
-        f"{count(len(pca.scores), unit(assessment))}, {count(len(pca.loadings), 'gene')} used.",
-        variance(pca),
-        assessment.clustering.summary,
-        "",
-    ]
+    assessment = content.assessment
+    lines = [*_overview(content), ""]
     for verdict in verdicts(assessment):
         lines += [f"{found.severity.upper()}  {found.message}" for found in verdict.findings[:_MOST_FINDINGS]]
         if more := verdict.findings[_MOST_FINDINGS:]:
             lines.append(f"      and {len(more):,} more in the report")
-    for check in assessment.checks:  # which a clean verdict would otherwise be taken to cover
-        if (check.kind, check.status) == ("mislabel", "not_testable"):
-            lines.append(f"Labels were not checked. {check.reason}")
+    lines += _gaps(assessment)
     return _printable([*lines, f"{headline(assessment)}. {tally(assessment)}."])
+
+
+def _overview(content: Content) -> list[str]:
+    pca, assessment = content.pca, content.assessment
+    rows = count(len(pca.scores), unit(assessment))
+    if content.reference is not None:
+        old = count(len(content.reference.scores), "sample")
+        lines = [f"{rows} placed among the {old} of {content.reference.name}."]
+        if "nearest_group" in assessment.metrics:
+            nearest = assessment.metrics.groupby("nearest_group").groups
+            lines += [f"Nearest to {group}: {listing(names)}." for group, names in nearest.items()][
+                :_MOST_GROUPS
+            ]
+        return lines
+    if not pca.variance.size:
+        return [assessment.clustering.summary]
+    lines = [
+        f"{rows}, {count(len(pca.loadings), 'gene')} used.",
+        variance(pca),
+        assessment.clustering.summary,
+    ]
+    if assessment.group_guessed:
+        lines.append(assessment.group_reason)
+    if content.sums is not None:
+        lines.append(f"Summed by {assessment.subject}: {content.sums.assessment.clustering.summary}")
+    if content.corrected is not None:
+        lines.append(f"For comparison: {content.corrected.summary}")
+    return lines + _gene_sets(content)
+
+
+def _gene_sets(content: Content) -> list[str]:
+    if content.gene_sets is None:
+        return []
+    ends: dict[tuple[int, str], list[str]] = {}
+    for found in content.gene_sets.leaning:
+        ends.setdefault((found.pc, found.end), []).append(found.name)
+    lines = [
+        f"Gene sets at the {end} end of PC{pc}: {listing(names, 2)}." for (pc, end), names in ends.items()
+    ]
+    return lines or ["No gene set leans on a leading component."]
+
+
+def _gaps(assessment: Assessment) -> list[str]:
+    """Why the checks that the headline names could not be made."""
+    missing = not_checked(assessment)
+    reasons = dict.fromkeys(check.reason for check in assessment.checks if check.kind in missing)
+    return [f"NOT CHECKED  {reason}" for reason in reasons]
 
 
 def variance(pca: Decomposition) -> str:

@@ -11,6 +11,7 @@ NORMALIZATIONS = {
     "lognorm": "log-normalised counts",
     "logcpm": "log2 counts per million",
     "log2": "log2(x + 1)",
+    "pearson": "Pearson residuals",
 }
 _TITLES = {
     "outlier": "Outliers",
@@ -26,7 +27,12 @@ _TITLES = {
     "composition": "Cell-type composition",
 }
 # A report is clean only if these were checked.
-_ESSENTIAL = {"poor_cells": "cell quality", "mislabel": "labels", "outlier": "outliers"}
+_ESSENTIAL = {
+    "poor_cells": "cell quality",
+    "mislabel": "labels",
+    "outlier": "outliers",
+    "reference": "likeness to the reference",
+}
 
 
 def check_title(kind: str) -> str:

@@ -97,8 +97,8 @@ def test_samples_and_cells_reach_the_library(study, tmp_path):
         (["pca", "{}/counts.csv", "--solver", "magic"], "--solver"),
         (["qc", "{}/counts.csv", "--sample-sheet", "{}/sheet.csv", "--group", "organ"], "tissue"),
         (
-            ["qc", "{}/counts.csv", "--group", "a", "--group", "b"],
-            "--group can take one value, and got a and b",
+            ["qc", "{}/counts.csv", "--batch", "a", "--batch", "b"],
+            "--batch can take one value, and got a and b",
         ),
         (["pca", "{}/counts.csv", "--center", "--no-center"], "--no-center can take one value"),
         (["project", "{}/counts.csv", "{}/counts.csv"], "not a gpupca result"),
@@ -155,3 +155,19 @@ def test_names_that_the_terminal_cannot_encode(tmp_path):
     done = run("qc", tmp_path / "counts.csv", "-o", tmp_path / "out", PYTHONIOENCODING="cp1252")
     assert done.returncode == 0, done.stderr
     assert r"\u8133_07" in done.stdout
+
+
+def test_a_single_sample_gets_a_report_with_or_without_a_reference(study, tmp_path):
+    counts = pd.read_csv(study / "counts.csv", index_col=0)
+    counts[["brain_07"]].to_csv(tmp_path / "one.csv")
+    alone = run("qc", tmp_path / "one.csv", "--strict", "--figures", "png", "-o", tmp_path / "alone")
+    assert alone.returncode == 0, alone.stderr
+    assert "Labels and outliers not checked" in alone.stdout
+    assert (tmp_path / "alone" / "report.html").exists()
+
+    gpupca.qc(counts.drop(columns="brain_07")).write(tmp_path / "old")
+    against = ("qc", tmp_path / "one.csv", "--reference", tmp_path / "old" / "pca.h5ad", "--strict", "-o")
+    done = run(*against, tmp_path / "new")
+    assert done.returncode == 3, done.stderr
+    assert "brain_07 is unlike the reference" in done.stdout
+    assert run(*against, tmp_path / "old").returncode == 2

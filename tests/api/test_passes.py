@@ -81,7 +81,7 @@ PASSES = {
     "qc of bulk": [*VST, *GRAM, BASELINE, "Collecting genes"],
     "qc of logs": [*GRAM, BASELINE, "Collecting genes"],
     "qc with a gap": ["Measuring genes", "Finding missing values", *GRAM, BASELINE, "Collecting genes"],
-    "qc of cells": ["Reading counts", *COVARIANCE],
+    "qc of cells": ["Reading counts", *COVARIANCE, "Collecting genes"],
     "qc of sums": ["Summing cells", *VST, *GRAM, BASELINE, "Collecting genes"],
 }
 

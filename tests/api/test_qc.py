@@ -8,6 +8,7 @@ import pytest
 import gpupca
 from gpupca import simulate
 from gpupca.report.methods import methods_paragraph
+from gpupca.report.summary import summary
 from tests.matrices import cell_counts
 
 
@@ -90,7 +91,7 @@ def test_writing_never_replaces_an_input(study, tmp_path):
 def test_the_summary_says_when_labels_were_not_checked(study):
     two_each = study[1].groupby("tissue").head(2)
     report = gpupca.qc(study[0][two_each["sample"]], sample_sheet=two_each, group="tissue")
-    assert "Labels were not checked. It takes two levels of tissue" in repr(report)
+    assert "labels not checked" in repr(report).lower()
 
 
 def test_a_pseudobulk_sample_is_excluded_by_its_name(study):
@@ -112,3 +113,73 @@ def test_the_methods_name_the_normalisation(normalize, said, unsaid):
     paragraph = methods_paragraph(gpupca.qc(cell_counts(12, 3000, level=4), normalize=normalize).content)
     assert said in paragraph
     assert unsaid not in paragraph
+
+
+def test_a_batch_effect_is_removed_for_the_report_with_the_group_preserved(study, tmp_path):
+    counts, sheet = study
+    report = gpupca.qc(counts, sample_sheet=sheet, group="tissue", batch="batch")
+    fitting = {"sample_sheet": sheet, "normalize": "auto"}
+    expected = gpupca.pca(counts.T, regress_out="batch", preserve="tissue", **fitting)
+    np.testing.assert_allclose(report.result.variance, gpupca.pca(counts.T, **fitting).variance)
+    report.write(tmp_path)
+    np.testing.assert_allclose(gpupca.load(tmp_path / "pca_corrected.h5ad").variance, expected.variance)
+    gpupca.qc(counts).write(tmp_path)
+    assert not (tmp_path / "pca_corrected.h5ad").exists()
+
+
+def test_regress_out_changes_no_verdict(study):
+    plain, asked = (
+        gpupca.qc(study[0], sample_sheet=study[1], group="tissue", regress_out=name) for name in (None, "sex")
+    )
+    assert asked.findings == plain.findings
+    assert (asked.corrected.method.regress_out, asked.corrected.method.preserve) == (("sex",), ("tissue",))
+
+
+def test_a_batch_that_is_the_group_is_removed_only_if_asked(study):
+    sheet = study[1].assign(batch=study[1]["tissue"] + study[1]["batch"])
+    options = {"sample_sheet": sheet, "group": "tissue", "batch": "batch"}
+    report = gpupca.qc(study[0], **options)
+    assert report.corrected is None
+    assert any("was not removed" in note for note in report.content.notes)
+    assert gpupca.qc(study[0], **options, regress_out="batch").corrected.method.preserve == ()
+    with pytest.raises(gpupca.InputError, match="confounded"):
+        gpupca.qc(study[0], **options, regress_out="batch", preserve="tissue")
+
+
+def test_gene_sets_reach_the_summary(study, tmp_path):
+    result = gpupca.qc(study[0]).result
+    leading = result.genes.index[np.argsort(-result.loadings[:, 0])[:30]]
+    (tmp_path / "sets.gmt").write_text("\t".join(["planted", "", *leading]) + "\n")
+    report = gpupca.qc(study[0], gene_sets=tmp_path / "sets.gmt")
+    assert "positive end of PC1: planted" in repr(report)
+    assert summary(report.content)["gene_sets"]["leaning"][0]["name"] == "planted"
+
+
+def test_the_steps_name_what_was_left_out(study):
+    counts = study[0].assign(brain_02=study[0]["brain_02"] // 1000)
+    counts.iloc[10, 3] = np.nan
+    steps = " ".join(gpupca.qc(counts, exclude="liver_01").content.steps)
+    assert "left out: liver_01" in steps
+    assert "1 gene with missing values" in steps
+
+
+def test_no_file_of_the_report_names_a_folder_or_a_personal_column(study, tmp_path):
+    (folder := tmp_path / "Jo Client" / "private").mkdir(parents=True)
+    study[0].to_csv(folder / "counts.csv")
+    study[1].assign(date_of_birth="1961-04-12").to_csv(folder / "sheet.csv", index=False)
+    report = gpupca.qc(str(folder / "counts.csv"), sample_sheet=folder / "sheet.csv", title="Week 12")
+    assert report.content.command == "gpupca.qc('counts.csv', sample_sheet='sheet.csv', title='Week 12')"
+    command = (
+        f"gpupca qc '{folder}/counts.csv' '--sample-sheet={folder}/sheet.csv' --group a/b -o '{folder}/qc'"
+    )
+    report = report.with_command(command)
+    assert report.content.command == "gpupca qc counts.csv --sample-sheet=sheet.csv --group a/b -o qc"
+    report.write(folder / "qc")
+    for path in (folder / "qc").iterdir():
+        assert not any(word in path.read_bytes() for word in (b"Jo Client", bytes(tmp_path)))
+
+
+def test_a_lone_sample_fails_only_if_it_is_empty(study):
+    one = study[0][["brain_03"]]
+    assert gpupca.qc(one).result is None
+    assert [gpupca.qc(values).failed for values in (one, one * 0)] == [False, True]

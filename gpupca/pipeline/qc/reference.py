@@ -1,0 +1,116 @@
+"""Judging new samples against an earlier run."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gpupca.decomposition import Decomposition
+from gpupca.errors import InputError
+from gpupca.messages import listing, say
+from gpupca.pipeline.defaults import Recipe
+from gpupca.pipeline.expression import study_of
+from gpupca.pipeline.model import Model
+from gpupca.pipeline.non_finite import locating_non_finite
+from gpupca.pipeline.options import Options
+from gpupca.pipeline.prepare import Measured, Prepared
+from gpupca.pipeline.project import NewSamples, new_samples, read_for
+from gpupca.pipeline.pseudobulk import columns_after_summing
+from gpupca.pipeline.qc.stages import Run, evaluation_of
+from gpupca.pipeline.values import Inspection
+from gpupca.preprocess.count_statistics import count_statistics
+from gpupca.quality.assess import assess, check_design
+from gpupca.quality.design import Design
+from gpupca.quality.evaluation import ReferenceSamples
+from gpupca.quality.lone import assess_lone_sample
+from gpupca.quality.reference.assess import Reference, against_reference
+from gpupca.quality.reference.cohort import Placed
+from gpupca.quality.revision import within
+from gpupca.solvers.scaling import Standardization
+
+_REMAKE = "Run qc on the reference's samples, and give the pca.h5ad of that run"
+_FEWEST_CELLS = 100  # fewer rows that look like cells are more likely to be failed libraries
+
+
+def evaluate_against(
+    data: Any, options: Options, design: Design, old: Decomposition, model: Model, name: str
+) -> Run:
+    """Place the samples on the reference's components, and judge them there and among themselves."""
+    fitted = _fitted_samples(old, model, name)
+    dataset = read_for(model, data, options)
+    check_design(
+        design, pd.DataFrame(columns=list({*columns_after_summing(dataset), *map(str, old.samples)}))
+    )
+    given = replace(design, groups=design.groups or model.groups, subject=model.subject or design.subject)
+    reference = Reference.of(old, fitted, given)
+    with new_samples(model, dataset, options, len(old.variance)) as new:
+        scores, residuals = new.scores(old.loadings)
+        deviations = model.baseline.deviations(new.values(model.baseline.genes)) if model.baseline else None
+        prepared = _as_fitted(new, old, options)
+        pca = replace(old, scores=scores, samples=new.dataset.samples)
+        own = within(replace(design, groups=given.groups), pca.samples)
+        study = study_of(prepared, pca, own, cells=False)
+        passes = len(new.engine.log)
+        lone = new.dataset.matrix.dense_row(0) if len(scores) == 1 else None
+    assessment = assess(study) if lone is None else assess_lone_sample(study.pca.samples, lone, own)
+    assessment = against_reference(
+        assessment, study.pca.samples, Placed(scores, residuals, deviations), reference
+    )
+    shown = ReferenceSamples(name, old.scores, next(iter(reference.labels), None))
+    evaluation = replace(evaluation_of(study, assessment, prepared), reference=shown)
+    return Run(evaluation, (pca, model)).after_passes(passes)
+
+
+def _fitted_samples(old: Decomposition, model: Model, name: str) -> Placed:
+    """The reference's own samples, unless the result cannot serve as a reference."""
+    if model.input_values.cells:
+        raise InputError(
+            f"The reference {name} holds single cells, and a reference judges samples. Make one with "
+            "pseudobulk, or place new cells with project"
+        )
+    if old.method.regress_out:
+        raise InputError(
+            f"The reference {name} had {listing(old.method.regress_out)} regressed out, and verdicts rest "
+            f"on uncorrected data. {_REMAKE}"
+        )
+    scores = old.scores.astype(float)
+    if not np.allclose(
+        (scores**2).sum(axis=0), old.variance * (len(scores) - 1), 1e-3, 1e-9 * old.variance[0]
+    ):
+        raise InputError(
+            f"The reference {name} does not hold the samples that its components were fitted on: they were "
+            f"projected onto them, or some were removed. {_REMAKE}"
+        )
+    residuals = model.residuals
+    if residuals is None and old.variance_ratio.sum() > 1 - 1e-6:
+        residuals = np.zeros(len(scores))
+    if residuals is None:
+        raise InputError(
+            f"The reference {name} lacks its samples' residuals, which tell how far out a good sample "
+            f"may lie. {_REMAKE}"
+        )
+    if model.baseline is None and model.preparation.columns is not None:
+        say(
+            f"The reference {name} describes only the {len(old.genes):,} genes that it used, so a foreign "
+            f"sample may pass. {_REMAKE}."
+        )
+    return Placed(scores, residuals, model.baseline.left_out if model.baseline else None)
+
+
+def _as_fitted(new: NewSamples, old: Decomposition, options: Options) -> Prepared:
+    """The new samples as the reference's normalisation gives them, to be compared with one another."""
+    dataset, preparation = new.normalizing()
+    inspection = Inspection.of(dataset, replace(options, normalize=old.method.normalize))
+    if not new.options.pseudobulk and len(dataset.samples) >= _FEWEST_CELLS and inspection.cells:
+        raise InputError(
+            f"{dataset.name} holds single cells, and the reference holds samples. Sum the cells with "
+            "pseudobulk, or set cells to False (--no-cells) if they are samples"
+        )
+    recipe = Recipe(options, inspection, old.method.normalize, None, None, "all")
+    raw = new.engine.open(dataset.matrix, dense=preparation.fills_zeros)
+    with locating_non_finite(dataset, new.engine):
+        counts = count_statistics(raw, count_detected=True) if preparation.normalization else None
+    floored = bool(counts and counts.has_negatives)
+    measured = Measured(dataset, recipe, raw, floored, counts)
+    return Prepared(measured, preparation, raw, Standardization(True, False, 0.0), None)

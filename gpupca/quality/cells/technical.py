@@ -1,0 +1,48 @@
+"""Leading components of cells that follow depth, or the mitochondrial or ribosomal fraction."""
+
+import numpy as np
+import pandas as pd
+
+from gpupca.quality.assessment import Finding
+from gpupca.quality.associations import associate
+from gpupca.quality.check_result import CheckResult, conclude
+
+KIND = "technical_component"
+MEASURES = {
+    "depth": "depth",
+    "mito_fraction": "mitochondrial fraction",
+    "ribo_fraction": "ribosomal fraction",
+}
+LEADING = 5  # components
+FOLLOWS = 0.5  # R²: most of the component
+# Cell types differ in all three measures. A technical effect also shows among the cells of one type.
+FOLLOWS_WITHIN = 0.25
+
+
+def check_technical_components(scores: np.ndarray, metrics: pd.DataFrame, types: np.ndarray) -> CheckResult:
+    """Warn of a component that follows a measure, both over all cells and within their `types`."""
+    scores = scores[:, :LEADING]
+    measures = metrics.filter(list(MEASURES)).rename(columns=MEASURES)
+    measures["depth"] = np.log1p(measures["depth"])
+    within = associate(_within(pd.DataFrame(scores), types).to_numpy(), _within(measures, types))
+    within_r2 = {(link.covariate, link.pc): link.r2 for link in within}
+    columns = {phrase: name for name, phrase in MEASURES.items()}
+    findings = [
+        Finding(
+            KIND,
+            "warn",
+            (),
+            f"PC{link.pc} follows the cells' {link.covariate} (R² {link.r2:.2f}), also within clusters, so "
+            "it may be technical. Removing poor cells may help.",
+            pcs=(link.pc,),
+            column=columns[link.covariate],
+        )
+        for link in sorted(associate(scores, measures), key=lambda link: link.pc)
+        if link.r2 >= FOLLOWS and within_r2.get((link.covariate, link.pc), 0) >= FOLLOWS_WITHIN
+    ]
+    all_clear = f"No leading component follows {' or '.join(measures)}, beyond how clusters differ in them."
+    return conclude(KIND, findings, all_clear)
+
+
+def _within(table: pd.DataFrame, codes: np.ndarray) -> pd.DataFrame:
+    return table - table.groupby(codes).transform("mean")

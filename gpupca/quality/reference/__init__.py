@@ -1,0 +1,1 @@
+"""New samples judged against the samples of an earlier run."""
