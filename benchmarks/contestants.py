@@ -1,5 +1,6 @@
 """One contestant on one workload: `python -m benchmarks.contestants WORKLOAD NAME OUTPUT`."""
 
+import gc
 import sys
 import time
 import warnings
@@ -7,7 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from benchmarks.workloads import WORKLOADS, Workload
+from benchmarks.workloads import ATLAS, WORKLOADS, Workload
 
 _REPEAT_SECONDS, _MOST_CALLS = 5, 3
 
@@ -15,6 +16,8 @@ _REPEAT_SECONDS, _MOST_CALLS = 5, 3
 def gpupca(matrix, work: Workload, solver="auto"):
     import gpupca
 
+    if work in ATLAS.values():
+        return gpupca_atlas(matrix, work, solver)
     pca, device = gpupca.pca, "cpu" if work.place == "cpu" else "auto"
 
     def call():
@@ -35,6 +38,49 @@ def scanpy(matrix, work: Workload, solver=None):
             sc.pp.scale(adata, max_value=work.options["max_value"])
         sc.pp.pca(adata, work.n_comps, svd_solver=solver)
         return adata.uns["pca"]["variance"], adata.varm["PCs"]
+
+    return call
+
+
+def gpupca_atlas(matrix, work: Workload, solver="auto", plain=False):
+    import anndata
+
+    import gpupca
+
+    adata = anndata.AnnData(matrix, work.data.cells())
+
+    def call():
+        result = gpupca.pca(adata, device="cpu", solver=solver, **{} if plain else work.options)
+        print(result.method.solver, result.method.precision, result.method.passes, "passes")
+        return () if plain else (result.variance, result.loadings, result.model.used)
+
+    return call
+
+
+def scanpy_atlas(matrix, work: Workload, solver=None):
+    """scanpy's quickest way, which changes the matrix in place."""
+    import anndata
+    import scanpy as sc
+
+    adata, options = anndata.AnnData(matrix, work.data.cells()), work.options
+
+    def call():
+        if "regress_out" in options:
+            sc.pp.regress_out(adata, options["regress_out"])
+        elif "batch_key" in options:
+            sc.pp.normalize_total(adata)
+            sc.pp.log1p(adata)
+            sc.pp.highly_variable_genes(
+                adata, n_top_genes=options["top_genes"], batch_key=options["batch_key"]
+            )
+        if options.get("normalize") == "pearson":
+            sc.experimental.pp.recipe_pearson_residuals(
+                adata, n_top_genes=options["top_genes"], check_values=False, kwargs_pca={"svd_solver": solver}
+            )
+        else:
+            sc.pp.pca(adata, work.n_comps, svd_solver=solver)
+        genes = np.flatnonzero(adata.var.get("highly_variable", np.ones(adata.n_vars)))
+        return adata.uns["pca"]["variance"], adata.varm["PCs"][genes], genes
 
     return call
 
@@ -98,6 +144,9 @@ CALLS = {
     **{f"gpupca {name}": partial(gpupca, solver=name) for name in ("covariance", "gram", "randomized")},
     "scanpy": scanpy,
     "scanpy covariance_eigh": partial(scanpy, solver="covariance_eigh"),
+    "scanpy atlas": scanpy_atlas,
+    "scanpy atlas covariance_eigh": partial(scanpy_atlas, solver="covariance_eigh"),
+    "plain PCA": partial(gpupca_atlas, plain=True),
     "scranpy": scranpy,
     "scikit-learn full": partial(scikit_learn, svd_solver="full"),
     "scikit-learn iterated": scikit_learn_iterated,
@@ -115,10 +164,14 @@ def time_calls(work: Workload, name: str) -> dict:
     call, seconds = CALLS[name](matrix, work), []
     # A call too long to repeat hides its warming up in any case.
     while len(seconds) < _MOST_CALLS and sum(seconds) < _REPEAT_SECONDS * (2 if len(seconds) < 2 else 1):
+        if seconds and name.startswith("scanpy atlas"):  # a copy for each call would double its memory
+            del call, matrix
+            gc.collect()
+            call = CALLS[name](matrix := work.data.matrix(), work)
         start = time.perf_counter()
-        variance, loadings = call()
+        found = call()
         seconds.append(time.perf_counter() - start)
-    return {"variance": variance, "loadings": loadings, "seconds": seconds}
+    return dict(zip(("variance", "loadings", "genes"), found, strict=False)) | {"seconds": seconds}
 
 
 def peer_pipeline(work: Workload, name: str) -> dict:

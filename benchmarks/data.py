@@ -35,6 +35,17 @@ class Data:
         matrix = (counts.lognorm(matrix) if self.logged else matrix).astype(self.dtype, copy=False)
         return matrix.toarray() if self.form == "dense" else matrix.tocsc() if self.form == "csc" else matrix
 
+    def cells(self):
+        """Covariates for each row, in no order, as in an atlas that was joined and shuffled."""
+        import pandas as pd
+
+        rng, n = np.random.default_rng(0), self.n_rows
+        labels = {
+            name: pd.Categorical(rng.integers(size, size=n)) for name, size in (("batch", 8), ("donor", 200))
+        }
+        numbers = {"total": rng.lognormal(8, 0.3, n), "mito": rng.beta(2, 40, n)}
+        return pd.DataFrame(labels | numbers, index=np.arange(n).astype(str))
+
     def path(self) -> Path:
         return made(
             f"{self.stem}-{self.form}",

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 from scipy import linalg, sparse
 from scipy.sparse.linalg import LinearOperator, eigsh
 
@@ -40,6 +41,8 @@ def _reference(work: Workload, genes) -> tuple[np.ndarray, np.ndarray]:
         work.options.get("scale"),
         work.n_comps,
         genes is None or genes.tolist(),
+        *work.options.get("regress_out", ()),
+        *["pearson"] * (work.options.get("normalize") == "pearson"),
     ]
     path = FOLDER / f"reference-{hashlib.sha1(repr(key).encode()).hexdigest()}.npz"
     if not path.exists():
@@ -51,14 +54,31 @@ def _prepared(work: Workload, genes):
     matrix = replace(work.data, form="csr").matrix().astype(np.float64)
     if work.data.form == "table.csv":
         matrix = matrix.round(4)
+    if work.options.get("normalize") == "pearson":
+        return _pearson_residuals(matrix[:, genes].toarray())
     if work.options.get("normalize"):
         matrix = counts.lognorm(matrix)
     if genes is not None:
         matrix = matrix[:, genes]
+    if names := work.options.get("regress_out"):
+        design = pd.get_dummies(work.data.cells()[names], dtype=float).assign(ones=1).to_numpy()
+        matrix = matrix.toarray()
+        effects = np.linalg.pinv(design, rcond=1e-12) @ matrix
+        for start in range(0, len(matrix), _ROWS):
+            matrix[start : start + _ROWS] -= design[start : start + _ROWS] @ effects
     if work.options.get("scale"):
         matrix, bound = matrix.toarray(), work.options["max_value"]
         deviation = matrix.std(axis=0, ddof=1)
         matrix = ((matrix - matrix.mean(axis=0)) / np.where(deviation > 0, deviation, 1)).clip(-bound, bound)
+    return matrix
+
+
+def _pearson_residuals(matrix: np.ndarray) -> np.ndarray:
+    """In place."""
+    fractions, limit = matrix.sum(axis=0) / matrix.sum(), np.sqrt(len(matrix))
+    for row in matrix:
+        expected = row.sum() * fractions
+        row[:] = ((row - expected) / np.sqrt(expected + expected**2 / 100)).clip(-limit, limit)
     return matrix
 
 

@@ -37,7 +37,7 @@ class Row:
         accuracy = "" if self.errors is None else "  variances {:.0e}  loadings {:.0e}".format(*self.errors)
         device = f"  card {self.device_bytes / 1e9:.2f} GB" if self.device_bytes else ""
         times = f"{self.seconds:8.3f} s  (first {self.first_seconds:7.3f})"
-        return f"  {self.name:24}{times}  {self.host_bytes / 1e9:5.2f} GB{device}{accuracy}  {self.note}"
+        return f"  {self.name:29}{times}  {self.host_bytes / 1e9:5.2f} GB{device}{accuracy}  {self.note}"
 
 
 @click.command()
@@ -69,11 +69,11 @@ def _report(key: str, name: str) -> Row | None:
     with tempfile.TemporaryDirectory() as folder:
         output = Path(folder) / ("out.h5ad" if work.is_process and name == "gpupca" else "out.npz")
         if (command := _command(key, name, output)) is None:
-            click.echo(f"  {name:24}not run: it needs R with DESeq2, and the airway data in GPUPCA_TEST_DATA")
+            click.echo(f"  {name:29}not run: it needs R with DESeq2, and the airway data in GPUPCA_TEST_DATA")
             return None
         runs = [measure(command, watch_card=work.place != "cpu")]
         if runs[0].status:
-            click.echo(f"  {name:24}not run: {(runs[0].output.strip().splitlines() or ['killed'])[-1][:150]}")
+            click.echo(f"  {name:29}not run: {(runs[0].output.strip().splitlines() or ['killed'])[-1][:150]}")
             return None
         if work.is_process and runs[0].seconds < _REPEAT_SECONDS:
             runs.append(measure(command, watch_card=work.place != "cpu"))
@@ -140,8 +140,11 @@ def _conclude(key: str, rows: list[Row]) -> None:
         best = min(peers, key=lambda row: row.seconds)
         ratio, target = best.seconds / ours.seconds, WORKLOADS[key].target
         click.echo(
-            f"  => {ratio:.1f}x {best.name}; target {target}x {'met' if ratio >= target else 'MISSED'}"
+            f"  => {ratio:.1f}x {best.name}; target {target:.2g}x {'met' if ratio >= target else 'MISSED'}"
         )
+        if (most := WORKLOADS[key].memory_target) is not None:
+            used = ours.host_bytes / best.host_bytes
+            click.echo(f"  => {used:.2f} of its memory; target {most} {'met' if used <= most else 'MISSED'}")
         results = json.loads(RESULTS.read_text()) if RESULTS.exists() else {}
         RESULTS.parent.mkdir(parents=True, exist_ok=True)
         RESULTS.write_text(json.dumps(results | {key: [asdict(row) for row in rows]}, indent=1))

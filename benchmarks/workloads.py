@@ -1,6 +1,7 @@
 """What is timed. `calls` time one Python call on data in memory; the others time a whole process."""
 
 from dataclasses import dataclass, field
+from functools import partial
 
 from benchmarks.data import WRITERS, Data
 
@@ -18,6 +19,7 @@ class Workload:
     options: dict = field(default_factory=dict)  # gpupca's keywords
     target: float = 1
     place: str = "cpu"  # "gpu": the data starts on the card; "host": it starts in host memory or a file
+    memory_target: float | None = None  # the most of the fastest peer's peak that gpupca may take
 
     @property
     def is_process(self) -> bool:
@@ -96,5 +98,25 @@ FILES = {
         {"top_genes": 2000},
     ),
 }
-GROUPS = {"gpu": GPU, "cpu": CPU, "wide": WIDE, "files": FILES}
-WORKLOADS = GPU | CPU | WIDE | FILES
+_VARIABLE, _COUNTS = Data(100_000, 2000, 0.16), Data(100_000, 20_000, 0.095, logged=False)
+_atlas = partial(
+    Workload, peers=("scanpy atlas", "scanpy atlas covariance_eigh"), target=5, memory_target=0.5
+)
+ATLAS = {
+    "regress": _atlas(
+        "100k x 2,000, two covariates removed", _VARIABLE, options={"regress_out": ["total", "mito"]}
+    ),
+    "batch-key": _atlas(
+        "100k x 20,000, genes ranked in 8 batches", _COUNTS, options=CELLS | {"batch_key": "batch"}
+    ),
+    "pearson": _atlas("100k x 20,000, Pearson residuals", _COUNTS, options=CELLS | {"normalize": "pearson"}),
+    "200-batches": Workload(
+        "100k x 2,000, 200 batches removed",
+        _VARIABLE,
+        ("plain PCA",),
+        {"regress_out": ["donor"]},
+        target=1 / 1.5,
+    ),
+}
+GROUPS = {"gpu": GPU, "cpu": CPU, "wide": WIDE, "files": FILES, "atlas": ATLAS}
+WORKLOADS = GPU | CPU | WIDE | FILES | ATLAS
