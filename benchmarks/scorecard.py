@@ -1,15 +1,14 @@
-"""How often `gpupca.qc` is right, with default settings, on public data and on simulated cohorts.
+"""How often `gpupca.qc` is right on random cuts of real studies, clean and with one planted fault.
 
-    python benchmarks/scorecard.py DATA_FOLDER [--parts swaps mixtures ...] [--scale 0.2]
+    python -m benchmarks.scorecard DATA_FOLDER [--repeats 8] [--seed 0] [--studies NAME ...] [--trials FILE]
 
-Prints a Markdown table, and exits with status 1 if a target is missed. docs/checks.md lists the data.
+A hit names exactly the planted samples. docs/checks.md describes the trials and lists the data.
 """
 
 import argparse
 import logging
-import sys
 from collections.abc import Iterator
-from functools import cache
+from dataclasses import replace
 from itertools import combinations
 from pathlib import Path
 
@@ -17,203 +16,128 @@ import numpy as np
 import pandas as pd
 
 import gpupca
-from gpupca.quality.assessment import Assessment
-from gpupca.simulate import clean_cohort
+from benchmarks import studies
+from benchmarks.studies import SOURCES, Trial
 
-STUDIES = {  # matrix, sheet and group
-    "mammary": ("mammary/GSE60450_Lactation-GenewiseCounts.txt.gz", "mammary/SampleInfo.txt", "CellType"),
-    "yeast48": ("yeast48/yeast48_counts.tsv.gz", "yeast48/yeast48_samples.csv", "genotype"),
-    "mouse5": ("tissues/mouse5_counts.csv.gz", "tissues/mouse5_counts_samples.csv", "tissue"),
-    "human5": ("tissues/human5_fpkm.csv.gz", "tissues/human5_fpkm_samples.csv", "tissue"),
-    "human7": ("tissues/human7_microarray.csv.gz", "tissues/human7_microarray_samples.csv", "tissue"),
-    "encode": ("tissues/encode_human_mouse_log2.csv.gz", "tissues/encode_human_mouse_samples.csv", "tissue"),
-    "pasilla": ("pasilla/pasilla_gene_counts.tsv", "pasilla/pasilla_sample_annotation.csv", "condition"),
-    "airway": ("airway/airway_rawcounts.csv.gz", "airway/airway_metadata.csv", "dex"),
-    "bladder": ("bladder/bladder_rma.csv.gz", "bladder/bladder_samples.csv", "cancer"),
+SUBTLE, STRONG = 0.15, 0.4  # of the variance that the group explains
+ROWS = {  # each row's trials, and what is counted among them
+    "Swaps, all trials": ("fault == 'swap'", "hit"),
+    "Swaps in whole studies": ("fault == 'swap' and cut == 'whole'", "hit"),
+    "Swaps in 3 v 3, moderate effect": (
+        f"fault == 'swap' and cut == '3 v 3' and {SUBTLE} <= effect < {STRONG}",
+        "hit",
+    ),
+    "Swaps in 3 v 3, strong effect, that fail": (
+        f"fault == 'swap' and cut == '3 v 3' and effect >= {STRONG}",
+        "failed",
+    ),
+    "Swaps within a subject": ("fault == 'paired swap'", "hit"),
+    "Swaps within a subject, in prostate": ("fault == 'paired swap' and study == 'prostate'", "hit"),
+    "A single wrong label": ("fault == 'wrong label'", "hit"),
+    "A library sequenced twice": ("fault == 'twice'", "hit"),
+    "10% of another group, strong effect": ("fault == '10%'", "hit"),
+    "30% of another group, strong effect": ("fault == '30%'", "hit"),
+    "A degraded sample": ("fault == 'degraded'", "hit"),
+    "Two donors exchanged within a condition": ("fault == 'donors'", "hit"),
+    "A wrong sex": ("fault == 'sex'", "hit"),
+    "Clean trials with a false mislabel": ("fault == 'none'", "mislabel"),
+    "Clean trials with any call on a sample": ("fault == 'none'", "called"),
+    "Clean trials with a failed sample": ("fault == 'none'", "failed"),
 }
-TISSUE_SETS = ("mouse5", "human5", "human7")
-COHORTS = {6: 100, 8: 100, 12: 100, 24: 100, 60: 60, 200: 20, 500: 10, 2000: 10}  # samples: cohorts
-
-Row = tuple[str, str, str, bool | None]  # data, target, result, and whether it is met, if there is a target
-
-
-def judge(folder: Path, name: str, **changes: object) -> Assessment:
-    matrix, sheet, group = STUDIES[name]
-    return gpupca.qc(folder / matrix, **{"sample_sheet": folder / sheet, "group": group} | changes).assessment
-
-
-@cache
-def tables(folder: Path, name: str) -> tuple[pd.DataFrame, pd.Series]:
-    """Values (genes x samples) and labels, to plant faults in."""
-    matrix, sheet, group = STUDIES[name]
-    values = pd.read_csv(folder / matrix, sep="\t" if ".tsv" in matrix else ",", index_col=0)
-    labels = pd.read_csv(folder / sheet, index_col=0)[group]
-    return (values if labels.index[0] in values.columns else values.T)[labels.index], labels
-
-
-def judge_tables(values: pd.DataFrame, labels: pd.Series) -> Assessment:
-    return gpupca.qc(values, sample_sheet=labels.to_frame(), group=str(labels.name)).assessment
-
-
-def flagged(assessment: Assessment, kind: str | None = None, severity: str | None = None) -> set[str]:
-    findings = (f for f in assessment.findings if kind in (None, f.kind) and severity in (None, f.severity))
-    return {sample for finding in findings for sample in finding.samples}
-
-
-def r2(assessment: Assessment, covariate: str, pc: int) -> float:
-    """Adjusted R², or 0 unless it is significant."""
-    return sum(
-        a.r2 for a in assessment.associations if (a.covariate, a.pc) == (covariate, pc) and a.q <= 0.05
-    )
-
-
-def published_bad(folder: Path) -> set[str]:
-    return set((folder / "yeast48/published_bad_replicates.txt").read_text().split())
-
-
-def known_faults(folder: Path, scale: float) -> Iterator[Row]:
-    swapped = judge(folder, "mammary")
-    names = sorted(name[:7].replace("-", ".") for name in flagged(swapped))
-    met = names == ["MCL1.DG", "MCL1.LA"] and [f.kind for f in swapped.findings] == ["mislabel"]
-    yield "mammary", "exactly MCL1.DG and MCL1.LA swapped", ", ".join(names), met
-    findings = judge(folder, "mammary", sample_sheet=folder / "mammary/SampleInfo_Corrected.txt").findings
-    yield "mammary, corrected sheet", "no finding", f"{len(findings)} findings", not findings
-    bad = published_bad(folder)
-    for title, least, changes in (
-        ("yeast48", 7, {}),
-        ("yeast48, no sheet", 5, {"sample_sheet": None, "group": None}),
-    ):
-        found = flagged(judge(folder, "yeast48", **changes))
-        result = f"{len(found & bad)}, and {len(found - bad)} others"
-        yield (
-            title,
-            f"{least} of the 10 bad replicates, no others",
-            result,
-            found <= bad and len(found) >= least,
-        )
-    said = {finding.kind: finding.message for finding in judge(folder, "bladder").findings}
-    met = {"batch_effect", "confounding"} <= said.keys() and "is confounded with cancer" in said[
-        "batch_effect"
-    ]
-    yield "bladder", "a batch effect, confounded with cancer", ", ".join(said), met
-
-
-def known_structure(folder: Path, scale: float) -> Iterator[Row]:
-    for name, least, most in ("mouse5", 1, 0), ("human5", 1, 0), ("human7", 0.85, 2):
-        found = judge(folder, name)
-        ari, wrong, failed = (
-            found.clustering.ari["tissue"],
-            flagged(found, "mislabel"),
-            flagged(found, None, "fail"),
-        )
-        result = f"ARI {ari:.2f}, {len(wrong)} mislabelled, {len(failed)} failed"
-        met = ari >= least - 1e-9 and not wrong and len(failed) <= most
-        yield name, f"ARI {least:.2f}, no mislabel, at most {most} failed", result, met
-    for name, covariate, pcs in ("pasilla", "type", [2]), ("airway", "celltype", [2, 3, 4]):
-        found = judge(folder, name)
-        shares, failed = [r2(found, covariate, pc) for pc in pcs], flagged(found, None, "fail")
-        target = f"none failed; {covariate} on " + ", ".join(f"PC{pc}" for pc in pcs)
-        result = f"{len(failed)} failed; R² " + ", ".join(f"{share:.2f}" for share in shares)
-        yield name, target, result, not failed and min(shares) > 0.5
-    found = judge(folder, "encode")
-    species, tissue = r2(found, "species", 1), r2(found, "tissue", 1)
-    yield (
-        "ENCODE",
-        "species, not tissue, leads PC1",
-        f"R² {species:.2f} against {tissue:.2f}",
-        species > tissue,
-    )
-
-
-def unlike_pairs(labels: pd.Series, most: float) -> list[list[str]]:
-    pairs = [[a, b] for a, b in combinations(labels.index, 2) if labels[a] != labels[b]]
-    return [pairs[i] for i in np.random.default_rng(0).permutation(len(pairs))[: max(int(most), 1)]]
-
-
-def swaps(folder: Path, scale: float) -> Iterator[Row]:
-    for name in TISSUE_SETS:
-        values, labels = tables(folder, name)
-        pairs, found = unlike_pairs(labels, 100 * scale), 0
-        for pair in pairs:
-            planted = labels.copy()
-            planted[pair] = labels[pair[::-1]].to_numpy()
-            found += flagged(judge_tables(values, planted), "mislabel") == set(pair)
-        yield (
-            f"{name}, planted swaps",
-            "95%: both samples, no others",
-            f"{found} of {len(pairs)}",
-            found >= 0.95 * len(pairs),
-        )
-
-
-def mixtures(folder: Path, scale: float) -> Iterator[Row]:
-    for name in TISSUE_SETS:
-        values, labels = tables(folder, name)
-        logged = name == "human7"
-        amounts = 2**values if logged else values
-        pairs, found = unlike_pairs(labels, 25 * scale), 0
-        for host, guest in pairs:
-            mixed = 0.7 * amounts[host] + 0.3 * amounts[guest] * amounts[host].sum() / amounts[guest].sum()
-            planted = values.assign(**{host: np.log2(mixed) if logged else mixed.astype(values[host].dtype)})
-            found += host in flagged(judge_tables(planted, labels))
-        yield f"{name}, 30% of another tissue", "", f"{found} of {len(pairs)} flagged", None
-
-
-def tally(assessments: list[Assessment]) -> tuple[int, int, str]:
-    failed, warned = (
-        sum(bool(flagged(a, None, severity)) for a in assessments) for severity in ("fail", "warn")
-    )
-    return failed, warned, f"{failed} failed, {warned} warned, of {len(assessments)}"
-
-
-def yeast_subsets(folder: Path, scale: float) -> Iterator[Row]:
-    values, labels = tables(folder, "yeast48")
-    good = labels.drop(list(published_bad(folder)))
-    for size in (3, 4, 6, 12):
-        draws = [
-            good.groupby(good).sample(size, random_state=seed) for seed in range(max(int(50 * scale), 1))
-        ]
-        result = tally([judge_tables(values[draw.index], draw) for draw in draws])[2]
-        yield f"good yeast replicates, {size} against {size}", "", result, None
-
-
-def clean_cohorts(folder: Path, scale: float) -> Iterator[Row]:
-    everything = []
-    for n_samples, repeats in COHORTS.items():
-        cohorts = (clean_cohort(n_samples, seed) for seed in range(1000, 1000 + max(int(repeats * scale), 1)))
-        assessments = [
-            gpupca.qc(counts, sample_sheet=sheet, group="group").assessment for counts, sheet in cohorts
-        ]
-        everything += assessments
-        yield f"clean cohorts of {n_samples:,}", "", tally(assessments)[2], None
-    failed, warned, result = tally(everything)
-    met = failed < 0.01 * len(everything) and warned < 0.1 * len(everything)
-    yield "all clean cohorts", "a failed sample in under 1%, a warned one in under 10%", result, met
-
-
-PARTS = {
-    part.__name__: part
-    for part in (known_faults, known_structure, swaps, mixtures, yeast_subsets, clean_cohorts)
+KINDS = {  # of finding that count as naming the fault; any kind does for the others
+    **dict.fromkeys(("swap", "paired swap", "wrong label", "donors"), "mislabel"),
+    "twice": "duplicate",
+    "sex": "sex_mismatch",
 }
 
 
-def main() -> int:
+def faults_in_cut(
+    clean: Trial, effect: float, n_swaps: int, rng: np.random.Generator
+) -> Iterator[tuple[str, Trial]]:
+    yield "none", clean
+    for _ in range(n_swaps):
+        yield "swap", studies.swap(clean, rng)
+    yield "wrong label", studies.wrong_label(clean, rng)
+    yield "degraded", studies.degraded(clean, rng)
+    if clean.is_counts:
+        yield "twice", studies.sequenced_twice(clean, rng)
+    if effect >= STRONG:
+        yield "10%", studies.mixture(clean, rng, 0.1)
+        yield "30%", studies.mixture(clean, rng, 0.3)
+
+
+def faults_in_design(
+    whole: Trial, name: str, most: int, rng: np.random.Generator
+) -> Iterator[tuple[str, Trial]]:
+    """Exchanges within a subject and within a condition, and a wrong sex, in the whole study."""
+    source, sheet = SOURCES[name], whole.sheet
+    if source.subject:
+        paired = replace(whole, subject=source.subject)
+        yield "none", paired
+        for fault, same, other in (
+            ("paired swap", source.subject, whole.group),
+            ("donors", whole.group, source.subject),
+        ):
+            pairs = [
+                [a, b]
+                for a, b in combinations(sheet.index, 2)
+                if sheet[same][a] == sheet[same][b] and sheet[other][a] != sheet[other][b]
+            ]
+            for index in rng.permutation(len(pairs))[:most]:
+                yield fault, studies.exchanged(paired, pairs[index])
+    if source.sex:
+        for sample in studies.pick(sheet[source.sex].notna(), rng, most):
+            wrong = sheet.copy()
+            wrong.loc[sample, source.sex] = min(set(sheet[source.sex]) - {sheet[source.sex][sample]})
+            yield "sex", replace(whole, sheet=wrong, planted=frozenset([sample]))
+
+
+def judge(fault: str, trial: Trial) -> dict[str, object]:
+    design = {"subject": trial.subject} if trial.subject else {}
+    report = gpupca.qc(trial.values, sample_sheet=trial.sheet, group=trial.group, device="cpu", **design)
+    findings = [finding for finding in report.findings if finding.samples]
+    named = {sample for f in findings if KINDS.get(fault, f.kind) == f.kind for sample in f.samples}
+    return {
+        "fault": fault,
+        "hit": named == trial.planted,
+        "mislabel": any(finding.kind == "mislabel" for finding in findings),
+        "called": bool(findings),
+        "failed": any(finding.severity == "fail" for finding in findings),
+        "planted": " ".join(sorted(trial.planted)),
+        "said": " ".join(f"{finding.severity}: {finding.message}" for finding in findings),
+    }
+
+
+def run_trials(folder: Path, names: list[str], repeats: int, seed: int) -> pd.DataFrame:
+    """A row for each trial."""
+    records = []
+    for name in names:
+        whole, rng = studies.load(folder, name), np.random.default_rng([seed, list(SOURCES).index(name)])
+        for cut, clean in studies.cuts(whole, repeats, rng):
+            effect = clean.effect()
+            trials = [*faults_in_cut(clean, effect, repeats if cut == "whole" else 1, rng)]
+            trials += faults_in_design(whole, name, repeats, rng) if cut == "whole" else []
+            records += [{"study": name, "cut": cut, "effect": effect} | judge(*trial) for trial in trials]
+    return pd.DataFrame(records)
+
+
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("folder", type=Path, help="holds the public data sets")
-    parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
-    parser.add_argument("--scale", type=float, default=1, help="multiplies the number of repeats")
+    parser.add_argument("--repeats", type=int, default=8, help="cuts of each size from each study")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--studies", nargs="+", choices=SOURCES, default=list(SOURCES), metavar="NAME")
+    parser.add_argument("--trials", type=Path, help="also write each trial and its findings to this CSV file")
     arguments = parser.parse_args()
     logging.getLogger("gpupca").setLevel(logging.WARNING)
-    print("| data | target | result | |\n|---|---|---|---|")
-    missed = False
-    for part in arguments.parts:
-        for *cells, met in PARTS[part](arguments.folder, arguments.scale):
-            print(
-                "|", " | ".join([*cells, "" if met is None else "met" if met else "missed"]), "|", flush=True
-            )
-            missed |= met is not None and not met
-    return int(missed)
+    trials = run_trials(arguments.folder, arguments.studies, arguments.repeats, arguments.seed)
+    if arguments.trials:
+        trials.to_csv(arguments.trials, index=False)
+    print("| trials | count | fraction |\n|---|---|---|")
+    for title, (query, column) in ROWS.items():
+        if len(counted := trials.query(query)[column]):
+            print(f"| {title} | {counted.sum()} of {len(counted)} | {counted.mean():.1%} |")
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

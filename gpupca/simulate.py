@@ -6,8 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from gpupca.io.genes.classes import SEX_MARKERS
-
 # What `study` plants: the samples that each kind of finding should name.
 PLANTED: dict[str, tuple[str, ...]] = {
     "mislabel": ("kidney_04", "liver_08"),
@@ -68,7 +66,7 @@ def study(seed: int = 0) -> tuple[pd.DataFrame, pd.DataFrame]:
     )
     variation = Variation()
     levels = expression_levels(sheet, {"tissue": 1.6, "batch": 0.55}, 6000, variation, rng)
-    symbols = [symbol for symbol, ids in SEX_MARKERS.items() if ids[0].startswith("ENSG")]
+    symbols = ["XIST", "RPS4Y1", "DDX3Y", "KDM5D", "UTY", "EIF1AY", "USP9Y"]
     expressed = (sheet[["sex"]].to_numpy() == "female") == (np.array(symbols) == "XIST")
     levels[:, : len(symbols)] = rng.normal(np.where(expressed, 2, -6), variation.noise)
     outlier, swapped = (np.flatnonzero(sheet["sample"].isin(PLANTED[k])) for k in ("outlier", "mislabel"))

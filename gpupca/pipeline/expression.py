@@ -9,9 +9,8 @@ from gpupca.backend.base import Backend
 from gpupca.backend.block import Array, Block, take_columns
 from gpupca.blocks.matrix import Matrix
 from gpupca.blocks.passes import Pass, Sums
-from gpupca.decomposition import Decomposition
+from gpupca.decomposition import Decomposition, labels_of
 from gpupca.io.genes import classes
-from gpupca.io.genes.names import gene_labels, with_symbols
 from gpupca.messages import say
 from gpupca.pipeline.prepare import Measured, Prepared
 from gpupca.preprocess.gene_selection import top_positions
@@ -21,6 +20,7 @@ from gpupca.quality.study import VARIABLE_GENES, Design, Study
 _MOST_GENES, _FEWEST_GENES = 8000, 200
 _MOST_VALUES = 20_000_000  # past this, only the variable genes are kept, so that the checks stay quick
 _GENES_PER_COUNTED = 4  # raw counts are kept for a quarter as many genes
+_FEWEST_COUNTED = 400
 _EXPRESSED = 5  # mean count
 _MOST_SEX_GENES = 50  # of each kind
 
@@ -30,7 +30,7 @@ def study_of(prepared: Prepared, pca: Decomposition, design: Design, *, cells: b
     measured = prepared.measured
     counts, recipe = measured.counts, measured.recipe
     study = Study(
-        replace(pca, genes=with_symbols(_with_text_index(pca.genes)), samples=_with_text_index(pca.samples)),
+        replace(pca, genes=_with_text_index(pca.genes), samples=_with_text_index(pca.samples)),
         design,
         cells,
         log_scale=recipe.normalize != "none" or recipe.held == "logged",
@@ -42,7 +42,7 @@ def study_of(prepared: Prepared, pca: Decomposition, design: Design, *, cells: b
 
 def _with_expression(study: Study, prepared: Prepared) -> Study:
     measured = prepared.measured
-    normalised = replace(prepared.preparation, columns=measured.recipe.given_genes, clip=None)
+    normalised = prepared.preparation.normalizing(measured.recipe.given_genes)
     compared, counted = _choose_genes(measured, normalised, study.depth)
     sex_genes = _find_sex_genes(measured)
     parts = [compared, counted, *sex_genes.values()]
@@ -57,7 +57,7 @@ def _with_expression(study: Study, prepared: Prepared) -> Study:
     return replace(
         study,
         expression=expression,
-        genes=gene_labels(measured.dataset.genes.iloc[compared]).to_numpy(),
+        genes=labels_of(measured.dataset.genes.iloc[compared]).to_numpy(),
         counts=counts if counted.size else None,
         sex_genes=dict(zip(sex_genes, levels, strict=True)),
     )
@@ -70,13 +70,15 @@ def _choose_genes(
     variance = (measured.moments or normalised.of(measured.raw, np.float64).moments()).variance
     candidates = np.arange(len(variance)) if normalised.columns is None else normalised.columns
     n_genes = _affordable_genes(measured.raw, len(candidates), with_counts=depth is not None)
-    expressed = variance > 0
+    expressed, counted = np.flatnonzero(variance > 0), np.empty(0, np.intp)
     if depth is not None and measured.counts is not None:
-        expressed &= measured.counts.fractions.mean[candidates] * np.median(depth) >= _EXPRESSED
+        means = measured.counts.fractions.mean[candidates] * np.median(depth)
+        expressed = expressed[means[expressed] >= _EXPRESSED]
+        # Counting noise hides the differences between replicates in the fainter half.
+        deep = top_positions(means, max(len(expressed) // 2, _FEWEST_COUNTED))
+        counted = _spaced(deep, n_genes // _GENES_PER_COUNTED)
     variable = top_positions(variance, min(n_genes, VARIABLE_GENES))
-    others = _spaced(np.setdiff1d(np.flatnonzero(expressed), variable), n_genes - len(variable))
-    chosen = np.append(variable, others)
-    counted = _spaced(np.flatnonzero(expressed), 0 if depth is None else n_genes // _GENES_PER_COUNTED)
+    chosen = np.append(variable, _spaced(np.setdiff1d(expressed, variable), n_genes - len(variable)))
     return candidates[chosen[np.argsort(-variance[chosen], kind="stable")]], candidates[counted]
 
 
@@ -117,7 +119,7 @@ def _collect(raw: Matrix, normalised: Preparation, compared: np.ndarray, as_read
     first, first_order = np.unique(compared, return_inverse=True)
     second, second_order = np.unique(as_read, return_inverse=True)
     order = np.append(first_order, len(first) + second_order)
-    transform = _BesideInput(replace(normalised, columns=first), second)
+    transform = _BesideInput(normalised.normalizing(first), second)
     task = Pass("Collecting genes", _reordered, {"order": order}, reserved=4 * len(order) * raw.shape[0])
     return raw.seen_as(np.float32, transform, len(first) + len(second)).run_pass(task).rows
 

@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from gpupca.quality.assessment import Assessment, Association, Finding
-from gpupca.quality.associations import associate, variance_explained
+from gpupca.quality.assessment import Assessment, Clustering, Component, Finding
+from gpupca.quality.associations import associate
 from gpupca.quality.check_result import CheckResult, not_testable
-from gpupca.quality.checks.batches import batch_mixing, check_batch_effect, check_confounding, check_mixing
+from gpupca.quality.checks.batches import check_batches
 from gpupca.quality.checks.depth import check_depth
 from gpupca.quality.checks.duplicates import check_duplicates
 from gpupca.quality.checks.mislabels import check_mislabels
@@ -20,7 +20,8 @@ from gpupca.quality.components import describe_components
 from gpupca.quality.covariates import check_design
 from gpupca.quality.distances import sample_distances
 from gpupca.quality.peers import choose_peers
-from gpupca.quality.roles import Factor, choose_batch, choose_group
+from gpupca.quality.personal import personal_columns
+from gpupca.quality.statistics import level_means
 from gpupca.quality.study import Study
 
 __all__ = ["assess", "check_design"]
@@ -31,109 +32,99 @@ _CELLS = "Cells are not samples. Sum them by sample with the pseudobulk option t
 
 def assess(study: Study) -> Assessment:
     """Judge the samples. Nothing is relabelled or dropped, and the same seed gives the same verdicts."""
-    pca, design = study.pca, study.design
-    check_design(design, pca.samples)
-    covariates, skipped = study.covariates, study.skipped
-    n_informative = study.n_above_noise
-    group, group_reason = choose_group(
-        design, covariates, skipped, variance_explained(study.associations, pca.variance_ratio)
-    )
-    batch, batch_reason = choose_batch(design, covariates, skipped)
-    clustering = describe_clusters(study.clusters, covariates, "cells" if study.cells else "samples")
+    check_design(study.design, study.pca.samples)
+    roles, clustering = study.roles, _clustering(study)
     if study.cells:
-        outcomes, suggested = [not_testable(kind, _CELLS) for kind in SAMPLE_KINDS], group
+        results = [not_testable(kind, _CELLS) for kind in SAMPLE_KINDS]
+        doubted, pcs = np.zeros(len(study.scores), bool), tuple[int, ...]()
     else:
-        outcomes, suggested = _check_samples(study, group, group_reason)
-        if (separation := outcomes[0].check).status != "not_testable":
-            clustering = replace(clustering, summary=f"{clustering.summary} {separation.reason}")
-    mixing = batch_mixing(study.leading, batch, design.seed) if batch and study.cells else None
-    if batch is None:
-        outcomes += [not_testable(kind, batch_reason) for kind in ("batch_effect", "confounding")]
-    else:
-        outcomes += _check_batches(study, batch, group, suggested, group_reason, mixing)
-    findings = sorted(
-        (f for outcome in outcomes for f in outcome.findings), key=lambda f: f.severity != "fail"
-    )
-    metrics = _metrics(study, outcomes, findings)
+        results, doubted, pcs = _check_samples(study)
+        if results[0].check.status == "pass":
+            clustering = replace(clustering, summary=f"{clustering.summary} {results[0].check.reason}")
+    batch_results, mixing = check_batches(study, doubted)
+    results += batch_results
+    findings = sorted((f for result in results for f in result.findings), key=lambda f: f.severity != "fail")
+    metrics, components = _metrics(study, results, findings), _components(study, doubted)
     flagged = (metrics["status"] != "pass").to_numpy()
     return Assessment(
         cells=study.cells,
-        group=group.name if group else None,
-        group_reason=group_reason,
-        batch=batch.name if batch else None,
-        checks=tuple(outcome.check for outcome in outcomes),
+        group=roles.groups[0].name if roles.groups else None,
+        groups=tuple(group.name for group in roles.groups),
+        group_guessed=roles.guessed,
+        group_reason=roles.group_reason,
+        subject=roles.subject.name if roles.subject else None,
+        batch=roles.batch.name if roles.batch else None,
+        checks=tuple(result.check for result in results),
         findings=tuple(findings),
         clustering=clustering,
-        n_informative=n_informative,
-        components=describe_components(
-            pca, study.scores, _as_suggested(study, group, suggested), n_informative
-        ),
+        pcs=pcs,
+        n_informative=max([study.n_above_noise, *(c.pc for c in components if c.informative)]),
+        components=components,
         associations=study.associations,
-        covariates=covariates,
-        skipped=skipped,
+        covariates=study.covariates,
+        skipped=study.skipped,
+        personal=personal_columns(study.pca.samples, study.design),
         metrics=metrics,
-        distances=None if study.cells else sample_distances(study.variable, flagged, design.seed),
+        distances=None if study.cells else sample_distances(study.variable, flagged, study.design.seed),
         batch_mixing=mixing,
-        groups=(group.name,) if group else (),
-        group_guessed=bool(group and group.guessed),
     )
 
 
-def _as_suggested(study: Study, group: Factor | None, suggested: Factor | None) -> tuple[Association, ...]:
-    """The associations, with the group's labels as suggested: in a small study one swap hides its link."""
-    if group is None or suggested is None or np.array_equal(group.codes, suggested.codes):
-        return study.associations
-    labels = pd.Categorical.from_codes(suggested.codes, pd.Index(suggested.levels))
-    others = [link for link in study.associations if link.covariate != group.name]
-    return (*others, *associate(study.scores, pd.DataFrame({f"{group.name} as suggested": labels})))
+def _check_samples(study: Study) -> tuple[list[CheckResult], np.ndarray, tuple[int, ...]]:
+    """The results of SAMPLE_KINDS, the samples with a doubtful label, and where the groups differ most.
+
+    Each check allows for what those before it found, so that one fault is reported once.
+    """
+    duplicates, twins = check_duplicates(study)
+    labels, doubted = check_mislabels(study, twins)
+    separation, pcs = check_separation(study, doubted, twins)
+    peers = choose_peers(study, doubted)
+    outliers = check_outliers(study, peers, twins)
+    results = [separation, labels, *outliers, duplicates, check_sex(study), check_depth(study, peers)]
+    return _with_components(results, study, peers.codes), doubted, pcs
 
 
-def _check_samples(
-    study: Study, group: Factor | None, group_reason: str
-) -> tuple[list[CheckResult], Factor | None]:
-    """The outcomes of SAMPLE_KINDS, and the group with its suggested labels."""
-    if group is None:
-        separation, labels = (
-            not_testable("no_separation", group_reason),
-            not_testable("mislabel", group_reason),
+def _with_components(results: list[CheckResult], study: Study, peers: np.ndarray) -> list[CheckResult]:
+    """Give each finding the two components on which its samples lie farthest from where they are expected."""
+    rows_of = pd.Series(np.arange(len(peers))).groupby(study.names, sort=False).indices
+    columns = {
+        column.name: column.codes for column in filter(None, [*study.roles.groups, study.roles.subject])
+    }
+    offsets: dict[str | None, np.ndarray] = {}
+
+    def located(finding: Finding) -> Finding:
+        if not finding.samples:
+            return finding
+        if finding.column not in offsets:
+            codes = peers if finding.column is None else columns[finding.column]
+            means, sizes = level_means(study.scores, codes)
+            has_peers = (codes >= 0) & (sizes[codes] > 1)
+            offsets[finding.column] = study.scores - np.where(
+                has_peers[:, None], means[codes], study.scores.mean(axis=0)
+            )
+        rows = np.concatenate([rows_of[name] for name in finding.samples])
+        order = np.argsort(-np.abs(offsets[finding.column][rows]).sum(axis=0), kind="stable")
+        return replace(finding, pcs=tuple((order[:2] + 1).tolist()))
+
+    return [replace(result, findings=tuple(map(located, result.findings))) for result in results]
+
+
+def _clustering(study: Study) -> Clustering:
+    labels, condition = study.covariates, study.roles.condition
+    if condition is not None and condition.name not in labels:
+        labels = labels.assign(
+            **{condition.name: pd.Categorical.from_codes(condition.codes, range(len(condition.levels)))}
         )
-        suggested = None
-    else:
-        rivals = [f for f in study.influences if f.name != group.name]
-        labels, suggested = check_mislabels(study, group, rivals, study.design.seed)
-        moved = suggested.codes != group.codes
-        separation = check_separation(study.scores, group, study.present, moved, study.design.seed)
-    peers = choose_peers(study, study.scores, suggested, study.clusters)
-    outcomes = [
-        separation,
-        labels,
-        *check_outliers(study, peers, study.design.seed),
-        check_duplicates(study, study.scores, group),
-        check_sex(study),
-        check_depth(study, peers),
-    ]
-    return outcomes, suggested
+    return describe_clusters(study.clusters, labels, "cells" if study.cells else "samples")
 
 
-def _check_batches(
-    study: Study,
-    batch: Factor,
-    group: Factor | None,
-    suggested: Factor | None,
-    why_no_group: str,
-    mixing: float | None,
-) -> list[CheckResult]:
-    if group is None:
-        confounding, beside = not_testable("confounding", why_no_group), ""
-    else:
-        confounding, beside = check_confounding(batch, group, study.cells)
-    if mixing is not None:
-        return [check_mixing(mixing, batch, beside), confounding]
-    ratio = study.pca.variance_ratio
-    return [check_batch_effect(study.scores, ratio, batch, suggested, beside), confounding]
+def _components(study: Study, doubted: np.ndarray) -> tuple[Component, ...]:
+    groups = study.covariates[[group.name for group in study.roles.groups]]
+    undoubted = associate(study.scores[~doubted], groups[~doubted]) if doubted.any() else ()
+    return describe_components(study.pca, study.scores, study.associations, study.n_above_noise, undoubted)
 
 
-def _metrics(study: Study, outcomes: list[CheckResult], findings: list[Finding]) -> pd.DataFrame:
+def _metrics(study: Study, results: list[CheckResult], findings: list[Finding]) -> pd.DataFrame:
     index = study.pca.samples.index
     status = np.full(len(index), "pass", dtype=object)
     for severity in ("warn", "fail"):
@@ -145,6 +136,6 @@ def _metrics(study: Study, outcomes: list[CheckResult], findings: list[Finding])
         "depth": study.depth,
         "detected": study.detected,
     }
-    for outcome in outcomes:
-        columns |= outcome.metrics
+    for result in results:
+        columns |= result.metrics
     return pd.DataFrame({name: values for name, values in columns.items() if values is not None}, index=index)

@@ -51,11 +51,11 @@ def squares_between(values: np.ndarray, codes: np.ndarray) -> np.ndarray:
 
 
 def variance_explained(associations: tuple[Association, ...], ratio: np.ndarray) -> dict[str, float]:
-    """Each covariate's share of all variance, summed over the tested components."""
-    shares: dict[str, float] = {}
+    """Each covariate's fraction of all variance, summed over the tested components."""
+    fractions: dict[str, float] = {}
     for found in associations:
-        shares[found.covariate] = shares.get(found.covariate, 0) + found.r2 * float(ratio[found.pc - 1])
-    return shares
+        fractions[found.covariate] = fractions.get(found.covariate, 0) + found.r2 * float(ratio[found.pc - 1])
+    return fractions
 
 
 def _explained(values: np.ndarray, column: pd.Series) -> tuple[np.ndarray, int]:

@@ -15,6 +15,7 @@ from gpupca.quality.statistics import (
     adjusted_rand,
     cross_table,
     fraction,
+    indicators,
     level_means,
     squared_distances,
     subset,
@@ -64,12 +65,12 @@ def _agreement(name: str, ari: float, occurs: np.ndarray) -> str:
     if ari >= 0.8:
         verb = "match" if ari > 0.99 else "largely match"
     else:
-        verb = "each hold a single" if occurs.sum(axis=1).max() == 1 else "partly follow"
-    return f"{verb} {name} (adjusted Rand index {ari:.2f})"
+        verb = "each hold a single level of" if occurs.sum(axis=1).max() == 1 else "partly follow"
+    return f"{verb} “{name}” (adjusted Rand index {ari:.2f})"
 
 
 def _best_cut(points: np.ndarray, most_clusters: int, tolerance: float = 1) -> tuple[float, np.ndarray]:
-    """The widest mean silhouette of any cut of Ward's tree, and the finest cut with that share of it."""
+    """The widest mean silhouette of any cut of Ward's tree, and the finest cut with that fraction of it."""
     widest, best = 0.0, np.zeros(len(points), dtype=np.intp)
     if len(points) < 4:
         return widest, best
@@ -85,7 +86,7 @@ def _best_cut(points: np.ndarray, most_clusters: int, tolerance: float = 1) -> t
 
 def _silhouettes(square: np.ndarray, codes: np.ndarray) -> np.ndarray:
     sizes = np.bincount(codes)
-    means = (np.eye(len(sizes))[codes] / sizes).T @ square
+    means = (indicators(codes) / sizes).T @ square
     own = codes, np.arange(len(codes))
     inside = fraction(means[own] * sizes[codes], sizes[codes] - 1)
     means[own] = np.inf

@@ -10,39 +10,67 @@ GENES_SHOWN = 8
 
 
 def count_above_noise(pca: Decomposition) -> int:
-    """Components above the largest eigenvalue that independent genes would give (Marchenko-Pastur)."""
+    """Each component is taken out of the genes' variances before the next is judged."""
+    left = pca.gene_variance.astype(float)
+    rounding = 1e-6 * left.sum()
+    for index, variance in enumerate(pca.variance):
+        if left.sum() <= rounding or variance <= _noise_edge(left, len(pca.scores) - index):
+            return index
+        left = np.maximum(left - variance * pca.loadings[:, index] ** 2, 0)
+    return len(pca.variance)
+
+
+def count_dominant(pca: Decomposition) -> int:
+    """The components that would rise above the noise even if all variance were noise."""
     variances = pca.gene_variance.astype(float)
-    if not variances.any():
-        return 0
-    df = max(len(pca.scores) - 1, 1)
+    return int((pca.variance > _noise_edge(variances, len(pca.scores))).sum()) if variances.any() else 0
+
+
+def _noise_edge(variances: np.ndarray, n_samples: int) -> float:
+    """The largest eigenvalue that independent genes of these variances would give (Marchenko-Pastur)."""
+    df = max(n_samples - 1, 1)
     genes = variances.sum() ** 2 / (variances**2).sum()  # as many equal genes would behave alike
-    edge = variances.sum() / genes * (np.sqrt(df) + np.sqrt(genes)) ** 2 / df
-    return int((pca.variance > edge).sum())
+    return float(variances.sum() / genes * (np.sqrt(df) + np.sqrt(genes)) ** 2 / df)
 
 
 def describe_components(
-    pca: Decomposition, scores: np.ndarray, associations: tuple[Association, ...], n_informative: int
+    pca: Decomposition,
+    scores: np.ndarray,
+    associations: tuple[Association, ...],
+    n_above_noise: int,
+    undoubted: tuple[Association, ...] = (),
 ) -> tuple[Component, ...]:
+    """`undoubted` are the groups' associations without the doubtful labels, one of which can hide a link."""
     names = pca.gene_labels.to_numpy()
+    labelled = {(link.covariate, link.pc): link.r2 for link in associations}
+    links = {(link.covariate, link.pc): link for link in (*drivers(associations), *drivers(undoubted))}
     components = []
     for index in range(scores.shape[1]):
         loadings = pca.loadings[:, index]
         order = np.argsort(-np.abs(loadings), kind="stable")
-        genes = [tuple(names[order[sign * loadings[order] > 0][:GENES_SHOWN]]) for sign in (1, -1)]
-        links = [found for found in drivers(associations) if found.pc == index + 1]
-        driver = _driver(pca, scores[:, index], links, informative=index < n_informative)
+        positive, negative = (
+            tuple(names[order[sign * loadings[order] > 0][:GENES_SHOWN]]) for sign in (1, -1)
+        )
+        if own := drivers(tuple(link for link in links.values() if link.pc == index + 1))[:3]:
+            driver = "follows " if own[0].r2 >= 0.5 else "partly follows "
+            driver += " and ".join(_cite(link, labelled.get((link.covariate, link.pc), 0)) for link in own)
+        else:
+            driver = _unexplained(pca, scores[:, index], above_noise=index < n_above_noise)
         summary = f"PC{index + 1} ({pca.variance_ratio[index]:.1%} of the variance) {driver}."
         components.append(
-            Component(index + 1, summary, genes[0], genes[1], index < n_informative or bool(links))
+            Component(index + 1, summary, positive, negative, index < n_above_noise or bool(own))
         )
     return tuple(components)
 
 
-def _driver(pca: Decomposition, scores: np.ndarray, links: list[Association], informative: bool) -> str:
-    if links:
-        verb = "follows" if links[0].r2 >= 0.5 else "partly follows"
-        return f"{verb} " + " and ".join(f"{link.covariate} (R² {link.r2:.2f})" for link in links[:3])
+def _cite(link: Association, labelled: float) -> str:
+    """The first R² is always that of the table of associations."""
+    aside = "" if f"{link.r2:.2f}" == f"{labelled:.2f}" else f", or {link.r2:.2f} without the doubtful labels"
+    return f"“{link.covariate}” (R² {labelled:.2f}{aside})"
+
+
+def _unexplained(pca: Decomposition, scores: np.ndarray, above_noise: bool) -> str:
     squares = (scores - scores.mean()) ** 2
     if len(scores) >= 5 and squares.max() > 0.7 * squares.sum():
         return f"mostly sets {pca.samples.index[squares.argmax()]} apart from the rest"
-    return "follows no known covariate" if informative else "is no larger than noise"
+    return "follows no known covariate" if above_noise else "is no larger than noise"

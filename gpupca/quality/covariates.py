@@ -1,5 +1,7 @@
 """Read each column of the sample table as categories or as numbers."""
 
+from itertools import combinations
+
 import numpy as np
 import pandas as pd
 
@@ -7,6 +9,7 @@ from gpupca.errors import InputError
 from gpupca.messages import listing, say
 from gpupca.missing import MISSING_LABEL
 from gpupca.quality.design import Design
+from gpupca.quality.personal import personal_columns
 
 MOST_INTEGER_LEVELS = 12
 MOST_LEVELS = 1000
@@ -15,33 +18,39 @@ MOST_LEVELS = 1000
 def check_design(design: Design, samples: pd.DataFrame) -> None:
     """Raise InputError unless the design fits the sample table."""
     columns = _by_name(samples)
-    categories = {"group": [design.group], "batch": [design.batch], "categorical": design.categorical}
+    categories = {**design.roles, "categorical": design.categorical}
     for option, names in {**categories, "numeric": design.numeric}.items():
         for name in names:
-            if name is not None and name not in columns:
+            if name not in columns:
                 there = f"The columns are {listing(columns, 30)}" if columns else "Give a sample_sheet"
                 raise InputError(f"{option}: the samples have no column {name!r}. {there}.")
-    if design.group is not None and design.group == design.batch:
-        raise InputError(f"group and batch both name {design.group!r}. Give one of them another column.")
+    named = [(role, name) for role, names in design.roles.items() for name in names]
+    for (role, name), (other_role, other) in combinations(named, 2):
+        if name == other and role == other_role:
+            raise InputError(f"{role} names {name!r} twice.")
+        if name == other and role == "group":  # a subject may well be a batch, as the donors of cells are
+            raise InputError(f"{role} and {other_role} both name {name!r}. Give one of them another column.")
     for name in design.numeric:
         for option, names in categories.items():
             if name in names:
                 raise InputError(f"{name!r} is given as numeric and as {option}, which needs categories.")
-        if len(words := _words(_labels(columns[name]).categories)):
+        if len(words := _words(read_labels(columns[name]).categories)):
             raise InputError(f"numeric: column {name!r} holds {listing(map(repr, words))}, not numbers.")
 
 
 def read_covariates(samples: pd.DataFrame, design: Design) -> tuple[pd.DataFrame, dict[str, str]]:
     """The usable columns, and why each other one is not."""
     usable: dict[str, pd.Categorical | np.ndarray] = {}
-    skipped = {}
+    skipped = dict.fromkeys(personal_columns(samples, design), "it looks like a personal detail")
     for name, column in _by_name(samples).items():
+        if name in skipped:
+            continue
         if _holds_names(column):
             skipped[name] = f"it has over {MOST_LEVELS:,} labels"
             continue
-        named = name in (design.group, design.batch, *design.categorical)
-        numbers = None if named else _numbers(column, forced=name in design.numeric)
-        values = _merge_spellings(name, _labels(column)) if numbers is None else numbers
+        named = name in design.categories
+        numbers = None if named else read_numbers(column, forced=name in design.numeric)
+        values = merge_spellings(name, read_labels(column)) if numbers is None else numbers
         if reason := _why_unusable(values, named):
             skipped[name] = reason
         else:
@@ -64,7 +73,7 @@ def _by_name(samples: pd.DataFrame) -> dict[str, pd.Series]:
 
 def _holds_names(column: pd.Series) -> bool:
     """Told from the first rows, because reading a million barcodes as labels takes seconds."""
-    labels = _labels(column.iloc[: 2 * MOST_LEVELS]).categories
+    labels = read_labels(column.iloc[: 2 * MOST_LEVELS]).categories
     return len(labels) > MOST_LEVELS and len(_words(labels)) > 0
 
 
@@ -72,7 +81,7 @@ def _words(labels: pd.Index) -> pd.Index:
     return labels[pd.isna(pd.to_numeric(labels, errors="coerce"))]
 
 
-def _labels(column: pd.Series) -> pd.Categorical:
+def read_labels(column: pd.Series) -> pd.Categorical:
     """As text, with blanks and the usual words for 'missing' left out."""
     codes, values = pd.factorize(column, sort=not pd.api.types.is_string_dtype(column.dtype))
     texts = [f"{value:.15g}" if isinstance(value, float) else str(value).strip() for value in values]
@@ -89,7 +98,7 @@ def _rename(codes: np.ndarray, names: list[str | None]) -> pd.Categorical:
     return pd.Categorical.from_codes(merged[codes], categories=levels)
 
 
-def _merge_spellings(name: str, labels: pd.Categorical) -> pd.Categorical:
+def merge_spellings(name: str, labels: pd.Categorical) -> pd.Categorical:
     """'Kidney' joins 'kidney'. Labels of one or two letters stay apart: 'Aa' and 'AA' are genotypes."""
     if len(labels.categories) > MOST_LEVELS:
         return labels
@@ -103,14 +112,14 @@ def _merge_spellings(name: str, labels: pd.Categorical) -> pd.Categorical:
     return _rename(labels.codes, [renamed[label] for label in labels.categories])
 
 
-def _numbers(column: pd.Series, forced: bool) -> np.ndarray | None:
+def read_numbers(column: pd.Series, forced: bool) -> np.ndarray | None:
     """The column as numbers, or None if it is better read as categories."""
     if not forced and (isinstance(column.dtype, pd.CategoricalDtype) or column.dtype.kind == "b"):
         return None
     if column.dtype.kind in "iufb":
         values = column.to_numpy(dtype=float, na_value=np.nan)
     else:
-        labels = _labels(column)
+        labels = read_labels(column)
         try:
             values = np.append(labels.categories.astype(float), np.nan)[labels.codes]
         except ValueError:

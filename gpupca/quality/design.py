@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import pandas as pd
+
 
 @dataclass(frozen=True)
 class Design:
@@ -24,6 +26,12 @@ class Design:
         """The columns that must be read as categories."""
         return set(self.categorical).union(*self.roles.values())
 
-    @property
-    def group(self) -> str | None:
-        return self.groups[0] if self.groups else None
+    def within(self, samples: pd.DataFrame) -> "Design":
+        """Without the columns that the table lacks."""
+        there = set(map(str, samples.columns))
+        groups, categorical, numeric = (
+            tuple(name for name in names if name in there)
+            for names in (self.groups, self.categorical, self.numeric)
+        )
+        subject, batch = (name if name in there else None for name in (self.subject, self.batch))
+        return Design(groups, subject, batch, categorical, numeric, self.seed)

@@ -1,93 +1,148 @@
-"""Which column is the biological group, and which the batch."""
+"""Which columns are the groups, the subject and the batch."""
 
-import re
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
+from gpupca.messages import listing
 from gpupca.quality.covariates import categorical_names, codes_of
 from gpupca.quality.design import Design
-from gpupca.quality.statistics import cross_table
+from gpupca.quality.personal import split_words
 
-_GROUP_NAMES = ("group", "condition")
-_BATCH_WORDS = ("batch", "run", "flowcell", "plate", "lane", "chip", "date")  # the likeliest first
+BATCH_WORDS = ("batch", "run", "flowcell", "plate", "lane", "chip", "date")  # the likeliest first
+_GROUP_WORDS = {"group", "condition"}
+# Columns like these are checked too, but a study is seldom about them.
+_SIDE_WORDS = {
+    "replicate",
+    "rep",
+    "donor",
+    "patient",
+    "subject",
+    "individual",
+    "block",
+    "sex",
+    "gender",
+    "source",
+}
 
 
 @dataclass(frozen=True, eq=False)
 class Factor:
-    """A categorical column that has a role."""
+    """A categorical column."""
 
     name: str
     codes: np.ndarray  # -1 where the label is missing
     levels: tuple[str, ...]
-    guessed: bool
+    guessed: bool = True  # the user did not name it
+
+    def without(self, rows: np.ndarray) -> "Factor":
+        """With no label where `rows` is true."""
+        return replace(self, codes=np.where(rows, -1, self.codes))
 
 
-def choose_batch(
-    design: Design, covariates: pd.DataFrame, skipped: dict[str, str]
-) -> tuple[Factor | None, str]:
-    """The batch and a sentence on why, or on why there is none."""
-    if design.batch is not None:
-        return _given(design.batch, "batch", covariates, skipped)
-    names = [name for name in categorical_names(covariates) if name != design.group]
-    for word in _BATCH_WORDS:
-        for name in names:
-            if word in words_of(name):
-                return factor_of(covariates[name]), f"Took {name} as the batch, because of its name."
-    return None, "No column is named like a batch. Name one with the batch option."
+@dataclass(frozen=True, eq=False)
+class Roles:
+    """Each reason is a sentence on why those columns were taken, or on why none was."""
+
+    groups: tuple[Factor, ...]  # the main one first
+    group_reason: str
+    subject: Factor | None
+    batch: Factor | None
+    batch_reason: str
+
+    @property
+    def guessed(self) -> bool:
+        return any(group.guessed for group in self.groups)
+
+    @property
+    def condition(self) -> Factor | None:
+        """Each combination of the given groups' labels, or else the likeliest group."""
+        return crossed(self.groups[:1] if self.guessed else self.groups) if self.groups else None
 
 
-def choose_group(
+def choose_roles(
     design: Design, covariates: pd.DataFrame, skipped: dict[str, str], explained: dict[str, float]
-) -> tuple[Factor | None, str]:
-    """The group and a sentence on why, or on why there is none."""
-    if design.group is not None:
-        return _given(design.group, "group", covariates, skipped)
-    names = [
+) -> Roles:
+    """`explained` is the fraction of the variance that each covariate explains."""
+    given: dict[str, list[Factor]] = {"group": [], "subject": [], "batch": []}
+    reasons = dict.fromkeys(given, "")
+    for role, names in design.roles.items():
+        given[role] = [factor_of(covariates[name], guessed=False) for name in names if name in covariates]
+        sentences = [
+            f"Column “{name}” cannot be the {role}: {skipped[name]}." for name in names if name in skipped
+        ]
+        if given[role]:
+            verb = "was" if len(given[role]) == 1 else "were"
+            sentences.insert(0, f"{quoted(given[role])} {verb} given as the {role}.")
+        reasons[role] = " ".join(sentences)
+    free = [
         name
         for name in categorical_names(covariates)
-        if name != design.batch and words_of(name).isdisjoint(_BATCH_WORDS)
+        if name not in (*design.groups, design.subject, design.batch)
     ]
-    if not names:
-        return None, "No column sorts the samples into groups. A sample sheet can give one."
-    if named := [name for name in names if name.lower() in _GROUP_NAMES]:
-        name, why = named[0], "of its name"
-    elif len(names) == 1:
-        name, why = names[0], "no other column could be"
-    else:
-        best = max(names, key=lambda name: explained.get(name, 0))
-        name = _coarsest(best, names, covariates, explained)
-        why = f"explains the most variance ({explained.get(best, 0):.0%}) of {len(names)} such columns"
-        why = f"it {why}" if name == best else f"{best}, which subdivides it, {why}"
-    reason = f"Took {name} as the group, because {why}. The group option chooses another."
-    return factor_of(covariates[name]), reason
+    if not design.groups:
+        given["group"], reasons["group"] = _guess_groups(covariates, free, explained)
+    if design.batch is None:
+        given["batch"], reasons["batch"] = _guess_batch(covariates, free)
+    subject, batch = (next(iter(given[role]), None) for role in ("subject", "batch"))
+    group_reason = reasons["group"] if subject else f"{reasons['group']} {reasons['subject']}".strip()
+    return Roles(tuple(given["group"]), group_reason, subject, batch, reasons["batch"])
 
 
-def _coarsest(best: str, names: list[str], covariates: pd.DataFrame, explained: dict[str, float]) -> str:
-    """Donors within conditions always explain more than the conditions, yet the conditions are the group."""
-    codes = codes_of(covariates[best])
-    wider = [
-        name
-        for name in names
-        if explained.get(name, 0) >= explained.get(best, 0) / 3
-        and (cross_table(codes, codes_of(covariates[name])) > 0).sum(axis=1).max() == 1
-    ]
-    return min([best, *wider], key=lambda name: covariates[name].nunique())
+def _guess_groups(
+    covariates: pd.DataFrame, free: list[str], explained: dict[str, float]
+) -> tuple[list[Factor], str]:
+    def rank(name: str) -> tuple[bool, bool, float]:
+        return name.lower() not in _GROUP_WORDS, bool(words_of(name) & _SIDE_WORDS), -explained.get(name, 0)
+
+    names = sorted((name for name in free if words_of(name).isdisjoint(BATCH_WORDS)), key=rank)
+    groups = [factor_of(covariates[name]) for name in names]
+    if not groups:
+        return [], "No column sorts the samples into groups. A sample sheet can give one."
+    others = f" The labels of {quoted(groups[1:])} were tried too." if groups[1:] else ""
+    return groups, f"No group was given, so “{names[0]}” is a guess.{others} Name one with the group option."
+
+
+def _guess_batch(covariates: pd.DataFrame, free: list[str]) -> tuple[list[Factor], str]:
+    for word in BATCH_WORDS:
+        for name in free:
+            if word in words_of(name):
+                return [factor_of(covariates[name])], f"Took “{name}” as the batch, because of its name."
+    return [], "No column is named like a batch. Name one with the batch option."
 
 
 def words_of(name: str) -> set[str]:
-    """'SeqRun_2' holds 'seq' and 'run'."""
-    return {word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)}
+    return set(split_words(name))
 
 
-def _given(
-    name: str, role: str, covariates: pd.DataFrame, skipped: dict[str, str]
-) -> tuple[Factor | None, str]:
-    if name in skipped:
-        return None, f"{name} cannot serve as the {role}: {skipped[name]}."
-    return factor_of(covariates[name], guessed=False), f"{name} was given as the {role}."
+def quoted(factors: Sequence[Factor]) -> str:
+    """Their names, for a sentence: “a”, “b” and “c”."""
+    return joined([f"“{factor.name}”" for factor in factors])
+
+
+def joined(names: Sequence[str]) -> str:
+    """'a, b and c', or 'a, b, c, d, e and 7 more'."""
+    return f"{listing(names[:-1])} and {names[-1]}" if 1 < len(names) <= 5 else listing(names)
 
 
 def factor_of(column: pd.Series, guessed: bool = True) -> Factor:
     return Factor(str(column.name), codes_of(column), tuple(column.cat.categories), guessed)
+
+
+def crossed(factors: Sequence[Factor]) -> Factor:
+    """One level for each combination of labels that occurs."""
+    if len(factors) == 1:
+        return factors[0]
+    table = np.column_stack([factor.codes for factor in factors])
+    known, codes = (table >= 0).all(axis=1), np.full(len(table), -1)
+    combinations, inverse = np.unique(table[known], axis=0, return_inverse=True)
+    codes[known] = inverse.ravel()
+    levels = (", ".join(f.levels[code] for f, code in zip(factors, row, strict=True)) for row in combinations)
+    return Factor(
+        " \N{MULTIPLICATION SIGN} ".join(factor.name for factor in factors),
+        codes,
+        tuple(levels),
+        factors[0].guessed,
+    )

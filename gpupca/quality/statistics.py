@@ -5,6 +5,8 @@ from scipy import sparse, special
 
 MAD_TO_SD = 1.4826
 PRIOR_SAMPLES = 10
+MOST_TOGETHER = 500  # samples in a matrix of all their pairs
+RIDGE = 1 / 20  # of the median squared distance between nearest samples; smaller does as well, larger worse
 ROWS_AT_ONCE = 256  # so that no step copies the expression of all samples
 
 
@@ -45,20 +47,35 @@ def squared_distances(rows: np.ndarray, others: np.ndarray) -> np.ndarray:
     return np.maximum(squares - 2 * (rows @ others.T), 0)
 
 
+def ridge_kernel(points: np.ndarray) -> np.ndarray:
+    """The Gram matrix of the centred points, plus a ridge on its diagonal."""
+    centred = points - points.mean(axis=0)
+    gram = (centred @ centred.T).astype(float)
+    squares = np.diag(gram)[:, None] + np.diag(gram) - 2 * gram
+    np.fill_diagonal(squares, np.inf)
+    rounding = 1e-5 * gram.trace() / len(gram) + 1e-30  # matters only if most points are copies
+    return gram + max(RIDGE * np.median(squares.min(axis=1)), rounding) * np.eye(len(gram))
+
+
+def indicators(codes: np.ndarray) -> np.ndarray:
+    """A column of 0 and 1 for each level."""
+    return np.eye(codes.max() + 1)[codes]
+
+
 def fraction(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
     """part / whole, and 0 where there is no whole."""
     return np.where(whole > 0, part, 0) / np.where(whole > 0, whole, 1)
 
 
-def extreme(deviations: np.ndarray, usual_sd: float, alpha: float) -> float:
-    """What the largest of these deviations from a median passes in a share `alpha` of clean cohorts.
+def extreme(deviations: np.ndarray, usual_sd: float) -> float:
+    """What the largest of these deviations from a median passes in 5% of clean cohorts.
 
     A few samples say little of their own spread, so it is averaged with `usual_sd`, and is never less.
     """
     n = len(deviations)
     seen = max(MAD_TO_SD * float(np.median(np.abs(deviations))), usual_sd)
     spread = np.sqrt((n * seen**2 + PRIOR_SAMPLES * usual_sd**2) / (n + PRIOR_SAMPLES))
-    return float(-spread * special.stdtrit(n + PRIOR_SAMPLES, alpha / n))
+    return float(-spread * special.stdtrit(n + PRIOR_SAMPLES, 0.05 / n))
 
 
 def level_medians(values: np.ndarray, codes: np.ndarray) -> np.ndarray:

@@ -9,12 +9,12 @@ import pandas as pd
 
 from gpupca.decomposition import Decomposition
 from gpupca.quality.assessment import Association
-from gpupca.quality.associations import associate, drivers
+from gpupca.quality.associations import associate, drivers, variance_explained
 from gpupca.quality.clusters import find_clusters
-from gpupca.quality.components import count_above_noise
+from gpupca.quality.components import count_above_noise, count_dominant
 from gpupca.quality.covariates import categorical_names, read_covariates
 from gpupca.quality.design import Design
-from gpupca.quality.roles import Factor, factor_of
+from gpupca.quality.roles import Factor, Roles, choose_roles, factor_of
 
 __all__ = ["VARIABLE_GENES", "Design", "Study"]
 
@@ -40,6 +40,9 @@ class Study:
     depth: np.ndarray | None = None  # total counts; None unless the input is counts
     detected: np.ndarray | None = None  # genes above zero; None for logged or scaled input
     sex_genes: Mapping[str, np.ndarray] = field(default_factory=dict)  # log2 levels of "XIST", "Y" and "W"
+    measures: Mapping[str, np.ndarray] = field(
+        default_factory=dict
+    )  # to test against the components, as depth is
 
     @cached_property
     def names(self) -> np.ndarray:
@@ -88,16 +91,26 @@ class Study:
 
     @property
     def leading(self) -> np.ndarray:
-        """The scores of the components above the noise, and of at least two."""
-        return self.pca.scores[:, : max(self.n_above_noise, 2)]
+        """The scores of the components that dominate, and of at least two. Clusters are sought in these."""
+        return self.pca.scores[:, : max(count_dominant(self.pca), 2)]
 
     @cached_property
     def associations(self) -> tuple[Association, ...]:
-        """Each tested component against each covariate, and against log depth."""
+        """Each tested component against each covariate, log depth and the other measures."""
         tested = self.covariates.copy(deep=False)
-        if self.depth is not None and np.ptp(self.depth) > 0:
-            tested["depth of counts" if "depth" in tested else "depth"] = np.log1p(self.depth, dtype=float)
+        depth = {} if self.depth is None else {"depth": np.log1p(self.depth, dtype=float)}
+        for name, values in {**depth, **self.measures}.items():
+            if np.ptp(values) > 0:
+                tested[f"{name} of counts" if name in tested else name] = values
         return associate(self.scores, tested)
+
+    @cached_property
+    def explained(self) -> dict[str, float]:
+        return variance_explained(self.associations, self.pca.variance_ratio)
+
+    @cached_property
+    def roles(self) -> Roles:
+        return choose_roles(self.design, self.covariates, self.skipped, self.explained)
 
     @cached_property
     def influences(self) -> tuple[Factor, ...]:

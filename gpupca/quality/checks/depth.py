@@ -45,6 +45,6 @@ def _far_below(ratio: np.ndarray, present: np.ndarray, limit: float, usual_sd: f
     """Rows below the limit, and lower than the cohort's own spread explains."""
     if not present.any():
         return []
-    by_chance = np.exp(-extreme(np.log(ratio[present]), usual_sd, 0.01))
+    by_chance = np.exp(-extreme(np.log(ratio[present]), usual_sd))
     # However widely depths vary, a fifth of the limit is too little.
     return np.flatnonzero(present & (ratio <= np.clip(by_chance, limit / 5, limit))).tolist()

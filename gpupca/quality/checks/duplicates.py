@@ -1,71 +1,111 @@
-"""Samples that are copies of one another, or far more alike than replicates."""
+"""Samples that are copies of one another, or one library sequenced twice."""
 
 import numpy as np
-from scipy.cluster.hierarchy import DisjointSet
+from scipy import sparse
+from scipy.sparse import csgraph
 from scipy.spatial import KDTree
 
-from gpupca.messages import listing
 from gpupca.quality.assessment import Finding
 from gpupca.quality.check_result import CheckResult, conclude, not_testable
-from gpupca.quality.roles import Factor
+from gpupca.quality.roles import joined
+from gpupca.quality.statistics import MOST_TOGETHER, ROWS_AT_ONCE, fraction, members, squared_distances
 from gpupca.quality.study import Study
 
-SEARCH_PCS = 10
-CANDIDATES = 4  # nearest in those components, whose distance over all genes is then measured
+SEARCH_PCS, CANDIDATES = 10, 4  # a large study's candidates are the nearest on the leading components
 IDENTICAL = 1e-4  # of the values' own size: a copy, perhaps rescaled or rounded
-TOO_CLOSE = 0.4  # of the usual distance between nearest samples
+POISSON = 1.2  # times the variance of counting alone; real replicates start near 1.3
+LEAST_COUNTS, LEAST_GENES = 10, 100  # in both libraries together, for the chi-squared approximation
+LEAST_MEAN_COUNT = 40  # at this depth, even replicates that vary by 10% reach 1.4
+TOO_CLOSE = 0.4  # of the usual distance between nearest samples, for values that are not counts
 
 
-def check_duplicates(study: Study, scores: np.ndarray, group: Factor | None) -> CheckResult:
+def check_duplicates(study: Study) -> tuple[CheckResult, list[np.ndarray]]:
+    """The result, and the rows of each set of duplicates."""
     rows = np.flatnonzero(study.present)
     if len(rows) < 2:
-        return not_testable("duplicate", "It takes two samples with counts.")
-    neighbours, distances = _nearest(study.variable, scores, rows)
-    same = distances <= IDENTICAL * np.abs(study.variable[rows[:1000]]).mean()
-    findings = [
-        _finding(party, "have the same values", study, group, copies=True)
-        for party in _linked(rows, neighbours, same, len(scores))
-    ]
-    if len(rows) >= 4 and not same.all():
-        usual = np.median(np.where(same, np.inf, distances).min(axis=1)[~same.all(axis=1)])
-        ratio = np.full(len(scores), np.inf)
-        ratio[rows] = np.where(same[:, 0], np.inf, distances[:, 0] / np.clip(distances[:, 1], 1e-30, usual))
-        for row, other in zip(rows, neighbours[:, 0], strict=True):
-            if row < other and (worst := max(ratio[row], ratio[other])) <= TOO_CLOSE:
-                claim = (
-                    f"differ by only {worst:.0%} of what neighbouring samples do, like one library read twice"
-                )
-                findings.append(_finding(np.array([row, other]), claim, study, group, copies=False))
-    return conclude("duplicate", findings, "No two samples are copies or suspiciously alike.")
+        return not_testable("duplicate", "It takes two samples with counts."), []
+    neighbours, distances = _nearest(study, rows)
+    same = distances <= IDENTICAL * np.abs(study.variable[rows[:ROWS_AT_ONCE]]).mean()
+    if study.counts is None:
+        alike = _too_close(rows, neighbours, np.where(same, np.inf, distances))
+        claim = (
+            f"differ by under {TOO_CLOSE:.0%} of what neighbouring samples do, like one library read twice"
+        )
+    else:
+        alike = (
+            np.column_stack([_dispersion(study.counts, rows, others) for others in neighbours.T]) <= POISSON
+        )
+        claim = "differ no more than counting noise does, like one library sequenced twice"
+    copies = _link(rows, neighbours, same, len(study.names))
+    parties = members(_link(rows, neighbours, same | alike, len(study.names))).values()
+    twins = [party for party in parties if len(party) > 1]
+    findings = [_finding(study, party, claim if np.ptp(copies[party]) else None) for party in twins]
+    return conclude("duplicate", findings, "No two samples are copies or suspiciously alike."), twins
 
 
-def _nearest(expression: np.ndarray, scores: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def repeats(twins: list[np.ndarray], n_samples: int) -> np.ndarray:
+    """True for all but the first of each set of duplicates, since they add no replicate."""
+    return np.isin(np.arange(n_samples), [row for party in twins for row in party[1:]])
+
+
+def _nearest(study: Study, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each row's nearest others and their root mean square distances, nearest first."""
-    points = scores[rows, :SEARCH_PCS]
-    found = rows[KDTree(points).query(points, min(CANDIDATES + 1, len(rows)), eps=1)[1]]
-    distances = np.empty(found.shape)
+    points, k = study.variable, min(CANDIDATES + 1, len(rows))
+    if len(rows) <= MOST_TOGETHER:
+        found = rows[np.argsort(squared_distances(points[rows], points[rows]), axis=1)[:, :k]]
+    else:
+        scores = study.scores[rows, :SEARCH_PCS]
+        found = rows[KDTree(scores).query(scores, k, eps=1)[1]]
+    squares = np.empty(found.shape)
     for index, (row, others) in enumerate(zip(rows, found, strict=True)):
-        differences = expression[others] - expression[row]
-        distances[index] = np.einsum("ij,ij->i", differences, differences)
-    distances[found == rows[:, None]] = np.inf
-    order = np.argsort(distances, axis=1, kind="stable")[:, :-1]
-    squares = np.take_along_axis(distances, order, axis=1)
-    return np.take_along_axis(found, order, axis=1), np.sqrt(squares / expression.shape[1])
+        differences = points[others] - points[row]
+        squares[index] = np.einsum("ij,ij->i", differences, differences)
+    squares[found == rows[:, None]] = np.inf
+    order = np.argsort(squares, axis=1, kind="stable")[:, :-1]
+    return np.take_along_axis(found, order, 1), np.sqrt(
+        np.take_along_axis(squares, order, 1) / points.shape[1]
+    )
 
 
-def _linked(rows: np.ndarray, neighbours: np.ndarray, same: np.ndarray, n: int) -> list[np.ndarray]:
-    sets = DisjointSet(range(n))
-    for index, rank in np.argwhere(same):
-        sets.merge(int(rows[index]), int(neighbours[index, rank]))
-    return [np.array(sorted(party)) for party in sets.subsets() if len(party) > 1]
+def _dispersion(counts: np.ndarray, rows: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """Pearson's chi-squared per gene for each pair: 1 for one library, and inf if too shallow to tell."""
+    result = np.empty(len(rows))
+    for start in range(0, len(rows), ROWS_AT_ONCE):
+        part = slice(start, start + ROWS_AT_ONCE)
+        first, both = counts[rows[part]], counts[rows[part]] + counts[others[part]]
+        p = fraction(first.sum(axis=1, keepdims=True), both.sum(axis=1, keepdims=True))
+        variance = np.where(both >= LEAST_COUNTS, both * p * (1 - p), 0)
+        n_genes = np.count_nonzero(variance, axis=1)
+        deep = (n_genes >= LEAST_GENES) & (2 * variance.sum(axis=1) >= LEAST_MEAN_COUNT * n_genes)
+        total = fraction((first - p * both) ** 2, variance).sum(axis=1)
+        result[part] = np.where(deep, fraction(total, n_genes), np.inf)
+    return result
 
 
-def _finding(party: np.ndarray, claim: str, study: Study, group: Factor | None, copies: bool) -> Finding:
-    """Copies within a group only overstate its replication. Across groups, one of them is wrong."""
-    names = study.named(party)
-    message = f"{' and '.join(names) if len(names) == 2 else listing(names)} {claim}"
-    labels = [group.levels[code] for code in np.unique(group.codes[party]) if code >= 0] if group else []
-    if group is None or len(labels) < 2:
-        return Finding("duplicate", "warn", names, f"{message}. They should count as one replicate.")
-    message += f", yet differ in {group.name} ({listing(labels)})."
-    return Finding("duplicate", "fail" if copies and not group.guessed else "warn", names, message)
+def _too_close(rows: np.ndarray, neighbours: np.ndarray, distances: np.ndarray) -> np.ndarray:
+    """Mutual nearest samples that are far closer than is usual, and than either is to the next."""
+    close, nearest = np.zeros(distances.shape, bool), distances.min(axis=1)
+    if len(rows) >= 4 and np.isfinite(nearest).any():
+        usual = np.median(nearest[np.isfinite(nearest)])
+        near = distances[:, 0] <= TOO_CLOSE * np.minimum(distances[:, 1], usual)
+        close[:, 0] = near & near[np.searchsorted(rows, neighbours[:, 0])]
+    return close
+
+
+def _link(rows: np.ndarray, neighbours: np.ndarray, linked: np.ndarray, n: int) -> np.ndarray:
+    """A code for each sample, shared by those that are linked directly or through others."""
+    ends = rows[np.nonzero(linked)[0]].astype(np.int32), neighbours[linked].astype(np.int32)
+    graph = sparse.csr_matrix((np.ones(linked.sum()), ends), shape=(n, n))
+    return csgraph.connected_components(graph, directed=False)[1]
+
+
+def _finding(study: Study, party: np.ndarray, claim: str | None) -> Finding:
+    """Duplicates within a group only overstate its replication. Across groups, one of them is wrong."""
+    names, roles = study.named(party), study.roles
+    message = f"{joined(names)} {claim or 'have the same values'}"
+    for column in filter(None, [*roles.groups[: 1 if roles.guessed else None], roles.subject]):
+        labels = [column.levels[code] for code in np.unique(column.codes[party]) if code >= 0]
+        if len(labels) > 1:
+            message += f", yet are labelled {joined(labels)} in “{column.name}”."
+            return Finding("duplicate", "warn" if claim or column.guessed else "fail", names, message)
+    return Finding("duplicate", "warn", names, f"{message}. They should count as one replicate.")

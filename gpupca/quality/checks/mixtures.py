@@ -1,56 +1,72 @@
 """Samples that hold RNA of another group.
 
-A mixture adds on the unlogged scale, so genes that the sample's own group barely expresses all rise by
-the same share of the other group's level. That shows long before the sample is far from its peers.
+A mixture adds on the unlogged scale, so the genes that mark the other group all rise by the same fraction
+of their level there. That shows long before the sample is far from its peers.
 """
 
 import numpy as np
 
 from gpupca.quality.peers import Peers
-from gpupca.quality.statistics import extreme, members, subset
+from gpupca.quality.statistics import members, subset
 from gpupca.quality.study import Study
 
-MARKERS = 30
-LEAST_CONTRAST = 3  # log2 units by which each marker is higher in the other group
-LEAST_SHARE, MOST_SHARE = 0.12, 0.9
-USUAL_SD = 0.02  # of the share
-MOST_SOURCES = 30
+MARKERS = 50
+LEAST_RISE = 1.25  # standard deviations of its replicates, by which three quarters of the markers must rise
+LEAST_FRACTION = 0.02  # a trace of a very different sample is common, and harmless
+MOST_FRACTION = 0.75  # past this, it is a matter for the check of labels
+# Biology can move a sample towards another group too, but seldom in genes that its own barely expresses,
+# and not all by the same fraction.
+EXCLUSIVE = 2.5  # log2 units between the groups
+EVEN = 0.5  # the markers' lower quartile of fractions, over their upper quartile
 MOST_REFERENCES = 50
+MOST_PAIRS, LEAST_SOURCES = 2000, 4  # with hundreds of groups, only the largest are tried as the source
 
 
-def find_mixtures(study: Study, peers: Peers, seed: int) -> dict[int, str]:
+def find_mixtures(study: Study, peers: Peers) -> dict[int, str]:
     """For each row that looks mixed, the rest of a sentence about it."""
-    sets = {code: rows for code, rows in members(peers.codes).items() if len(rows) >= 3}
-    if not study.log_scale or study.variable.shape[1] < MARKERS:
+    points, sets = study.variable, members(np.where(peers.assumed, -1, peers.codes))
+    if not study.log_scale or points.shape[1] < 4 * MARKERS:
         return {}
     profiles = {
-        code: np.median(study.variable[rows[subset(len(rows), MOST_REFERENCES, seed)]], axis=0)
+        code: np.median(points[rows[subset(len(rows), MOST_REFERENCES, study.design.seed)]], axis=0)
         for code, rows in sets.items()
+        if len(rows) > 1
     }
-    sources = sorted(sets, key=lambda code: -len(sets[code]))[:MOST_SOURCES]
+    sources = sorted(profiles, key=lambda code: -len(sets[code]))
     found = [
-        (part, row, source)
-        for code, rows in sets.items()
-        for source in sources
-        for part, row in _mixed(study.variable, rows, profiles[code], profiles[source])
+        (rise, row, fraction, source)
+        for code in profiles
+        for source in sources[: max(MOST_PAIRS // len(sources), LEAST_SOURCES)]
+        if source != code and len(sets[code]) > 2
+        for rise, row, fraction in _mixed(points, sets[code], profiles[code], profiles[source])
     ]
-    return {  # the largest share comes last, and stays
-        int(row): f"may be a mixture: genes typical of {peers.titles[source]} reach "
-        f"{part:.0%} of their level there."
-        for part, row, source in sorted(found)
+    return {  # the clearest comes last, and stays
+        int(row): f"may be a mixture: genes typical of {peers.titles[source]} have risen "
+        f"{fraction:.0%} of the way to their level there."
+        for _, row, fraction, source in sorted(found)
     }
 
 
 def _mixed(
-    expression: np.ndarray, rows: np.ndarray, own: np.ndarray, other: np.ndarray
-) -> list[tuple[float, int]]:
-    """How far the other group's markers have risen towards their level there, in the rows where it tells."""
-    genes = np.argpartition(own - other, MARKERS - 1)[:MARKERS]
-    if (other - own)[genes].min() < LEAST_CONTRAST:
+    points: np.ndarray, rows: np.ndarray, own: np.ndarray, other: np.ndarray
+) -> list[tuple[float, int, float]]:
+    """The rise, row and fraction of each sample in which the other group's markers have risen."""
+    genes = np.argpartition(own - other, MARKERS)[:MARKERS]
+    contrast, values, n = (other - own)[genes], points[np.ix_(rows, genes)].astype(float), len(rows)
+    if contrast.min() <= 0:
         return []
-    level = np.exp2(np.minimum(expression[np.ix_(rows, genes)] - other[genes], 1))
-    base = np.exp2((own - other)[genes])
-    shares = np.median((level - base) / (1 - base), axis=1)
-    least = max(LEAST_SHARE, extreme(shares, USUAL_SD, 0.001))
-    mixed = (shares >= least) & (shares < MOST_SHARE)
-    return list(zip(shares[mixed], rows[mixed], strict=True))
+    above = (values - values.mean(axis=0)) * n / (n - 1)  # the mean of the other replicates
+    squares = np.maximum(n * values.var(axis=0) - above**2 * (n - 1) / n, 0)
+    # Few replicates say little of a gene's spread, so the median marker counts as one more.
+    variance = (squares + np.median(squares, axis=1, keepdims=True) / (n - 2)) / (n - 1)
+    rise = np.quantile(above / (np.sqrt(variance * n / (n - 1)) + 1e-3), 0.25, axis=1)
+    found = []
+    for index in np.flatnonzero(rise > LEAST_RISE):
+        gap = np.clip(other[genes] - values[index] + above[index], 1e-3, 50)
+        fractions = (np.exp2(np.minimum(above[index], 50)) - 1) / (np.exp2(gap) - 1)
+        low, middle, high = np.quantile(fractions, [0.25, 0.5, 0.75])
+        if LEAST_FRACTION <= middle <= MOST_FRACTION and (
+            np.median(contrast) >= EXCLUSIVE or low >= EVEN * high
+        ):
+            found.append((rise[index], rows[index], middle))
+    return found

@@ -8,197 +8,178 @@ from scipy.cluster import hierarchy
 from gpupca.messages import listing
 from gpupca.quality.assessment import Finding
 from gpupca.quality.check_result import CheckResult, conclude, not_testable
+from gpupca.quality.checks.duplicates import repeats
 from gpupca.quality.checks.mixtures import find_mixtures
 from gpupca.quality.peers import Peers
-from gpupca.quality.statistics import ROWS_AT_ONCE, extreme, level_means, members, squared_distances, subset
+from gpupca.quality.roles import joined
+from gpupca.quality.spacing import LARGE_SET, MOST_REFERENCES, Spacing, peer_distances, prediction_errors
+from gpupca.quality.statistics import MOST_TOGETHER, extreme, members, squared_distances, subset
 from gpupca.quality.study import Study
 
 LEAST_SAMPLES = 4
-MOST_REFERENCES = 200  # members of a set that every other member is measured against
 USUAL_SD = 0.125  # of log distance ratios; 0.10 to 0.16 in public studies
-MOST_COMPARED = 1000  # samples that others are compared with, which keeps memory linear
-LARGE_SET = 5
+# In a small study the usual distance is uncertain, and a healthy sample is often the only one of its kind.
+FAR, FAR_IF_FEW = 1.4, 25  # the ratio must reach 1.4 + 25 / n
+GROSS = 4  # a ratio that is far whatever the cohort
+UNPREDICTED = 3  # times the usual prediction error
 TOGETHER = 0.8  # strays' distance from one another, over that from their peers
-GROSS_RATIO = 4  # fails however widely the cohort varies, and whatever might explain it
-
-
-@dataclass(frozen=True)
-class _Bar:
-    ratio: float  # to the typical distance
-    excess: float  # log2 units beyond the typical distance; half as many will do at twice the ratio
-    alpha: float  # share of clean cohorts in which chance would pass it
-
-
-_WARN = _Bar(ratio=1.5, excess=0.3, alpha=0.05)
-_FAIL = _Bar(ratio=2.0, excess=0.6, alpha=0.001)
+SUBGROUP_WITHIN = 10  # among fewer, three strays would be one another's usual distance
+GENES_NAMED = 5
 
 
 @dataclass(frozen=True, eq=False)
-class _Weighted:
-    """Expression with each gene weighted by its steadiness. Rows are made on demand, to save memory."""
+class _Strays:
+    """Which samples stand out, and by how much."""
 
-    expression: np.ndarray
-    spread: np.ndarray
-
-    def __getitem__(self, rows: np.ndarray) -> np.ndarray:
-        return self.expression[rows] / self.spread
-
-
-@dataclass(frozen=True, eq=False)
-class _Spacing:
-    points: _Weighted
-    distance: np.ndarray  # of each sample from its peers; NaN without any
-    typical: np.ndarray  # the same for an ordinary member of its set
-
-    @property
-    def ratio(self) -> np.ndarray:
-        return self.distance / self.typical
-
-    def beyond(self, bar: _Bar, log_scale: bool) -> np.ndarray:
-        judged = self.ratio[self.ratio > 0]
-        by_chance = np.exp(extreme(np.log(judged), USUAL_SD, bar.alpha))
-        # Among few samples the typical distance is often small by luck.
-        least = min(bar.ratio + 5 / len(judged), _FAIL.ratio)
-        excess = np.where(self.ratio >= 2 * bar.ratio, bar.excess / 2, bar.excess) if log_scale else 0
-        large = self.distance**2 - self.typical**2 >= excess**2
-        return large & (self.ratio >= np.clip(by_chance, least, GROSS_RATIO))
+    study: Study
+    peers: Peers
+    spacing: Spacing
+    errors: np.ndarray  # of prediction, over the usual one
+    limit: float  # the distance ratio that is far
 
 
-def check_outliers(study: Study, peers: Peers, seed: int) -> tuple[CheckResult, CheckResult]:
-    """The outlier and subgroup checks."""
-    sets = {code: rows for code, rows in members(peers.codes).items() if len(rows) > 1}
-    spacing = _measure(study, peers, sets, seed) if sum(map(len, sets.values())) >= LEAST_SAMPLES else None
-    if spacing is None:
-        reason = f"It takes {LEAST_SAMPLES} or more samples that have replicates and are not copies."
+def check_outliers(study: Study, peers: Peers, twins: list[np.ndarray]) -> tuple[CheckResult, CheckResult]:
+    """The outlier and subgroup checks. One sample stands for each set of duplicates in `twins`."""
+    codes = np.where(repeats(twins, len(peers.codes)), -1, peers.codes)
+    enough = np.count_nonzero(codes >= 0) >= LEAST_SAMPLES
+    spacing = peer_distances(study.variable, codes, study.design.seed) if enough else None
+    if spacing is None or not (judged := spacing.ratio[spacing.ratio > 0]).size:
+        reason = f"It takes {LEAST_SAMPLES} or more samples that are not duplicates of one another."
         return not_testable("outlier", reason), not_testable("subgroup", reason)
-    far, very_far = (spacing.beyond(bar, study.log_scale) for bar in (_WARN, _FAIL))
-    references = subset(len(far), MOST_COMPARED, seed)
-    very_far[very_far] = _like_no_other(np.flatnonzero(very_far), references, spacing, peers)
-    strays, subgroups = {}, []
-    for code, rows in sets.items():
-        apart = rows[far[rows]] if len(rows) > 2 else _stray_of_pair(rows, far, spacing, references)
-        for party in _parties(apart, spacing, seed):
-            cause = _shared_cause(party, rows, study)
-            if len(party) >= min(LARGE_SET, max(3, 0.1 * len(rows))):
-                subgroups.append(_subgroup(party, study, spacing, peers.titles[code], cause))
-                continue
-            for row in party:
-                severe = very_far[row] and len(rows) > 2 and not peers.assumed[row]
-                strays[row] = _outlier(row, party, study, spacing, peers.titles[code], cause, severe)
-    for row, evidence in find_mixtures(study, peers, seed).items():
-        if row in strays:
-            strays[row] = replace(strays[row], message=f"{strays[row].message} It {evidence}")
-        elif not far[row]:
-            strays[row] = Finding("outlier", "warn", study.named([row]), f"{study.names[row]} {evidence}")
-    outliers = [strays[row] for row in sorted(strays, key=lambda row: (-spacing.ratio[row], row))]
-    clear = f"No sample stands out. The farthest lies {np.nanmax(spacing.ratio):.1f} times the usual distance"
-    clear = "No sample stands out on its own." if subgroups else clear + " from its peers."
-    return (
-        conclude("outlier", outliers, clear, distance_ratio=spacing.ratio),
-        conclude("subgroup", subgroups, "No set of samples stands apart from its peers."),
+    by_chance = np.exp(extreme(np.log(judged), USUAL_SD))
+    limit = min(max(FAR + FAR_IF_FEW / len(judged), by_chance), GROSS)
+    strays = _Strays(
+        study, replace(peers, codes=codes), spacing, prediction_errors(study.expression, codes), limit
     )
+    outliers, subgroups = _sort_strays(strays)
+    in_subgroups = {name for finding in subgroups for name in finding.samples}
+    for row, evidence in find_mixtures(study, peers).items():
+        if row in outliers:
+            outliers[row] = replace(outliers[row], message=f"{outliers[row].message} It {evidence}")
+        elif study.names[row] not in in_subgroups:
+            outliers[row] = Finding("outlier", "warn", study.named([row]), f"{study.names[row]} {evidence}")
+    findings = [outliers[row] for row in sorted(outliers, key=lambda row: (-spacing.ratio[row], row))]
+    clear = (
+        f"No sample stands out. The farthest lies {judged.max():.1f} times the usual distance from its peers."
+    )
+    together = conclude("subgroup", subgroups, "No set of samples stands apart from its peers.")
+    if not subgroups and np.bincount(codes[codes >= 0]).max() < SUBGROUP_WITHIN:
+        reason = f"It takes a group of {SUBGROUP_WITHIN} for a subgroup to stand apart from it."
+        together = not_testable("subgroup", reason)
+    clear = "No sample stands out on its own." if subgroups else clear
+    return conclude("outlier", findings, clear, distance_ratio=spacing.ratio), together
 
 
-def _measure(study: Study, peers: Peers, sets: dict[int, np.ndarray], seed: int) -> _Spacing | None:
-    points = _Weighted(study.variable, _gene_spread(study.variable, peers.codes, seed))
-    distance, typical = np.full((2, len(study.variable)), np.nan)
-    for rows in sets.values():
-        references = points[rows[subset(len(rows), MOST_REFERENCES, seed)]]
-        for start in range(0, len(rows), ROWS_AT_ONCE):
-            some = rows[start : start + ROWS_AT_ONCE]
-            distance[some] = _distance_to_peers(points[some], references)
-    if not (distance > 0).any():
-        return None
-    pooled = np.median(distance[distance > 0])
-    for rows in sets.values():
-        own = np.quantile(distance[rows], 0.5, method="lower") if len(rows) > 2 else 0
-        # A small set may be tight by luck, so it is never held to less than the whole cohort.
-        typical[rows] = own if len(rows) >= LARGE_SET and own > 0 else max(own, pooled)
-    return _Spacing(points, distance, typical)
+def _sort_strays(strays: _Strays) -> tuple[dict[int, Finding], list[Finding]]:
+    """The outliers by row, and the subgroups."""
+    outliers, subgroups, ratio = {}, [], strays.spacing.ratio
+    for rows in members(strays.peers.codes).values():
+        # Nothing is expected to predict the only sample of a group.
+        unpredicted = (strays.errors[rows] >= UNPREDICTED) & (len(rows) > 1)
+        apart = rows[(ratio[rows] >= strays.limit) | unpredicted]
+        if len(rows) == len(apart) == 2:
+            apart = _farther_from_cohort(rows, strays)
+        for party in _parties(apart, strays.spacing, strays.study.design.seed):
+            if len(party) >= min(LARGE_SET, max(3, 0.1 * len(rows))):
+                subgroups.append(_subgroup(strays, party, rows))
+                continue
+            if _shared_cause(strays.study, party, rows):  # the only ones of their kind may well lie apart
+                party = party[~(strays.errors[party] < UNPREDICTED)]
+            outliers |= {int(row): _outlier(strays, row, party, rows) for row in party}
+    return outliers, subgroups
 
 
-def _gene_spread(expression: np.ndarray, codes: np.ndarray, seed: int) -> np.ndarray:
-    """Each gene's variation among peers, relative to the median gene's, and near 1 if samples are few."""
-    means, sizes = level_means(expression, codes)
-    rows = np.flatnonzero((codes >= 0) & (sizes[codes] > 1))
-    rows = rows[subset(len(rows), MOST_COMPARED, seed)]
-    variance = np.median((expression[rows] - means[codes[rows]]) ** 2, axis=0)
-    if not variance.any():
-        return np.ones_like(variance)
-    prior = 0.25 + 20 / len(rows)
-    return np.sqrt((variance / np.median(variance[variance > 0]) + prior) / (1 + prior))
-
-
-def _distance_to_peers(points: np.ndarray, references: np.ndarray) -> np.ndarray:
-    """Root mean square difference from the peer that is a quarter of the way down the nearest."""
-    rank = (len(references) + 2) // 4
-    peer = np.argpartition(squared_distances(points, references), rank, axis=1)[:, rank]
-    squares = (points - references[peer]) ** 2
-    # Without its largest 1%, or the sex genes alone would make an outlier of the only female.
-    kept = points.shape[1] - points.shape[1] // 100
-    squares.partition(kept - 1, axis=1)
-    return np.sqrt(squares[:, :kept].mean(axis=1))
-
-
-def _like_no_other(rows: np.ndarray, others: np.ndarray, spacing: _Spacing, peers: Peers) -> np.ndarray:
-    """A sample that another reproduces is probably a sound library, unless both are grossly off."""
-    others = np.union1d(others, rows[:MOST_COMPARED])
-    squares = squared_distances(spacing.points[rows], spacing.points[others]) / len(spacing.points.spread)
-    both_off = (peers.codes[rows, None] == peers.codes[others]) & (spacing.ratio[rows, None] >= GROSS_RATIO)
-    squares[both_off | (rows[:, None] == others)] = np.inf
-    return np.sqrt(squares.min(axis=1, initial=np.inf)) >= _WARN.ratio * spacing.typical[rows]
-
-
-def _stray_of_pair(pair: np.ndarray, far: np.ndarray, spacing: _Spacing, others: np.ndarray) -> np.ndarray:
-    """Two replicates are equally far from each other: blame the one farther from the rest."""
-    if not far[pair].any():
-        return pair[:0]
-    squares = squared_distances(spacing.points[pair], spacing.points[np.setdiff1d(others, pair)])
+def _farther_from_cohort(pair: np.ndarray, strays: _Strays) -> np.ndarray:
+    """Two replicates are equally far from each other, so the rest of the cohort decides."""
+    squares = squared_distances(strays.spacing.points(pair), strays.spacing.points(_others(strays, pair)))
     return pair[[np.median(squares, axis=1).argmax()]]
 
 
-def _parties(strays: np.ndarray, spacing: _Spacing, seed: int) -> list[np.ndarray]:
+def _others(strays: _Strays, party: np.ndarray, among: np.ndarray | None = None) -> np.ndarray:
+    """Some of the samples outside the party: of `among` if it has any, or else of the cohort."""
+    others = np.setdiff1d(party if among is None else among, party)
+    others = others if others.size else np.setdiff1d(np.flatnonzero(strays.peers.codes >= 0), party)
+    return others[subset(len(others), MOST_REFERENCES, strays.study.design.seed)]
+
+
+def _parties(rows: np.ndarray, spacing: Spacing, seed: int) -> list[np.ndarray]:
     """Strays sorted into parties that are clearly closer to one another than to their peers."""
-    if len(strays) < 2:
-        return list(strays[:, None])
-    some = subset(len(strays), MOST_COMPARED, seed)
-    points, distance = spacing.points[strays], spacing.distance[strays]
+    if len(rows) < 2:
+        return list(rows[:, None])
+    some = subset(len(rows), MOST_TOGETHER, seed)
+    points, distance = spacing.points(rows), np.maximum(spacing.distance[rows], 1e-30)
     between = np.sqrt(squared_distances(points, points[some]) / points.shape[1])
     relative = between / np.minimum.outer(distance, distance[some])
     tree = hierarchy.linkage(relative[some][np.triu_indices(len(some), 1)], "average")
     parties = hierarchy.fcluster(tree, TOGETHER, "distance")[relative.argmin(axis=1)]
     alone = relative.min(axis=1) > TOGETHER  # only possible outside the tree
-    return [strays[rows] for rows in members(np.where(alone, -1, parties)).values()] + list(
-        strays[alone, None]
-    )
+    return [rows[at] for at in members(np.where(alone, -1, parties)).values()] + list(rows[alone, None])
 
 
-def _shared_cause(party: np.ndarray, rows: np.ndarray, study: Study) -> str:
+def _shared_cause(study: Study, party: np.ndarray, rows: np.ndarray) -> str:
     """A sentence, if a label that shapes the data marks out just these among their peers."""
     for factor in study.influences:
         own, rest = np.unique(factor.codes[party]), factor.codes[np.setdiff1d(rows, party)]
         replicated = len(np.unique(rest)) < len(rest)  # in a paired design every donor is alone
         if len(own) == 1 and own[0] >= 0 and own[0] not in rest and replicated:
-            return f" None of those shares the {factor.name} {factor.levels[own[0]]}, which may be why."
+            label = factor.levels[own[0]]
+            return f" None of those is also labelled {label} in “{factor.name}”, which may be why."
     return ""
 
 
-def _outlier(
-    row: int, party: np.ndarray, study: Study, spacing: _Spacing, title: str, cause: str, severe: bool
-) -> Finding:
-    message = (
-        f"{study.names[row]} lies {spacing.ratio[row]:.1f} times as far from {title} as is usual.{cause}"
-    )
+def _telling_genes(strays: _Strays, party: np.ndarray, rows: np.ndarray) -> tuple[tuple[str, ...], str]:
+    """The genes that differ most from the peers' median, and a sentence on them."""
+    study, spacing = strays.study, strays.spacing
+    shift = spacing.points(party[:MOST_REFERENCES]).mean(axis=0)
+    shift -= np.median(spacing.points(_others(strays, party, rows)), axis=0)
+    top = np.argsort(-np.abs(shift), kind="stable")[:GENES_NAMED]
+    sides = {
+        "higher": study.genes[top[shift[top] > 0]].tolist(),
+        "lower": study.genes[top[shift[top] < 0]].tolist(),
+    }
+    clauses = [f"{side} in {joined(genes)}" for side, genes in sides.items() if genes]
+    return (*sides["higher"], *sides["lower"]), f" Expression is {', and '.join(clauses)}." if clauses else ""
+
+
+def _outlier(strays: _Strays, row: int, party: np.ndarray, rows: np.ndarray) -> Finding:
+    study, ratio, error = strays.study, strays.spacing.ratio[row], strays.errors[row]
+    title = strays.peers.titles[strays.peers.codes[row]] if len(rows) > 1 else "the other samples"
+    message = f"{study.names[row]} lies {ratio:.1f} times as far from {title} as is usual"
+    unpredicted = error >= UNPREDICTED and len(rows) > 1
+    message += f", and is {error:.1f} times as hard to predict from the others." if unpredicted else "."
+    cause = _shared_cause(study, party, rows)
+    message += cause if len(rows) > 1 else " It is the only sample with its label."
     if len(party) > 1:
         message += f" It resembles {listing(study.names[party[party != row]])}."
-    excused = cause and spacing.ratio[row] < GROSS_RATIO
-    return Finding("outlier", "fail" if severe and not excused else "warn", study.named([row]), message)
+    genes, sentence = _telling_genes(strays, np.array([row]), rows)
+    severe = _is_severe(strays, row, excused=len(rows) < 3 or bool(cause))
+    return Finding(
+        "outlier", "fail" if severe else "warn", study.named([row]), message + sentence, genes=genes
+    )
 
 
-def _subgroup(party: np.ndarray, study: Study, spacing: _Spacing, title: str, cause: str) -> Finding:
+def _is_severe(strays: _Strays, row: int, excused: bool) -> bool:
+    """A sample fails if both measures flag it, or one by far. With an excuse, only if it is unrelated."""
+    far, unpredicted = strays.spacing.ratio[row] / strays.limit, strays.errors[row] / UNPREDICTED
+    severe = far >= 2 or unpredicted >= 2 or (far >= 1 and unpredicted >= 1)
+    return _is_unrelated(strays, row) if excused else bool(severe)
+
+
+def _is_unrelated(strays: _Strays, row: int) -> bool:
+    """Samples of any tissue agree on which genes are high. Scrambled or foreign values do not."""
+    others = strays.study.expression[_others(strays, np.array([row]))]
+    table = np.vstack([np.median(others, axis=0), strays.study.expression[row], others])
+    table -= table.mean(axis=1, keepdims=True)
+    agreement = table @ table[0] / np.maximum(np.linalg.norm(table, axis=1) * np.linalg.norm(table[0]), 1e-30)
+    return bool(agreement[1] < np.median(agreement[2:]) / 2)
+
+
+def _subgroup(strays: _Strays, party: np.ndarray, rows: np.ndarray) -> Finding:
+    study, title = strays.study, strays.peers.titles[strays.peers.codes[party[0]]]
+    genes, sentence = _telling_genes(strays, party, rows)
+    cause = _shared_cause(study, party, rows) or " Look for a batch, site or subtype that they share."
     message = (
         f"{len(party):,} samples ({listing(study.names[party])}) resemble one another but lie "
-        f"{np.median(spacing.ratio[party]):.1f} times as far from {title} as is usual."
+        f"{np.median(strays.spacing.ratio[party]):.1f} times as far from {title} as is usual."
     )
-    message += cause or " Look for a batch, site or subtype that they share."
-    return Finding("subgroup", "warn", study.named(party), message)
+    return Finding("subgroup", "warn", study.named(party), message + sentence + cause, genes=genes)

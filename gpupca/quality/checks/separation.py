@@ -1,53 +1,122 @@
-"""Whether the groups differ along any leading component, by permutation."""
+"""Whether the groups differ, by PERMANOVA (Anderson 2001) on the variable genes.
+
+The distances are whitened, so that a large difference by donor or batch does not drown a small one by group.
+"""
+
+from dataclasses import dataclass
 
 import numpy as np
 
 from gpupca.quality.assessment import Finding
 from gpupca.quality.associations import SIGNIFICANT, squares_about_mean, squares_between
 from gpupca.quality.check_result import CheckResult, conclude, not_testable
-from gpupca.quality.roles import Factor
-from gpupca.quality.statistics import fraction, subset
+from gpupca.quality.checks.duplicates import repeats
+from gpupca.quality.roles import Factor, crossed, quoted
+from gpupca.quality.statistics import MOST_TOGETHER, cross_table, fraction, level_means, ridge_kernel
+from gpupca.quality.study import Study
 
-PERMUTATIONS = 999
-MOST_SAMPLES = 2000
 LEAST_SAMPLES = 5
+LEAST_PERMUTATIONS, MOST_PERMUTATIONS, MOST_PAIRS = 99, 999, 20_000_000
+LEAST_F = 2  # where too few arrangements exist for a small p: groups differ twice as much as replicates
+CLEAR = 0.5  # of a component's variance: the groups lie apart in a plot
+
+
+@dataclass(frozen=True)
+class _Test:
+    separates: bool
+    sentence: str
+    pcs: tuple[int, ...]  # on which the groups differ most
 
 
 def check_separation(
-    scores: np.ndarray, group: Factor, present: np.ndarray, mislabelled: np.ndarray, seed: int
-) -> CheckResult:
-    """The statistic is the best R² of any component, so a group need not lead PC1 to be found."""
-    aside = f", leaving out {mislabelled.sum():,} with a doubtful label" if mislabelled.any() else ""
-    rows = np.flatnonzero((group.codes >= 0) & present & ~mislabelled)
-    rows = rows[subset(len(rows), MOST_SAMPLES, seed)]
-    scores, codes = scores[rows], group.codes[rows]
-    if len(rows) < LEAST_SAMPLES or len(np.unique(codes)) in (1, len(rows)):
+    study: Study, doubted: np.ndarray, twins: list[np.ndarray]
+) -> tuple[CheckResult, tuple[int, ...]]:
+    """The result, and the components that it cites. Of guessed columns, it is enough that one separates."""
+    roles = study.roles
+    if not roles.groups:
+        return not_testable("no_separation", roles.group_reason), ()
+    left_out = doubted | ~study.present | repeats(twins, len(doubted))
+    tests = [test for group in roles.groups if (test := _test(study, group.without(left_out)))]
+    if not tests:
         reason = (
-            f"It takes {LEAST_SAMPLES} samples, with replicates, to test whether {group.name} separates them."
+            f"Testing {quoted(roles.groups)} takes {LEAST_SAMPLES} samples, and two labels with replicates."
         )
-        return not_testable("no_separation", reason)
-    totals = squares_about_mean(scores)
-    r2 = fraction(squares_between(scores, codes), totals)
-    shuffled = _best_by_chance(scores, codes, totals, seed)
-    best, tie = r2.max(), 1e-9
-    p = (1 + np.sum(shuffled >= best - tie)) / (1 + PERMUTATIONS)
-    pc = int(np.argmax(r2 >= 0.9 * best))  # of nearly equal components, the first is the one people plot
-    evidence = f"PC{pc + 1} (R² {r2[pc]:.2f}, permutation p = {p:.3g})"
-    if p <= SIGNIFICANT:
-        verb = "separate" if best >= 0.5 else "overlap, but differ"
-        return conclude("no_separation", [], f"Samples {verb} by {group.name} on {evidence}{aside}.")
-    if best >= 0.5 and shuffled.max() <= best + tie:
-        clear = f"Samples separate by {group.name} on {evidence}{aside}; so few samples allow no smaller p."
-        return conclude("no_separation", [], clear)
-    message = (
-        f"Samples do not separate by {group.name} on the first {len(r2)} components: the best is {evidence}."
+        return not_testable("no_separation", reason), ()
+    if roles.guessed:
+        tests = [test for test in tests if test.separates][:3] or tests[:1]
+    findings = [Finding("no_separation", "warn", (), test.sentence) for test in tests if not test.separates]
+    aside = f" This leaves out {doubted.sum():,} with a doubtful label." if doubted.any() else ""
+    cited = [test.pcs for test in tests if test.separates]
+    pcs = dict.fromkeys([best[0] for best in cited] + [pc for best in cited for pc in best])
+    return conclude("no_separation", findings, " ".join(t.sentence for t in tests) + aside), tuple(pcs)[:2]
+
+
+def _test(study: Study, group: Factor) -> _Test | None:
+    rng = np.random.default_rng(study.design.seed)
+    blocks = _blocks(study, group)
+    strata = crossed(blocks).codes if blocks else np.zeros_like(group.codes)
+    rows = _choose_rows(study, (group.codes >= 0) & (strata >= 0), blocks, rng)
+    codes, strata = (np.unique(labels[rows], return_inverse=True)[1] for labels in (group.codes, strata))
+    if len(rows) < LEAST_SAMPLES or np.count_nonzero(np.bincount(codes) > 1) < 2:
+        return None
+    points, scores = (
+        part - level_means(part, strata)[0][strata] for part in (study.variable[rows], study.scores[rows])
     )
-    return conclude("no_separation", [Finding("no_separation", "warn", (), message)], "")
+    whitened = -np.linalg.inv(ridge_kernel(points))  # K (K + λI)⁻¹, but for terms that no permutation changes
+    between, shuffled = _between(whitened, codes[None])[0], _between(whitened, _shuffles(codes, strata, rng))
+    tie = 1e-9 * abs(between)
+    explained = float(fraction(squares_between(points, codes).sum(), squares_about_mean(points).sum()))
+    p = (1 + np.count_nonzero(shuffled >= between - tie)) / (1 + len(shuffled))
+    df, residual_df = codes.max(), len(rows) - strata.max() - 1 - codes.max()
+    unbeaten = shuffled.max() <= between + tie and explained * residual_df > LEAST_F * (1 - explained) * df
+    within = f" within each level of {quoted(blocks)}" if blocks else ""
+    evidence = f"explains {explained:.0%} of the variance{within}, PERMANOVA p = {p:.2g}"
+    if p > SIGNIFICANT and not unbeaten:
+        return _Test(False, f"Samples do not separate by “{group.name}” (it {evidence}).", ())
+    along = squares_between(scores, codes)
+    pcs = np.argsort(-along, kind="stable")[:2]
+    verb = "separate" if (along >= CLEAR * squares_about_mean(scores))[pcs].any() else "overlap, but differ"
+    least = "" if p <= SIGNIFICANT else ", the least that so few samples allow"
+    sentence = f"Samples {verb} by “{group.name}”, most on PC{pcs[0] + 1} (it {evidence}{least})."
+    return _Test(True, sentence, tuple((pcs + 1).tolist()))
 
 
-def _best_by_chance(scores: np.ndarray, codes: np.ndarray, totals: np.ndarray, seed: int) -> np.ndarray:
-    orders = np.random.default_rng(seed).permuted(np.tile(np.arange(len(codes)), (PERMUTATIONS, 1)), axis=1)
-    # Shuffled copies of the scores stand side by side, so that many are tested in one product.
-    copies = (scores[some.T].reshape(len(codes), -1) for some in np.array_split(orders, 20))
-    between = np.concatenate([squares_between(block, codes) for block in copies])
-    return fraction(between.reshape(PERMUTATIONS, -1), totals).max(axis=1)
+def _blocks(study: Study, group: Factor) -> list[Factor]:
+    """The subject and the other given groups, as far as `group` still varies within their combinations."""
+    roles, blocks = study.roles, []
+    for factor in filter(None, [roles.subject, *([] if roles.guessed else roles.groups)]):
+        table = cross_table(crossed([*blocks, factor]).codes, group.codes)
+        if 2 * table[np.count_nonzero(table, axis=1) > 1].sum() > table.sum():
+            blocks.append(factor)
+    return blocks
+
+
+def _choose_rows(
+    study: Study, usable: np.ndarray, blocks: list[Factor], rng: np.random.Generator
+) -> np.ndarray:
+    """A subset that is quick to permute, of whole subjects, or of one sample each if they are not paired."""
+    rows, subject = rng.permutation(np.flatnonzero(usable)), study.roles.subject
+    if subject is not None:
+        subjects = np.where(subject.codes[rows] < 0, -1 - rows, subject.codes[rows])
+        _, first, inverse = np.unique(subjects, return_index=True, return_inverse=True)
+        rows = rows[np.argsort(first[inverse], kind="stable") if subject in blocks else np.sort(first)]
+    return rows[:MOST_TOGETHER]
+
+
+def _shuffles(codes: np.ndarray, strata: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """The labels, permuted within the strata; a row for each permutation."""
+    n_permutations = np.clip(MOST_PAIRS // len(codes) ** 2, LEAST_PERMUTATIONS, MOST_PERMUTATIONS)
+    shuffled = np.empty((n_permutations, len(codes)), np.int16)
+    shuffled[:, np.argsort(strata)] = codes[np.argsort(strata + rng.random(shuffled.shape), axis=1)]
+    return shuffled
+
+
+def _between(gram: np.ndarray, labellings: np.ndarray) -> np.ndarray:
+    """The sum of squares between the groups of each labelling, from the Gram matrix of centred values."""
+    weights = 1 / np.bincount(labellings[0])[labellings]
+    step = max(MOST_PAIRS // 20 // gram.size, 1)
+    sums = [
+        np.einsum("pij,ij->pi", some[:, :, None] == some[:, None, :], gram)
+        for some in np.split(labellings, range(step, len(labellings), step))
+    ]
+    return (np.concatenate(sums) * weights).sum(axis=1)

@@ -1,4 +1,4 @@
-"""Sex from XIST and genes of the Y chromosome, against the sample sheet."""
+"""Sex from XIST and the genes of the Y or W chromosome, against the sample sheet."""
 
 import numpy as np
 import pandas as pd
@@ -6,40 +6,53 @@ import pandas as pd
 from gpupca.messages import count
 from gpupca.quality.assessment import Finding
 from gpupca.quality.check_result import CheckResult, conclude, not_testable
-from gpupca.quality.roles import words_of
+from gpupca.quality.roles import joined, words_of
 from gpupca.quality.study import Study
 
-LEAST_LEAD = 2  # log2 units of XIST over the Y genes, or the reverse
-LEAST_GAP = 3  # log2 units between a marker's expressed and silent levels
+GENES_USED = 3  # of each kind; the others may be silent in this tissue
+LEAST_GAP = 2  # log2 units between a marker's expressed and silent levels
+UNAIDED_GAP = 3  # the same, where only a gap in its own values shows the two sexes
+CLEAR = 2 / 3  # of the way from one level to the other
+_EXPRESSED_IN = {"XIST": "female", "W": "female", "Y": "male"}
+_TITLES = {"XIST": "XIST", "W": "W genes", "Y": "Y genes"}
 _SEXES = {"f": "female", "female": "female", "woman": "female", "m": "male", "male": "male", "man": "male"}
 
 
 def check_sex(study: Study) -> CheckResult:
-    if not study.sex_genes.keys() & {"XIST", "Y"}:
-        return not_testable(
-            "sex_mismatch", "No gene has the symbol or Ensembl id of XIST or a Y gene of human or mouse."
-        )
-    if not study.log_scale:
-        return not_testable("sex_mismatch", "The values are not on a log scale, which the sex genes need.")
-    xist = study.sex_genes["XIST"].mean(axis=1) if "XIST" in study.sex_genes else None
-    y = _y_level(study.sex_genes.get("Y", np.empty(0)))
-    called = np.where(study.present, _call(xist, y, study.present), "")
+    if not study.sex_genes or not study.present.any():
+        reason = "No gene is known as XIST or as a gene of the Y or W chromosome."
+        unlogged = "The values are neither counts nor on a log scale, which the sex genes need."
+        return not_testable("sex_mismatch", reason if study.log_scale else unlogged)
+    levels = {kind: _level(genes[study.present], genes) for kind, genes in study.sex_genes.items()}
     column, stated = _stated_sex(study.pca.samples)
-    wrong = np.isin(called, ("female", "male")) & (stated != "") & (stated != called)
+    stated = np.where(study.present, stated, "")
+    # The number of kinds of marker that speak for each sex, by being expressed or by being silent.
+    expressed, silent = ({sex: np.zeros(len(stated), int) for sex in ("female", "male")} for _ in range(2))
+    for kind, level in levels.items():
+        if references := _references(kind, levels, stated, study.present):
+            position = (level - references[0]) / (references[1] - references[0])
+            expressed[_EXPRESSED_IN[kind]] += study.present & (position >= CLEAR)
+            silent[_EXPRESSED_IN[kind]] += study.present & (position <= 1 - CLEAR)
+    female, male = expressed["female"] + silent["male"], expressed["male"] + silent["female"]
+    both = (expressed["female"] > 0) & (expressed["male"] > 0)
+    called = np.select(
+        [both, (female > 0) & (male == 0), (male > 0) & (female == 0)], ["both", "female", "male"], ""
+    )
     findings = []
-    for row in np.flatnonzero(wrong | (called == "both")).tolist():
-        levels = (f"{name} {v[row]:.1f}" for name, v in (("XIST", xist), ("Y genes", y)) if v is not None)
-        evidence = f"({', '.join(levels)}, in log2 units)"
-        if wrong[row]:
-            text = f"is {stated[row]} in column {column} but its genes look {called[row]} {evidence}."
+    for row in np.flatnonzero(both | ((called != "") & (stated != "") & (stated != called))).tolist():
+        values = ", ".join(f"{_TITLES[kind]} {level[row]:.1f}" for kind, level in levels.items())
+        evidence = f"({values}, in log2 units)"
+        if both[row]:
+            text = f"expresses the genes of both sexes {evidence}, as a mixed or an XXY sample would."
         else:
-            text = f"expresses both XIST and Y genes {evidence}, as a mixed or an XXY sample would."
-        severe = wrong[row] and xist is not None and y is not None
+            text = f"is {stated[row]} in column “{column}” but its genes look {called[row]} {evidence}."
+        severe = not both[row] and max(female[row], male[row]) > 1
         message = f"{study.names[row]} {text}"
         findings.append(Finding("sex_mismatch", "fail" if severe else "warn", study.named([row]), message))
     compared = int(np.sum((called != "") & (stated != "")))
     if findings or compared:
-        clear = f"XIST and Y genes agree with column {column} in {count(compared, 'sample')}."
+        markers = joined([_TITLES[kind] for kind in levels])
+        clear = f"The sex of {count(compared, 'sample')} in column “{column}” agrees with {markers}."
         return conclude("sex_mismatch", findings, clear, inferred_sex=called)
     seen = ", ".join(f"{np.count_nonzero(called == sex):,} look {sex}" for sex in ("female", "male"))
     reason = f"No column gives these samples' sex as female and male, or F and M. By their genes, {seen}."
@@ -47,28 +60,26 @@ def check_sex(study: Study) -> CheckResult:
     return not_testable("sex_mismatch", reason if (called != "").any() else unclear, inferred_sex=called)
 
 
-def _y_level(genes: np.ndarray) -> np.ndarray | None:
-    """The mean of the higher half, because some Y genes are silent in some tissues or species."""
-    return np.sort(genes, axis=1)[:, genes.shape[1] // 2 :].mean(axis=1) if genes.size else None
+def _level(present: np.ndarray, genes: np.ndarray) -> np.ndarray:
+    """The mean of the genes that reach highest and range widest."""
+    rank = np.argsort(present.min(axis=0) - 2 * present.max(axis=0), kind="stable")
+    return genes[:, rank[: min(GENES_USED, (len(rank) + 1) // 2)]].mean(axis=1, dtype=float)
 
 
-def _call(xist: np.ndarray | None, y: np.ndarray | None, present: np.ndarray) -> np.ndarray:
-    """'female', 'male', 'both', or '' where the genes do not say."""
-    if xist is None or y is None:
-        return _split_at_gap(-xist if xist is not None else np.asarray(y), present)
-    lower, higher = np.minimum(xist, y), np.maximum(xist, y)
-    silent = np.median(lower)
-    both = lower - silent >= max(LEAST_GAP, (np.median(higher) - silent) / 2)
-    return np.select([both, xist - y >= LEAST_LEAD, y - xist >= LEAST_LEAD], ["both", "female", "male"], "")
-
-
-def _split_at_gap(maleness: np.ndarray, present: np.ndarray) -> np.ndarray:
-    """With one kind of marker there is nothing to compare it with but the other sex."""
-    ordered = np.sort(maleness[present])
-    gaps = np.diff(ordered)
-    if gaps.max(initial=0) < LEAST_GAP:
-        return np.full(len(maleness), "")
-    return np.where(maleness > ordered[gaps.argmax()], "male", "female")
+def _references(
+    kind: str, levels: dict[str, np.ndarray], stated: np.ndarray, present: np.ndarray
+) -> tuple[float, float] | None:
+    """A marker's silent and expressed levels: from the sheet's two sexes, the other marker, or a gap."""
+    level, expressing = levels[kind], stated == _EXPRESSED_IN[kind]
+    candidates = [(level[(stated != "") & ~expressing], level[expressing])]
+    if kind != "W" and {"XIST", "Y"} <= levels.keys():
+        candidates.append(tuple(np.sort([levels["XIST"][present], levels["Y"][present]], axis=0)))
+    elif (gaps := np.diff(ordered := np.sort(level[present]))).max(initial=0) >= UNAIDED_GAP:
+        candidates.append((ordered[: gaps.argmax() + 1], ordered[gaps.argmax() + 1 :]))
+    for low, high in candidates:
+        if low.size and high.size and np.median(high) - np.median(low) >= LEAST_GAP:
+            return float(np.median(low)), float(np.median(high))
+    return None
 
 
 def _stated_sex(samples: pd.DataFrame) -> tuple[str | None, np.ndarray]:
