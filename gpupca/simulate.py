@@ -1,4 +1,4 @@
-"""Simulated RNA-seq studies: one with planted faults for the demo, and clean ones of any size."""
+"""Simulated RNA-seq studies: two with planted faults, and clean ones of any size."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -73,6 +73,16 @@ def study(seed: int = 0) -> tuple[pd.DataFrame, pd.DataFrame]:
     levels[outlier] += rng.normal(0, 0.9, levels.shape[1])
     levels[swapped] = levels[swapped[::-1]]
     return _table(sequence(levels, variation, rng), sheet, symbols), sheet
+
+
+def paired_study(seed: int = 0) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Counts and sheet of 8 patients before and after a treatment. The two samples of P3 are swapped."""
+    rng = np.random.default_rng(seed)
+    rows = [(f"P{i}_{time}", f"P{i}", time) for i in range(1, 9) for time in ("before", "after")]
+    sheet = pd.DataFrame(rows, columns=["sample", "patient", "time"])
+    levels = expression_levels(sheet, {"patient": 0.8, "time": 0.3}, 6000, Variation(), rng)
+    levels[[4, 5]] = levels[[5, 4]]
+    return _table(sequence(levels, Variation(), rng), sheet, []), sheet
 
 
 def clean_cohort(n_samples: int, seed: int, n_genes: int = 3000) -> tuple[pd.DataFrame, pd.DataFrame]:

@@ -14,11 +14,8 @@ from gpupca.messages import listing
 from gpupca.pipeline.options import Options
 from gpupca.preprocess.batches import Batches
 from gpupca.preprocess.preparation import Correction
-from gpupca.quality.covariates import _labels as read_labels
-from gpupca.quality.covariates import _merge_spellings as merge_spellings
-from gpupca.quality.covariates import _numbers as read_numbers
-from gpupca.quality.roles import _BATCH_WORDS as BATCH_WORDS
-from gpupca.quality.roles import words_of
+from gpupca.quality.covariates import merge_spellings, read_labels, read_numbers
+from gpupca.quality.roles import BATCH_WORDS, words_of
 from gpupca.solvers.regression import Effects, Regression, rank
 
 MOST_COLUMNS = 2000  # of a design, and the most batches; the work grows with their cube
