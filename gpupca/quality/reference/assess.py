@@ -9,7 +9,7 @@ from gpupca.decomposition import Decomposition
 from gpupca.quality.assess import assess
 from gpupca.quality.assessment import Assessment
 from gpupca.quality.check_result import CheckResult, conclude
-from gpupca.quality.covariates import _labels as read_labels
+from gpupca.quality.covariates import read_labels
 from gpupca.quality.design import Design
 from gpupca.quality.reference.cohort import Placed
 from gpupca.quality.reference.labels import KIND as MISLABEL
