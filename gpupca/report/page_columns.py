@@ -36,7 +36,8 @@ def page_columns(
 ) -> tuple[dict[_Key, dict[str, Any]], int]:
     """The most wanted columns that fit in `room` bytes, and how many of the table's do not."""
     wanted, names = _wanted(content), sheet_names(content)
-    in_hover = [key for key in wanted if key[0] == SHEET or key[1] == "nearest_group"][:_MOST_IN_HOVER]
+    metrics = ("cluster", "status") if content.assessment.cells else ("nearest_group",)
+    in_hover = [(kind, name) for kind, name in wanted if kind == SHEET or name in metrics][:_MOST_IN_HOVER]
     in_group_colors = _in_group_colors(content, wanted, rows, reference_rows)
     columns: dict[_Key, dict[str, Any]] = {}
     for key, values in wanted.items():

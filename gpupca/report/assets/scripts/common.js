@@ -9,10 +9,17 @@ const pick = (values, rows) => rows.map((row) => values[row]);
 const count = (number) => number.toLocaleString("en");
 const largest = (values) => values.reduce((most, value) => Math.max(most, Math.abs(value)), 0);
 const limits = (values) => [values.reduce((a, b) => Math.min(a, b)), values.reduce((a, b) => Math.max(a, b))];
+const median = (values) => [...values].sort((a, b) => a - b)[values.length >> 1];
 const isNarrow = () => document.body.clientWidth < 640;
 
 const allRows = range(data.names.length);
 const pcNames = data.axes.map((_, pc) => `PC${pc + 1}`);
+
+function groupBy(items, keyOf) {
+  const groups = new Map(items.map((item) => [keyOf(item), []]));
+  for (const item of items) groups.get(keyOf(item)).push(item);
+  return groups;
+}
 
 function element(tag, properties, ...children) {
   const made = Object.assign(document.createElement(tag), properties);

@@ -49,7 +49,7 @@ async function drawDistances() {
     ...withLegend("distances", label, heatmapHeight()),
     barmode: "overlay",
     xaxis: labelledAxis(shortNames, { ...ticks, range: whole, tickangle: -90 }),
-    yaxis: labelledAxis(shortNames, { ...ticks, range: whole.toReversed(), domain: [0, 0.8] }),
+    yaxis: labelledAxis(shortNames, { ...ticks, range: [whole[1], whole[0]], domain: [0, 0.8] }),
     yaxis2: { domain: [0.805, 0.83], range: [0, 1], visible: false, fixedrange: true },
     yaxis3: { domain: [0.835, 1], rangemode: "nonnegative", visible: false, fixedrange: true },
   });

@@ -16,19 +16,19 @@ function chooseColumn(id, index) {
 }
 
 function chooseComponents(pcs) {
-  const [x, y] = pcs.toSorted((a, b) => a - b);
-  byId("x-axis").selectedIndex = x;
-  byId("y-axis").selectedIndex = y;
+  byId("x-axis").selectedIndex = Math.min(...pcs);
+  byId("y-axis").selectedIndex = Math.max(...pcs);
 }
 
-// The two components on which these rows lie farthest from the middle of their group.
+// The two components on which these rows lie farthest from the middle of their group, or of the reference's.
 function componentsSettingApart(rows) {
-  const { codes } = data.columns[data.opening.color];
+  const { codes, referenceCodes } = data.columns[data.opening.color];
   const groups = new Set(pick(codes, rows));
-  const own = allRows.filter((row) => groups.has(codes[row]) && !rows.includes(row));
-  const peers = own.length ? own : allRows;
-  const median = (values) => values.toSorted((a, b) => a - b)[values.length >> 1];
-  const distances = data.scores.map((scores) => Math.abs(median(pick(scores, rows)) - median(pick(scores, peers))));
+  const inGroup = data.reference ? (row) => groups.has(referenceCodes?.[row]) : (row) => groups.has(codes[row]) && !rows.includes(row);
+  const { scores } = data.reference ?? data;
+  const everyone = range(scores[0].length);
+  const peers = everyone.some(inGroup) ? everyone.filter(inGroup) : everyone;
+  const distances = scores.map((others, pc) => Math.abs(median(pick(data.scores[pc], rows)) - median(pick(others, peers))));
   const [first, second] = range(distances.length).sort((a, b) => distances[b] - distances[a]);
   return [first, second ?? first];
 }
@@ -66,7 +66,7 @@ function showFinding({ rows, pcs, color }) {
 // A line from each sample to the middle of its subject's samples.
 function subjectLines(view) {
   if (!byId("join")?.checked) return [];
-  const subjects = [...Map.groupBy(explorerRows, (row) => data.subjects[row])].filter(([subject]) => subject >= 0);
+  const subjects = [...groupBy(explorerRows, (row) => data.subjects[row])].filter(([subject]) => subject >= 0);
   const path = (scores) =>
     subjects.flatMap(([, rows]) => {
       const middle = rows.reduce((sum, row) => sum + scores[row], 0) / rows.length;
@@ -117,7 +117,7 @@ function fillColumns(id, suits) {
     option.dataset.column = index;
     return { column, option };
   });
-  for (const [label, members] of Map.groupBy(options.filter(({ column }) => suits(column)), ({ column }) => column.kind)) {
+  for (const [label, members] of groupBy(options.filter(({ column }) => suits(column)), ({ column }) => column.kind)) {
     byId(id).append(element("optgroup", { label }, ...members.map(({ option }) => option)));
   }
   chooseColumn(id, data.opening[id]);
