@@ -7,7 +7,7 @@ from itertools import groupby
 
 # A word with the separators after it. Long runs count as several words, so that they can be cut too.
 _WORD = re.compile(r"[^\W_]{1,14}[\W_]{0,3}|[\W_]{1,3}")
-LABEL_LENGTH = 28
+LABEL_LENGTH, LEGEND_LENGTH = 28, 44
 
 
 def short_names(names: Iterable[object], most: int = LABEL_LENGTH) -> list[str]:

@@ -7,7 +7,7 @@ import pandas as pd
 
 from gpupca.report import display
 from gpupca.report.content import Content
-from gpupca.report.names import short_names
+from gpupca.report.names import LEGEND_LENGTH, short_names
 from gpupca.report.page_json import embed, numbers, texts
 from gpupca.report.tables import sheet_names
 
@@ -67,7 +67,7 @@ def levels_of(column: pd.Series) -> dict[str, Any]:
     codes, levels = display.color_levels(column)
     names = [name for name, _ in levels]
     in_table = texts("" if name == display.MISSING else name for name in names)
-    parts = zip(in_table, short_names(names), levels, strict=True)
+    parts = zip(in_table, short_names(names, LEGEND_LENGTH), levels, strict=True)
     return {
         "codes": codes.tolist(),
         "levels": [{"name": name, "label": label, "color": color} for name, label, (_, color) in parts],

@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from gpupca.report import display
-from gpupca.report.names import short_names
+from gpupca.report.names import LABEL_LENGTH, LEGEND_LENGTH, short_names
 
 _MARKERS = "osD^PvX*<>phd"  # one more than MOST_SHAPES, for missing values
 _CROWD = 5_000  # more points than this become one image inside vector formats
@@ -74,9 +74,11 @@ def widen_for_legend(figure: Figure, ax: Axes) -> None:
         figure.set_figwidth(figure.get_figwidth() + legend.get_window_extent().width / figure.dpi)
 
 
-def plain_labels(names: Iterable[object]) -> list[str]:
+def plain_labels(names: Iterable[object], most: int = LABEL_LENGTH) -> list[str]:
     """Short, free of control characters, and not read as mathematics."""
-    return [re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", name).replace("$", r"\$") for name in short_names(names, 32)]
+    return [
+        re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", name).replace("$", r"\$") for name in short_names(names, most)
+    ]
 
 
 def _marker(code: int) -> str:
@@ -117,7 +119,7 @@ def _draw_legend(ax: Axes, sections: list[tuple[str, list[_Key]]]) -> None:
             handles += [Line2D([], [], linestyle="")] * 2
             labels += ["", title]
         handles += [Line2D([], [], linestyle="", color=color, marker=marker) for _, color, marker in keys]
-        labels += plain_labels(label for label, _, _ in keys)
+        labels += plain_labels([label for label, _, _ in keys], LEGEND_LENGTH)
     legend = ax.legend(
         handles,
         labels,

@@ -150,6 +150,10 @@ def test_a_long_legend_is_whole_and_the_heatmap_gains_names_when_zoomed(open_pag
             assert last["y"] + last["height"] <= frame["y"] + frame["height"]
             assert page.locator(f"#{plot} .scrollbar").get_attribute("height") == "0"
 
+        page.select_option("#color", "age")
+        expect(page.locator("#biplot .cbtitle")).to_have_text("age")
+        assert page.locator("#biplot .nsewdrag").bounding_box()["height"] > 300
+
         ticks = page.locator("#distances .ytick")
         expect(ticks).to_have_count(0)
         page.locator("#distances").scroll_into_view_if_needed()

@@ -43,6 +43,8 @@ function withLegend(id, column, height) {
 }
 
 function draw(id, traces, layout) {
+  // Plotly would keep the margin that an earlier legend took.
+  if (byId(id).layout?.height !== layout.height) Plotly.purge(id);
   byId(id).style.height = `${layout.height}px`;
   const base = {
     width: byId(id).clientWidth,
