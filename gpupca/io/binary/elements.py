@@ -1,16 +1,13 @@
 """AnnData's tables and mappings, in each of the ways that they have been stored."""
 
-import warnings
 from numbers import Real
-from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from gpupca.errors import InputError
+from gpupca.io.binary.encoding import Element, encoding_of, is_zarr, read_element
 from gpupca.io.binary.faults import reading
-
-Element: TypeAlias = Any  # a group or an array, of h5py or of zarr
 
 # Since anndata 0.14, members may be numbered: the attribute or array with their names, and their prefix.
 _NUMBERED = {
@@ -23,10 +20,6 @@ def is_array(element: Element) -> bool:
     return hasattr(element, "dtype")
 
 
-def is_zarr(element: Element) -> bool:
-    return type(element).__module__.partition(".")[0] == "zarr"
-
-
 def members(root: Element, key: str) -> dict[str, str]:
     """For each member of a mapping such as `layers`, the key under which it is stored."""
     if key not in root:
@@ -35,26 +28,15 @@ def members(root: Element, key: str) -> dict[str, str]:
         return {field: field for field in group.dtype.names or ()}
     return (
         dict(_numbered_members(group))
-        if _encoding(group) in _NUMBERED
+        if encoding_of(group) in _NUMBERED
         else {name: name for name in sorted(group.keys())}
     )
 
 
-def _encoding(group: Element) -> tuple[str, str]:
-    return str(group.attrs.get("encoding-type")), str(group.attrs.get("encoding-version"))
-
-
 def _numbered_members(group: Element) -> list[tuple[str, str]]:
-    attribute, array, prefix = _NUMBERED[_encoding(group)]
-    names = group.attrs[attribute] if attribute in group.attrs else _read(group[array])
+    attribute, array, prefix = _NUMBERED[encoding_of(group)]
+    names = group.attrs[attribute] if attribute in group.attrs else read_element(group[array])
     return [(str(name), f"{prefix}_{number}") for number, name in enumerate(names)]
-
-
-def _read(element: Element) -> Any:
-    import anndata
-
-    with warnings.catch_warnings(action="ignore", category=anndata.OldFormatWarning):
-        return anndata.io.read_elem(element)
 
 
 def read_frame(root: Element, key: str, name: str) -> pd.DataFrame:
@@ -64,7 +46,7 @@ def read_frame(root: Element, key: str, name: str) -> pd.DataFrame:
             from gpupca.io.binary.lost_chunks import check_frame
 
             check_frame(element, _index_key(element), where)
-        table = _read_numbered(element) if _encoding(element) in _NUMBERED else _read(element)
+        table = _read_numbered(element) if encoding_of(element) in _NUMBERED else read_element(element)
         if isinstance(table, dict):  # SeuratDisk marks `raw/var` as no table
             table = with_stored_index(pd.DataFrame(table))
         elif isinstance(table, np.ndarray):
@@ -82,9 +64,11 @@ def _read_numbered(group: Element) -> pd.DataFrame:
     """Read here, so that it needs no anndata 0.14."""
     index_key = _index_key(group)
     index = (
-        pd.RangeIndex(group.attrs["df:shape"][0]) if index_key is None else pd.Index(_read(group[index_key]))
+        pd.RangeIndex(group.attrs["df:shape"][0])
+        if index_key is None
+        else pd.Index(read_element(group[index_key]))
     )
-    columns = {title: _read(group[key]) for title, key in _numbered_members(group) if key != index_key}
+    columns = {title: read_element(group[key]) for title, key in _numbered_members(group) if key != index_key}
     return pd.DataFrame(columns, index)
 
 
@@ -99,7 +83,7 @@ def _from_records(records: np.ndarray, root: Element) -> pd.DataFrame:
     table = table.set_index(table.columns[0])
     for column in table.columns:
         if (path := f"uns/{column}_categories") in root:
-            categories = np.atleast_1d(_read(root[path]))
+            categories = np.atleast_1d(read_element(root[path]))
             if table[column].dtype.kind in "iu" and table[column].max() < len(categories):
                 table[column] = pd.Categorical.from_codes(table[column], categories)
     return table
@@ -110,7 +94,7 @@ def log_base(root: Element) -> float | None:
     if (key := members(root, "uns").get("log1p")) is None:
         return None
     base = members(root["uns"], key).get("base")
-    return None if base is None else as_log_base(_read(root["uns"][key][base]))
+    return None if base is None else as_log_base(read_element(root["uns"][key][base]))
 
 
 def as_log_base(base: object) -> float | None:

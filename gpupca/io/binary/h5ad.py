@@ -7,7 +7,8 @@ import pandas as pd
 from gpupca.blocks.source import Source
 from gpupca.errors import InputError
 from gpupca.io.annotations import with_plain_values
-from gpupca.io.binary.elements import Element, log_base, members, read_frame
+from gpupca.io.binary.elements import log_base, members, read_frame
+from gpupca.io.binary.encoding import Element
 from gpupca.io.binary.faults import reading
 from gpupca.io.binary.matrices import declared_shape, matrix_source
 from gpupca.io.binary.mudata import choose_modality, with_shared_columns

@@ -9,7 +9,8 @@ from gpupca.blocks.source import Source
 from gpupca.blocks.wrap import as_source
 from gpupca.errors import InputError
 from gpupca.io.binary.arrays import StoredArray
-from gpupca.io.binary.elements import Element, is_array
+from gpupca.io.binary.elements import is_array
+from gpupca.io.binary.encoding import Element
 from gpupca.io.binary.hdf5 import stored_array
 from gpupca.io.binary.stored import StoredCsr, dense_source, sparse_source
 from gpupca.io.dataset import ReadOptions

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from gpupca.io.binary.elements import Element
+from gpupca.io.binary.encoding import Element
 from gpupca.io.layers import choose_layer
 from gpupca.messages import say
 
