@@ -16,6 +16,7 @@ GENE = re.compile(
     r"|(entrez|ncbi|ensembl|refseq)(gene|transcript)?(ids?)?|(transcript|probe|probeset|protein|mirna)(id|name)?"
 )
 SAMPLE = re.compile(r"(sample|cell|barcode|library|run|patient|subject)s?(id|name|barcode)?")
+SUBJECT = re.compile(r"(patient|subject)s?(id|name|barcode)?")
 COUNTS = re.compile(r"(raw|read)?counts?|(num)?reads")
 UNIT = re.compile(rf"{COUNTS.pattern}|tpm|[fr]pkm|[cr]pm|intensity|lfq|ibaq|signal")
 P_VALUE = re.compile(r"[pq]val(ue)?|padj|fdr")

@@ -84,6 +84,7 @@ def test_only_a_short_part_of_the_name_renames_samples():
     names = ["m-1_FLOWCELL_ACGT", "m-2_FLOWCELL_TTGA"]
     sheet = pd.DataFrame({"file": names, "sample": ["GSM1", "GSM2"], "tag": ["ACGT", "TTGA"]})
     assert list(annotated(names, sheet).index) == names
+    assert list(annotated(names, sheet.assign(patient=["m.1", "m.2"])).index) == names
     renamed = annotated(names, sheet.assign(SampleName=["m.1", "m.2"]))
     assert renamed["input_name"].to_dict() == {"m.1": names[0], "m.2": names[1]}
 
