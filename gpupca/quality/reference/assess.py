@@ -18,7 +18,8 @@ from gpupca.quality.reference.likeness import check_likeness
 from gpupca.quality.revision import results_of, revised, within
 from gpupca.quality.study import Study
 
-_REPLACED = ("outlier", "subgroup")  # the reference is the better yardstick
+# For these the reference is the better yardstick, and a week's few samples are no study of their own.
+_REPLACED = ("outlier", "subgroup", "no_separation")
 
 
 @dataclass(frozen=True, eq=False)

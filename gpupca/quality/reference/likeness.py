@@ -2,20 +2,18 @@
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
 from gpupca.quality.assessment import Finding, Severity
 from gpupca.quality.check_result import CheckResult, conclude, not_testable
 from gpupca.quality.reference.cohort import FEWEST_SAMPLES, Placed, folds
-from gpupca.quality.statistics import MAD_TO_SD, squared_distances
+from gpupca.quality.statistics import squared_distances
 
 KIND = "reference"
-FALSE_ALARMS = (
-    0.001  # for each distance of a good sample, if their logarithms were normal; real tails are longer
-)
-FAIL_RATIO = 2  # a sample is then farther from the reference than two of its samples ever are by noise alone
-# In real cohorts the logarithm of a distance has an SD of about 0.2. A small reference leans on that.
-USUAL_SD, PRIOR_SAMPLES = 0.2, 10
+# Of a distance over the left-out samples' median. Healthy samples of real cohorts seldom reach twice it.
+WARN_RATIO, FAIL_RATIO = 2.0, 2.5
+# A diffuse kind of sample, such as tumours among normal tissues, raises the limit to stay clear of it.
+# The quantile overlooks the few bad samples that a reference may hold.
+QUANTILE, MARGIN = 0.9, 1.5
 _MOST_LEFT_OUT = 2000
 _WORDS = {
     "residual_ratio": "off the reference's components",
@@ -36,7 +34,8 @@ def check_likeness(names: np.ndarray, new: Placed, old: Placed, subjects: pd.Ser
     ratios, limits = {}, {}
     for name, distances in usual.items():
         if (distances := distances[distances > 0]).size >= FEWEST_SAMPLES:
-            ratios[name], limits[name] = seen[name] / np.median(distances), _limit(distances)
+            median, high = np.median(distances), np.quantile(distances, QUANTILE, method="lower")
+            ratios[name], limits[name] = seen[name] / median, max(WARN_RATIO, MARGIN * high / median)
     if not ratios:
         return not_testable(KIND, "Too few of the reference's samples differ from one another.")
 
@@ -77,13 +76,3 @@ def _left_out_distances(old: Placed, subjects: pd.Series | None, n_comps: int) -
         if (out & measured).any()
     ]
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-
-
-def _limit(distances: np.ndarray) -> float:
-    """The upper prediction limit of a distance over their median. The median and MAD ignore bad samples."""
-    n, logs = len(distances), np.log(distances / np.median(distances))
-    seen = MAD_TO_SD * np.median(np.abs(logs))
-    spread = np.sqrt((n * seen**2 + PRIOR_SAMPLES * USUAL_SD**2) / (n + PRIOR_SAMPLES))
-    limit = -spread * special.stdtrit(n + PRIOR_SAMPLES, FALSE_ALARMS)
-    # A diffuse kind of sample, such as tumours among normal tissues, is a long tail that the MAD overlooks.
-    return float(np.exp(max(limit, np.quantile(logs, 0.95, method="lower"))))
