@@ -76,7 +76,8 @@ def normalize(
     """
     keywords = dict(locals())
     del keywords["data"], keywords["output"]
-    options = Options(**keywords | {"normalize": normalize or "auto"})
+    keywords["normalize"] = normalize or "auto"
+    options = Options(**keywords)
     target = None if output is None else check_matrix_file(output, input_files(data, keywords))
     with normalized(read(data, options, orient_frames=True), options) as values:
         if target is None:

@@ -34,10 +34,6 @@ def input_files(data: object, keywords: Mapping[str, object]) -> tuple[Path, ...
     return input_paths(data, reference_inputs, *(keywords.get(name) for name in _FILE_KEYWORDS))
 
 
-def files_read(data: object, sample_sheet: object, genes: object = None) -> tuple[Path, ...]:
-    return input_paths(data, sample_sheet, genes if isinstance(genes, str | PathLike) else None)
-
-
 def check_file(output: str | PathLike[str], inputs: Iterable[Path]) -> Path:
     """The path of a result's file, if it may be written."""
     path = _as_path(output)

@@ -32,13 +32,13 @@ def matching(names: pd.Index, patterns: Sequence[str] | None) -> np.ndarray:
     names = names.astype(str)
     mask = names.isin(patterns)
     # A name may hold brackets, so what is a name is not also a pattern.
-    if wild := [translate(pattern) for pattern in patterns if _is_wild(pattern) and pattern not in names]:
+    if wild := [translate(pattern) for pattern in patterns if is_wild(pattern) and pattern not in names]:
         fits = re.compile("|".join(wild)).match
         mask |= np.array([fits(name) is not None for name in names], bool)
     return mask
 
 
-def _is_wild(pattern: str) -> bool:
+def is_wild(pattern: str) -> bool:
     return any(character in pattern for character in "*?[")
 
 
@@ -47,7 +47,7 @@ def with_chosen_samples(dataset: Dataset, patterns: Sequence[str]) -> Dataset:
     samples = dataset.samples
     known = [samples.index, *([pd.Index(samples[INPUT_NAME])] if INPUT_NAME in samples else [])]
     names = known[0].append(known[1:]).astype(str)
-    unmatched = [p for p in patterns if p not in names and not (_is_wild(p) and matching(names, [p]).any())]
+    unmatched = [p for p in patterns if p not in names and not (is_wild(p) and matching(names, [p]).any())]
     if unmatched:
         raise InputError(
             f"`samples`: nothing in {dataset.name} matches {listing(map(repr, unmatched))}. "

@@ -3,17 +3,20 @@
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from gpupca.backend.block import Block, Csr, values_of
+from gpupca.backend.block import Block, Csr, stack_rows, values_of
+from gpupca.backend.cpu import Cpu
 from gpupca.backend.limits import format_size, job_memory
-from gpupca.blocks.matrix import NotFiniteError
-from gpupca.blocks.source import Source, read_offsets
-from gpupca.blocks.spans import Span, cut_evenly
+from gpupca.backend.profile import Profile
+from gpupca.blocks.matrix import Matrix, NotFiniteError
+from gpupca.blocks.source import Source
+from gpupca.blocks.spans import Span, plan_spans
 from gpupca.blocks.transpose import transpose
 from gpupca.blocks.transposed_matrix import Transformed
 from gpupca.errors import InputError
@@ -31,27 +34,51 @@ from gpupca.pipeline.values import Inspection
 from gpupca.progress import progress
 from gpupca.threads import ordered_map
 
-_MOST_VALUES = 2**20  # in a block
+_MOST_VALUES = 2**20  # in a block of genes
 _BYTES_PER_VALUE = 256  # as a number and as text, in all the blocks that a thread has under way
+
+
+class _NormalizedSource(Source):
+    """Normalises what it reads, a block at a time, since the input may be far wider than the result."""
+
+    def __init__(self, matrix: Matrix, host: Profile) -> None:
+        self._blocks, raw = Transformed(matrix), matrix.runner.source
+        self.shape, self.dtype, self.nnz = matrix.shape, matrix.dtype, self._blocks.nnz
+        self.alignment = raw.alignment
+        self.spans = plan_spans(raw, host, dense=(self.nnz is None) * matrix.shape[1] / raw.shape[1])
+
+    def read(self, start: int, stop: int) -> Block:
+        spans = [
+            (max(low, start), min(high, stop)) for low, high in self.spans if low < stop and high > start
+        ]
+        with np.errstate(all="ignore"):
+            blocks = [self._blocks.read(*span) for span in spans]
+        if not all(np.isfinite(values_of(block)).all() for block in blocks):
+            raise NotFiniteError
+        return blocks[0] if len(blocks) == 1 else stack_rows(blocks)
+
+    def row_offsets(self) -> np.ndarray | None:
+        return self._blocks.row_offsets()
 
 
 @dataclass(frozen=True, eq=False)
 class Normalized:
-    matrix: Source  # normalises what it reads
+    matrix: _NormalizedSource
     samples: pd.DataFrame
     genes: pd.DataFrame
     notes: dict[str, Any]  # for an AnnData's `uns`
-    input_offsets: np.ndarray  # how many values are read before each sample
     memory: int
     threads: int
 
     def sample_blocks(self) -> Iterator[Block]:
-        return self._blocks(self.matrix, self._spans(self.input_offsets + read_offsets(self.matrix)))
+        return self._blocks(self.matrix, self.matrix.spans)
 
     def gene_blocks(self) -> Iterator[np.ndarray]:
         """Dense, with genes in rows. A large matrix is transposed through a temporary file."""
         by_gene = transpose(self.matrix, memory=self.memory // 2, threads=self.threads)
-        for block in self._blocks(by_gene, self._spans(np.arange(len(self.genes) + 1) * len(self.samples))):
+        n_genes, n_samples = by_gene.shape
+        step = max(1, min(_MOST_VALUES, self.memory // (_BYTES_PER_VALUE * self.threads)) // n_samples)
+        for block in self._blocks(by_gene, list(pairwise([*range(0, n_genes, step), n_genes]))):
             yield block.to_scipy().toarray() if isinstance(block, Csr) else block
 
     def whole(self) -> np.ndarray | sparse.csr_matrix:
@@ -73,22 +100,9 @@ class Normalized:
             dense[start : (start := start + block.shape[0])] = block
         return dense
 
-    def _spans(self, loads: np.ndarray) -> list[Span]:
-        most = min(_MOST_VALUES, self.memory // (_BYTES_PER_VALUE * self.threads))
-        return cut_evenly(loads, min(len(loads), int(loads[-1]) // max(most, 1) + 1))
-
     def _blocks(self, source: Source, spans: list[Span]) -> Iterator[Block]:
-        def read(span: Span) -> Block:
-            with np.errstate(all="ignore"):
-                block = source.read(*span)
-            if not np.isfinite(values_of(block)).all():
-                raise NotFiniteError
-            return block
-
-        with (
-            progress("Writing", len(spans)) as advance,
-            closing(ordered_map(read, spans, self.threads)) as blocks,
-        ):
+        blocks = ordered_map(lambda span: source.read(*span), spans, self.threads)
+        with progress("Writing", len(spans)) as advance, closing(blocks):
             for block in blocks:
                 yield block
                 advance(1)
@@ -109,11 +123,10 @@ def normalized(dataset: Dataset, options: Options) -> Iterator[Normalized]:
             engine.close()  # the blocks being written need the cache's memory
             columns, resources = prepared.preparation.columns, options.resources
             yield Normalized(
-                Transformed(prepared.matrix),
+                _NormalizedSource(prepared.matrix, Cpu(resources).profile),
                 dataset.samples,
                 dataset.genes if columns is None else dataset.genes.iloc[columns],
                 _notes(prepared),
-                read_offsets(dataset.matrix),
                 resources.memory_budget(),
                 resources.thread_count(),
             )

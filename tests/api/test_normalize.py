@@ -33,6 +33,15 @@ def cells(request):
     return anndata.AnnData(request.param(counts), obs, var, uns={"dense": counts})
 
 
+def peak_memory(*arguments, **options):
+    tracemalloc.start()
+    try:
+        gpupca.normalize(*arguments, **options)
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
 def read_table(path, **options):
     return pd.read_csv(path, sep="\t" if path.suffix == ".tsv" else ",", index_col=0, **options)
 
@@ -40,6 +49,7 @@ def read_table(path, **options):
 @pytest.mark.parametrize("name", [None, "out.h5ad", "out.tsv", "out.csv"])
 def test_every_output_holds_all_genes(cells, name, tmp_path, device, monkeypatch):
     monkeypatch.setattr("gpupca.pipeline.normalized._MOST_VALUES", 500)
+    monkeypatch.setattr("gpupca.pipeline.normalized.plan_spans", lambda *_, **__: [(0, 9), (9, 40), (40, 70)])
     written = gpupca.normalize(cells, name and tmp_path / name, device=device, **LOGNORM)
     if name in (None, "out.h5ad"):
         written = anndata.read_h5ad(tmp_path / name) if name else written
@@ -92,13 +102,17 @@ def test_a_matrix_larger_than_the_budget_is_streamed(name, tmp_path):
     counts = sparse.random_array((2000, 1500), density=0.02, format="csr", rng=0, dtype=np.float64).ceil()
     options = {"normalize": "logcpm", "memory": "8MB", "threads": 2, "device": "cpu"}
     gpupca.normalize(counts[:20], tmp_path / name, **options)  # loads the libraries
-    tracemalloc.start()
-    gpupca.normalize(counts, tmp_path / name, **options)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < 2000 * 1500 * 8 / 2
+    assert peak_memory(counts, tmp_path / name, **options) < 2000 * 1500 * 8 / 2
     written = anndata.read_h5ad(tmp_path / name).X if name == "out.h5ad" else read_table(tmp_path / name).T
     np.testing.assert_allclose(written, gpupca.normalize(counts, normalize="logcpm", device="cpu").X)
+
+
+def test_a_few_genes_of_a_wide_input_are_read_within_the_budget(tmp_path):
+    values = np.random.default_rng(0).integers(0, 99, (8000, 2000), dtype=np.int8)
+    options = {"normalize": "log2", "genes": [1, 7], "cells": False, "memory": "8MB", "device": "cpu"}
+    gpupca.normalize(values[:20], tmp_path / "out.tsv", **options)
+    assert peak_memory(values, tmp_path / "out.tsv", **options) < values.size * 4
+    np.testing.assert_allclose(read_table(tmp_path / "out.tsv").T, np.log2(values[:, [1, 7]] + 1.0))
 
 
 def test_names_stay_text_and_an_annotation_adds_symbols(tmp_path):

@@ -11,6 +11,7 @@ from scipy import sparse
 
 from gpupca.decomposition import labels_of
 from gpupca.io import headers
+from gpupca.io.selection import is_wild
 
 # An id with a version, or with a symbol joined to it as RSEM does; or a number that was saved as a float.
 _DECORATED = re.compile(r"(ENS[A-Z]*\d{11}|[NX][MR]_\d+)(?:\.\d+)?(?:(_PAR_Y)|[_|].*)?|(\d+)\.0")
@@ -97,16 +98,12 @@ def _equal_ids(wanted: pd.Index, names: pd.Index) -> np.ndarray:
 
 
 def _fitting(wanted: pd.Index, names: pd.Index) -> np.ndarray:
-    tests = {row: re.compile(translate(name)).match for row, name in enumerate(wanted) if is_pattern(name)}
+    tests = {row: re.compile(translate(name)).match for row, name in enumerate(wanted) if is_wild(name)}
     listed = names.tolist()
     pairs = [
         (row, at) for row, fits in tests.items() for at, name in enumerate(listed) if name and fits(name)
     ]
     return np.array(pairs, np.intp).reshape(-1, 2).T
-
-
-def is_pattern(name: str) -> bool:
-    return any(character in name for character in "*?[")
 
 
 def match_genes(wanted: pd.DataFrame, available: pd.DataFrame) -> np.ndarray:
