@@ -14,6 +14,7 @@ from anndata import AnnData
 from anndata.abc import CSCDataset, CSRDataset
 from numpy.typing import DTypeLike
 
+from gpupca.api.arguments import Names
 from gpupca.api.result import PCAResult
 from gpupca.backend.block import to_host
 from gpupca.errors import InputError
@@ -67,6 +68,8 @@ def pca(
     out: Any = False,
     key_added: str | None = None,
     copy: bool = False,
+    regress_out: Names | None = None,
+    preserve: Names | None = None,
     device: str = "auto",
     threads: int | None = None,
     memory: str | int | None = None,
@@ -97,6 +100,8 @@ def pca(
             such as "obsm.k", is like `key_added`. A mapping names the place of "embedding" and "loadings".
         key_added: Write under this key instead of "X_pca", "PCs" and "pca".
         copy: Return a copy in memory with the result, and leave `data` unchanged.
+        regress_out, preserve: Columns of `obs`, as for `gpupca.pca`. They stand in for a call of
+            `scanpy.pp.regress_out`, and leave the matrix as it is.
         device, threads, memory, gpu_memory, client: As for `gpupca.pca`.
 
     Returns:
@@ -129,6 +134,8 @@ def pca(
     options = Options(
         center=bool(zero_center),
         seed=int(seed) if isinstance(seed, Integral) else 0,
+        regress_out=regress_out,
+        preserve=preserve,
         device=device,
         threads=threads,
         memory=memory,
@@ -137,6 +144,10 @@ def pca(
     )
     reading = options.reading(orient_frames=False)
     dataset = _from_matrix(data, slot, reading) if adata is None else _from_slot(adata, slot, reading)
+    if options.regress_out:
+        if adata is None:
+            raise InputError("regress_out names columns of obs, so it needs an AnnData")
+        dataset = replace(dataset, samples=adata.obs)
     var = None if adata is None or "obsm" in slot else adata.var
     asked = _asked_mask(var, mask_var, mask, use_highly_variable)
     genes = _gene_mask(asked, var, len(dataset.genes), embedding="obsm" in slot)
@@ -159,7 +170,8 @@ def pca(
     column = asked if isinstance(asked, str) else None
     # scanpy's `ingest` reads the first of these in 1.11, and the second in 1.13.
     masks = {"use_highly_variable": column == _VARIABLE, "mask_var": column or genes}
-    params = {"zero_center": zero_center, **masks, **slot}
+    params: dict[str, Any] = {"zero_center": zero_center, **masks, **slot}
+    params |= {name: list(names) for name in ("regress_out", "preserve") if (names := getattr(options, name))}
     entry = {"params": params, "variance": variance, "variance_ratio": ratio}
     adata.obsm[places.obsm] = scores
     if "obsm" in slot:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from gpupca.api.arguments import Cluster, Data, Names, Selection, Sheet, suggesting_keywords
+from gpupca.api.origin import Origin
 from gpupca.api.outputs import input_files
 from gpupca.api.result import PCAResult
 from gpupca.choices import GeneSelection, Normalize, Orientation, Precision, Solver
@@ -111,4 +112,9 @@ def pca(
     del keywords["data"]
     options = Options(**keywords)
     decomposition, model = fit(read(data, options, orient_frames=False), options)
-    return PCAResult(**vars(decomposition), model=model, inputs=input_files(data, keywords))
+    return PCAResult(
+        **vars(decomposition),
+        model=model,
+        inputs=input_files(data, keywords),
+        origin=Origin.of(data, options),
+    )

@@ -10,7 +10,6 @@ from gpupca.decomposition import Decomposition, Method
 from gpupca.errors import InputError
 from gpupca.io.dataset import Dataset
 from gpupca.pipeline.baseline import fit_baseline
-from gpupca.pipeline.covariates import check_columns
 from gpupca.pipeline.defaults import CELL_GENES, DEFAULT_COMPONENTS, depends_on_values, resolve_defaults
 from gpupca.pipeline.engine import Engine, start_engine
 from gpupca.pipeline.given_genes import given_genes
@@ -20,6 +19,7 @@ from gpupca.pipeline.non_finite import locating_non_finite
 from gpupca.pipeline.options import Options
 from gpupca.pipeline.prepare import Prepared, measure, prepare, refusing_constant
 from gpupca.pipeline.pseudobulk import column_names, columns_after_summing
+from gpupca.pipeline.sample_columns import check_columns
 from gpupca.pipeline.values import Inspection
 from gpupca.solvers.projection import scores_and_residuals
 from gpupca.solvers.solve import SolverOptions, is_small, solve

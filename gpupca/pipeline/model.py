@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from gpupca.pipeline.baseline import Baseline
-from gpupca.pipeline.covariates import Covariate
+from gpupca.pipeline.sample_columns import Covariate
 from gpupca.preprocess.preparation import Preparation
 from gpupca.preprocess.values.scale import Scale
 from gpupca.solvers.projection import Components

@@ -14,11 +14,12 @@ from gpupca.blocks.passes import Pass
 from gpupca.errors import InputError
 from gpupca.io.dataset import Dataset
 from gpupca.messages import count, listing, say
-from gpupca.pipeline.covariates import Removal, batches_of, check_columns, check_regression, describe
+from gpupca.pipeline.covariates import Removal, check_regression, describe
 from gpupca.pipeline.defaults import Recipe
 from gpupca.pipeline.engine import Engine, refuse_oversized_scores
 from gpupca.pipeline.load import refuse_droplets
 from gpupca.pipeline.options import Options
+from gpupca.pipeline.sample_columns import batches_of, check_columns
 from gpupca.pipeline.variable_genes import variable_genes
 from gpupca.preprocess import negatives
 from gpupca.preprocess.batches import ONE_BATCH, Batches
@@ -28,7 +29,7 @@ from gpupca.preprocess.values.detect import MOST_NEGATIVE
 from gpupca.solvers.plan import Workload, choose_plan
 from gpupca.solvers.regression import Regression
 from gpupca.solvers.scaling import ConstantError, Standardization
-from gpupca.solvers.solve import score_dtype
+from gpupca.solvers.solve import is_small, score_dtype
 
 _BYTES_PER_LEVEL = 64  # for each gene
 
@@ -149,7 +150,8 @@ def _standardized(measured: Measured, preparation: Preparation, moments: Moments
 
     n_used = raw.shape[1] if preparation.columns is None else len(preparation.columns)
     dtype = score_dtype(raw.runner.source, n_used)
-    if measured.recipe.normalize == "pearson" and raw.runner.source.nnz is not None:
+    is_large_and_sparse = raw.runner.source.nnz is not None and not is_small((raw.shape[0], n_used))
+    if measured.recipe.normalize == "pearson" and is_large_and_sparse:
         matrix = preparation.of_cached_counts(raw, dtype)
     else:
         matrix = preparation.of(raw, dtype, keep=True)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,24 +16,21 @@ from gpupca.errors import InputError
 from gpupca.io.dataset import Dataset
 from gpupca.io.genes.names import match_genes
 from gpupca.messages import listing, say
+from gpupca.pipeline.compatibility import check_coverage, check_values
 from gpupca.pipeline.covariates import design_for_new
 from gpupca.pipeline.engine import Engine, refuse_oversized_scores, start_engine
 from gpupca.pipeline.load import read, refuse_droplets, select_samples
 from gpupca.pipeline.model import Model
 from gpupca.pipeline.non_finite import locating_non_finite, with_genes
 from gpupca.pipeline.options import InputOptions
-from gpupca.pipeline.values import titles_of
-from gpupca.preprocess.count_statistics import sample_totals
+from gpupca.preprocess.count_statistics import count_statistics
 from gpupca.preprocess.preparation import Preparation
 from gpupca.preprocess.values.cells import are_cells
-from gpupca.preprocess.values.detect import COUNTS, EQUAL_TOTALS, KIND_NAMES, UNLOGGED, Kind, Values, detect
 from gpupca.preprocess.values.row_sample import RowSample
-from gpupca.preprocess.values.scale import Scale, contradiction
 from gpupca.solvers.projection import scores_and_residuals
 from gpupca.solvers.solve import score_dtype
 
 RESIDUAL = "residual"
-_MOST_MISSING = 0.1  # of a component's squared loadings
 
 
 def project(
@@ -93,8 +90,8 @@ class NewSamples:
     def scores(self, loadings: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The scores, and each sample's residual off the components."""
         model, dataset, fitted = self.model, self.dataset, self.model.preparation
-        _check_coverage(model, loadings, self.positions[model.used] >= 0, dataset.name)
-        _check_values(model, dataset, self.positions)
+        check_coverage(model, loadings, self.positions[model.used] >= 0, dataset.name)
+        check_values(model, dataset, self.positions)
         dtype = score_dtype(dataset.matrix, len(model.used))
         refuse_oversized_scores(len(dataset.samples), loadings.shape[1], dtype)
         if fitted.correction is not None:
@@ -125,7 +122,11 @@ class NewSamples:
         raw = self.engine.open(dataset.matrix, dense=used * preparation.fills_zeros)
         with locating_non_finite(dataset, self.engine):
             if method in ("lognorm", "pearson") and self.options.min_counts is None:
-                refuse_droplets(dataset, sample_totals(raw), self.options)
+                counts = count_statistics(raw, count_detected=False)
+                refuse_droplets(dataset, counts.totals, self.options)
+                if not counts.has_negatives:
+                    factors = counts.totals if method == "lognorm" else None
+                    preparation = replace(preparation, floor=False, factors=factors)
             yield preparation.of(raw, np.float64), order
 
 
@@ -170,74 +171,6 @@ def _positions(model: Model, dataset: Dataset) -> np.ndarray:
             f"{len(model.input_genes):,}. Without gene names on both sides, the columns must be the same"
         )
     return np.arange(len(dataset.genes))
-
-
-def _check_coverage(model: Model, loadings: np.ndarray, present: np.ndarray, name: str) -> None:
-    if present.all():
-        return
-    lost = (loadings[~present] ** 2).sum(axis=0)
-    missing = model.input_genes.index[model.used[~present]]
-    fact = f"{name} lacks {len(missing):,} of the {len(present):,} genes in use ({listing(missing, 3)})"
-    harmed = np.flatnonzero(lost > _MOST_MISSING)
-    fractions = ", ".join(
-        f"{lost[pc]:.1%} of PC{pc + 1}" for pc in (harmed if harmed.size else [lost.argmax()])
-    )
-    if lost[:2].max() > _MOST_MISSING:
-        raise InputError(
-            f"{fact}, which carry {fractions}; at most {_MOST_MISSING:.0%} of PC1 or PC2 may be missing. "
-            "Are its genes named the same way?"
-        )
-    doubt = " Do not rely on the scores of these components." if harmed.size else ""
-    say(f"{fact}, which carry {fractions}. They take their training means.{doubt}")
-
-
-def _check_values(model: Model, dataset: Dataset, positions: np.ndarray) -> None:
-    if not model.input_values.kind:
-        return
-    sample, normalization = RowSample.of(dataset.matrix), model.preparation.normalization
-    if model.input_values.kind == "counts" and _is_failed_library(sample):
-        return
-    values = detect(sample, titles_of(dataset))
-    # lognorm divides by the totals, whatever they are.
-    takes_any_total = normalization is not None and normalization.name == "lognorm"
-    if not (takes_any_total and values.kind in UNLOGGED):
-        compared = (
-            "all" if np.mean(positions >= 0) > 0.9 or "used" not in model.input_values.scales else "used"
-        )
-        genes = positions if compared == "all" else positions[model.used]
-        scale = Scale.of(sample.with_genes(genes[genes >= 0]))
-        trained = _trained_on(model, values)
-        if (
-            remark := contradiction(trained, model.input_values.scales.get(compared), values, scale)
-        ) is not None:
-            raise InputError(
-                f"{dataset.name} holds {values.describe()}, and the components were fitted on "
-                f"{trained.describe()}.{remark} Give values of the kind that was fitted"
-            )
-    if normalization is not None and (sample.values < 0).any():
-        say(f"Set the negative values of {dataset.name} to 0 before normalising.")
-
-
-def _is_failed_library(sample: RowSample) -> bool:
-    """Whole numbers that average under one a gene are too few to show what kind of values they are."""
-    values = sample.values
-    return bool(
-        ((values > 0) & (values % 1 == 0)).all() and values.sum() <= sample.n_samples * sample.n_genes
-    )
-
-
-def _trained_on(model: Model, new: Values) -> Values:
-    trained = Values(cast(Kind, model.input_values.kind), KIND_NAMES[model.input_values.kind])
-    if model.input_values.scales:
-        return trained
-    # Version 0.1.0 saved no scales. It mixed up fractional counts and FPKM, and called odd tables scaled.
-    if trained.kind in UNLOGGED:
-        return (
-            trained
-            if new in (COUNTS, EQUAL_TOTALS)
-            else replace(trained, alternatives=("counts", "abundance"))
-        )
-    return replace(trained, alternatives=("scaled",) if trained.kind == "logged" else ("logged", "abundance"))
 
 
 def _aligned(

@@ -14,9 +14,9 @@ from gpupca.errors import InputError
 from gpupca.io.genes.names import with_symbols
 from gpupca.io.output.h5ad import anndata_of, storable, write_h5ad
 from gpupca.pipeline.baseline import Baseline
-from gpupca.pipeline.covariates import Covariate
 from gpupca.pipeline.model import InputValues, Model
 from gpupca.pipeline.pseudobulk import column_names
+from gpupca.pipeline.sample_columns import Covariate
 from gpupca.preprocess.normalize import normalization_named
 from gpupca.preprocess.preparation import Clip, Correction, Preparation
 from gpupca.preprocess.values.scale import Scale

@@ -26,6 +26,7 @@ from gpupca.solvers.conversion import Conversion
 from gpupca.solvers.cross_product import CrossProduct, sum_cross_product
 from gpupca.solvers.first_block import first_block_statistics
 from gpupca.solvers.regression import Effects
+from gpupca.solvers.subtraction import Subtraction
 
 # Centring after a product loses digits in proportion to the offset, so past these it is done first.
 _BEARABLE_OFFSET = {SINGLE: 10.0, DOUBLE: 100.0}
@@ -135,11 +136,11 @@ class Operator:
             total = backend.xp.take(backend.xp.take(total, positions, axis=0), positions, axis=1)
         factors = self._factors(conversion)[self.non_constant]
         if self.by_rows:
-            total = self._residuals(self._residuals(total).T)
+            total = self._subtraction.residuals(self._subtraction.residuals(total).T)
             total *= float(factors[0]) ** 2
             return total
-        if self._subtracts:
-            left, right = self._square_of_subtracted(conversion)
+        if self._subtraction.is_needed:
+            left, right = self._subtraction.square(conversion)
             total -= backend.asarray(left[self.non_constant]) @ backend.asarray(right[self.non_constant]).T
         if (factors != 1).any():
             total *= (on_device := backend.asarray(factors))
@@ -164,14 +165,14 @@ class Operator:
         weights = None if half or (factors == 1).all() else factors
         arguments, per_row = dict(task.arguments), {}
         # Float16's shift leaves so little of B that it can be taken out afterwards.
-        in_pass = self._subtracts and not self.by_rows and not half
+        in_pass = self._subtraction.is_needed and not self.by_rows and not half
         if self.by_rows:
-            thin = self._residuals(vectors, transposed=True)
+            thin = self._subtraction.residuals(vectors, transposed=True)
             per_row = {} if weights is None else {"weights": weights[:, None]}
         else:
             thin = self.for_all_genes(vectors, weights)
         if in_pass:
-            remaining = backend.asarray(self._remaining(conversion))
+            remaining = backend.asarray(self._subtraction.remaining(conversion))
             arguments["fitted"] = remaining.T @ thin
         arguments["thin"] = backend.cast(thin, np.promote_types(conversion.precision, SINGLE))
         task = replace(task, arguments=arguments, per_row=per_row, scratch=16 * thin.shape[0] * thin.shape[1])
@@ -184,11 +185,13 @@ class Operator:
         if (multiplied := outcome.sums.get("multiplied", nothing)) is not nothing:
             if in_pass:
                 multiplied -= remaining @ outcome.sums["totals"]
-            elif self._subtracts and not self.by_rows:
+            elif self._subtraction.is_needed and not self.by_rows:
                 left, right = self._half_square_of_subtracted
                 multiplied -= left @ (right.T @ thin)
             multiplied = (
-                self._residuals(multiplied) if self.by_rows else self._for_non_constant(multiplied, weights)
+                self._subtraction.residuals(multiplied)
+                if self.by_rows
+                else self._for_non_constant(multiplied, weights)
             )
             if half:
                 multiplied *= float(factors.max()) ** 2
@@ -227,42 +230,13 @@ class Operator:
             return self.inverse_scale
         return self.inverse_scale / np.where(conversion.scale == 0, 1, conversion.scale)
 
-    def _remaining(self, conversion: Conversion) -> np.ndarray:
-        """K, which is the part of B that the conversion has not subtracted."""
-        if not conversion.arrays:
-            return self._coefficients
-        remaining = self._coefficients.copy()
-        remaining[:, 0] -= conversion.arrays.get("shift", 0)
-        return remaining if conversion.scale is None else remaining * conversion.scale[:, None]
-
-    def _square_of_subtracted(self, conversion: Conversion) -> tuple[np.ndarray, np.ndarray]:
-        """Thin L and R for which ZᵀZ = YᵀY - L Rᵀ, where Z = Y - U Kᵀ."""
-        remaining = self._remaining(conversion)
-        if self.effects is None:
-            return remaining, remaining * self.moments.count
-        square = self.effects.regression.design.square
-        overlap = self.effects.left.T + np.outer(
-            self.effects.after.mean * (not self.center), square[0]
-        )  # ZᵀU
-        overlap *= conversion.arrays.get("scale", np.ones(1))[:, None]
-        return np.hstack([remaining, overlap]), np.hstack([remaining @ square + overlap, remaining])
+    @cached_property
+    def _subtraction(self) -> Subtraction:
+        return Subtraction(self.matrix.backend, self.moments, self.center, self.effects)
 
     @cached_property
     def _half_square_of_subtracted(self) -> tuple[Array, ...]:
-        return tuple(map(self.matrix.backend.asarray, self._square_of_subtracted(self._half_conversion)))
-
-    @property
-    def _subtracts(self) -> bool:
-        return self.center or self.effects is not None
-
-    @cached_property
-    def _coefficients(self) -> np.ndarray:
-        """B."""
-        if self.effects is None:
-            return self.moments.mean[:, None]
-        coefficients = self.effects.coefficients.copy()
-        coefficients[:, 0] += self.effects.after.mean * self.center
-        return coefficients
+        return tuple(map(self.matrix.backend.asarray, self._subtraction.square(self._half_conversion)))
 
     @property
     def _is_sparse(self) -> bool:
@@ -280,23 +254,6 @@ class Operator:
             return 0.0
         squares = self.inverse_scale**2
         return float(np.sqrt((self.moments.mean**2 @ squares) / (self.moments.variance @ squares)))
-
-    def _residuals(self, vectors: Array, *, transposed: bool = False) -> Array:
-        """R V or Rᵀ V for vectors over samples, where A = R X D. Preserving terms makes R oblique."""
-        backend, n_samples = self.matrix.backend, vectors.shape[0]
-        if self.effects is None:
-            return (
-                vectors - (backend.zeros(1, n_samples) + 1 / n_samples) @ vectors if self.center else vectors
-            )
-        design, projector = self._design_and_projector
-        add_totals(backend, vectors, sums := Sums(), design)
-        return vectors - times(backend, design, (projector.T if transposed else projector) @ sums["totals"])
-
-    @cached_property
-    def _design_and_projector(self) -> tuple[Csr, Array]:
-        assert self.effects is not None
-        backend, regression = self.matrix.backend, self.effects.regression
-        return regression.design.rows(backend), backend.asarray(regression.projector(center=self.center))
 
     def _for_non_constant(self, vectors: Array, weights: np.ndarray | None) -> Array:
         backend = self.matrix.backend

@@ -115,7 +115,7 @@ def test_bad_options_are_refused_before_the_first_pass(options, message, passes)
 
 @pytest.mark.parametrize(
     ("job", "data", "expected"),
-    [("pca logcpm", bulk, ["Projecting"]), ("pca of cells", cells, ["Summing samples", "Projecting"])],
+    [("pca logcpm", bulk, ["Projecting"]), ("pca of cells", cells, ["Reading counts", "Projecting"])],
 )
 def test_projecting(job, data, expected, passes):
     result = JOBS[job]()

@@ -224,3 +224,14 @@ def test_scanpy(data, keys, device):
     sc.pp.regress_out(adata, keys)
     sc.pp.scale(adata, max_value=10)
     Reference(adata.X).check(result)
+
+
+def test_in_place_of_scanpys_two_calls():
+    adata = logged()
+    gpupca.pp.pca(adata, 5, regress_out="batch", preserve="kind")
+    expected = reference(adata, ["batch"], ["kind"])
+    np.testing.assert_allclose(adata.uns["pca"]["variance"], expected.variance[:5])
+    np.testing.assert_allclose(adata.obsm["X_pca"], expected.values @ adata.varm["PCs"], atol=1e-5)
+    assert adata.uns["pca"]["params"]["regress_out"] == ["batch"]
+    with pytest.raises(InputError, match="needs an AnnData"):
+        gpupca.pp.pca(adata.X, 5, regress_out="batch")
