@@ -24,6 +24,7 @@ from gpupca.quality.gene_sets import FEWEST_GENES, GeneProfiles, GeneSetScores, 
 
 _COMPONENTS, _GROUPS = 5, 128
 _FEWEST_SAMPLES = 4
+_ROUNDING = 1e-6
 _EXPRESSED_COUNT, _EXPRESSED_OTHERWISE = 1.0, 0.01  # mean values
 
 
@@ -57,8 +58,8 @@ def score_gene_sets(sets: GeneSets, prepared: Prepared, scores: np.ndarray) -> G
             runner = stack.enter_context(closing(raw.runner.sibling(raw.runner.source, dense=1)))
             raw = Matrix.of(runner, raw.log)
         matrix, seed = preparation.of(raw, np.float64), measured.recipe.options.seed
-        varies, profiles = _profiles(matrix, scores[:, :_COMPONENTS], labels_of(genes), seed)
-    return score_sets(sets.source, sets.names, _members(sets, genes[varies]), profiles)
+        scored, profiles = _profiles(matrix, scores[:, :_COMPONENTS], labels_of(genes), seed)
+    return score_sets(sets.source, sets.names, _members(sets, genes[scored]), profiles)
 
 
 def _members(sets: GeneSets, genes: pd.DataFrame) -> sparse.csr_array:
@@ -81,23 +82,27 @@ def _expressed(measured: Measured) -> np.ndarray:
 def _profiles(
     matrix: Matrix, scores: np.ndarray, labels: pd.Index, seed: int
 ) -> tuple[np.ndarray, GeneProfiles]:
-    """Which genes vary, and their profiles."""
+    """Which genes are scored, and their profiles."""
     n_groups = min(len(scores), _GROUPS)
     groups = (np.random.default_rng(seed).permutation(len(scores)) % n_groups).astype(np.int32)
     scores = scores - scores.mean(axis=0, dtype=np.float64)
-    scores /= np.maximum(np.linalg.norm(scores, axis=0), np.finfo(float).tiny)
+    norms = np.linalg.norm(scores, axis=0)
+    scores /= np.where(norms > _ROUNDING * norms.max(), norms, np.inf)  # a component past the rank is empty
     per_row, scratch = {"scores": scores, "groups": groups}, 16 * n_groups * matrix.shape[1]
     task = Pass(
         "Scoring gene sets", _add_profiles, {"n_groups": n_groups}, per_row, scratch=scratch, last=True
     )
     outcome = matrix.run_pass(task)
     moments, sizes = matrix.finite_moments(outcome), np.bincount(groups)
-    varies = moments.variance > (1e-7 * moments.mean) ** 2  # more than by rounding
+    # A gene counts once, by its brightest probe.
+    by_level = np.argsort(-moments.mean, kind="stable")
+    scored = moments.variance > (_ROUNDING * moments.mean) ** 2
+    scored[by_level[labels[by_level].duplicated()]] = False
     products, sums = (matrix.backend.to_host(outcome.sums[name]) for name in ("products", "groups"))
-    lengths = np.sqrt(moments.squares[varies])[:, None]
-    genes = (sums.T - np.outer(moments.mean, sizes))[varies] / lengths / np.sqrt(sizes)
+    lengths = np.sqrt(moments.squares[scored])[:, None]
+    genes = (sums.T - np.outer(moments.mean, sizes))[scored] / lengths / np.sqrt(sizes)
     components = np.array([np.bincount(groups, column) for column in scores.T]) / np.sqrt(sizes)
-    return varies, GeneProfiles(labels.to_numpy()[varies], products[varies] / lengths, genes, components)
+    return scored, GeneProfiles(labels.to_numpy()[scored], products[scored] / lengths, genes, components)
 
 
 def _add_profiles(

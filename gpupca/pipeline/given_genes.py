@@ -23,7 +23,8 @@ def given_genes(dataset: Dataset, genes: Any) -> np.ndarray | None:
     if genes is None:
         return None
     # A mask is of the input's genes, before any were excluded.
-    chosen = _chosen(dataset.with_all_genes(), genes, "genes", any_case=False)
+    whole = dataset.with_all_genes()
+    chosen = _chosen(whole, _names_or_mask(whole, genes, "genes"), "genes", any_case=False)
     if not chosen.any():
         raise _none_found(dataset, "genes")
     if not (positions := np.flatnonzero(np.delete(chosen, dataset.excluded_genes))).size:
@@ -33,7 +34,8 @@ def given_genes(dataset: Dataset, genes: Any) -> np.ndarray | None:
 
 def without_excluded_genes(dataset: Dataset, exclude_genes: Any) -> Dataset:
     """The dataset as if its input lacked the genes that the `exclude_genes` option names."""
-    excluded = _chosen(dataset, exclude_genes, "exclude_genes", any_case=True)
+    given = _names_or_mask(dataset, exclude_genes, "exclude_genes")
+    excluded = _chosen(dataset, given, "exclude_genes", any_case=True)
     if not excluded.any():
         return dataset
     if excluded.all():
@@ -41,25 +43,29 @@ def without_excluded_genes(dataset: Dataset, exclude_genes: Any) -> Dataset:
     names = labels_of(dataset.genes[excluded])
     say(f"Left out {count(len(names), 'gene')} as asked: {listing(names)}.")
     were = "was" if len(names) == 1 else "were"
-    step = f"{count(len(names), 'gene')} {were} left out before normalising: {listing(names, 20)}."
+    asked = listing(names if given.dtype == bool else given, 20)
+    step = f"{count(len(names), 'gene')} {were} left out before normalising ({asked})."
     return dataset.excluding_genes(np.flatnonzero(excluded)).after(step)
 
 
-def _chosen(dataset: Dataset, genes: Any, option: str, *, any_case: bool) -> np.ndarray:
+def _names_or_mask(dataset: Dataset, genes: Any, option: str) -> np.ndarray:
+    owner = f"{dataset.name} has {len(dataset.genes):,} genes"
+    return mask_or_names(_listed(genes, dataset.genes), dataset.genes.index, option, owner)
+
+
+def _chosen(dataset: Dataset, given: np.ndarray, option: str, *, any_case: bool) -> np.ndarray:
     """A mask. It is an error if names are given and none is found."""
-    table, owner = dataset.genes, f"{dataset.name} has {len(dataset.genes):,} genes"
-    given = mask_or_names(_listed(genes, table), table.index, option, owner)
     if given.dtype == bool:
         return given
     wanted = pd.Index(given.ravel(), dtype=object).unique()
-    found = find_genes(wanted, table, patterns=True, any_case=any_case)
+    found = find_genes(wanted, dataset.genes, patterns=True, any_case=any_case)
     absent = wanted[np.diff(found.indptr) == 0]
     if len(absent) and len(absent) == len(wanted):
         raise _none_found(dataset, option)
     if len(absent):
         which = "given genes" if option == "genes" else "genes to exclude"
         say(f"{len(absent):,} of the {len(wanted):,} {which} are not in {dataset.name}: {listing(absent)}.")
-    return np.isin(np.arange(len(table)), found.indices)
+    return np.isin(np.arange(len(dataset.genes)), found.indices)
 
 
 def _none_found(dataset: Dataset, option: str) -> InputError:

@@ -86,7 +86,7 @@ def lean(members: sparse.csr_array, profiles: GeneProfiles) -> tuple[np.ndarray,
     squares = [np.where(agree, statistic**2, 1) for statistic in (by_genes, by_samples)]
     from_samples = squares[0] / (squares[0] + squares[1])  # that fraction of the whole variance
     t = np.where(agree, by_samples * np.sqrt(from_samples), 0)
-    freedom = 1 / (from_samples**2 / (profiles.genes.shape[1] - 2) + 1 / len(profiles.genes))
+    freedom = 1 / (from_samples**2 / (profiles.genes.shape[1] - 2) + 1 / max(len(profiles.genes), 1))
     return t, 2 * special.stdtr(freedom, -np.abs(t))
 
 

@@ -84,6 +84,23 @@ def test_cells(normalize, tmp_path, device):
     assert list(on(report, 2))[:1] == ["second"]
 
 
+def test_a_gene_counts_once_however_many_probes_it_has(tmp_path):
+    counts, sets = study(12)
+    symbols = pd.DataFrame({"id": GENES, "symbol": ["A"] * 30 + [f"S{gene}" for gene in GENES[30:]]})
+    sets = {"one gene": ["A"], "eleven": ["A", *symbols["symbol"][30:40]]}
+    found = scored(counts, write_gmt(tmp_path, sets), annotation=symbols).gene_sets
+    assert (found.n_sets, found.leaning[0].n_genes) == (1, 11)
+
+
+def test_too_few_samples_or_genes_give_no_sets(tmp_path):
+    counts, sets = study(4)
+    path = write_gmt(tmp_path, {"up": sets["up"]})
+    assert scored(counts[:3], path).gene_sets is None
+    assert scored(counts.iloc[:, :8], path, cells=False).gene_sets.n_sets == 0
+    twice = pd.concat([counts, counts.add_prefix("again", axis=0)])
+    assert {found.pc for found in scored(twice, path).gene_sets.leaning} <= {1, 2, 3}
+
+
 def test_dask_gives_the_same(tmp_path):
     distributed = pytest.importorskip("distributed")
     counts, sets = study(140)

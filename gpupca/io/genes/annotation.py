@@ -19,12 +19,8 @@ from gpupca.io.genes.names import bare_ids, gene_column, gene_names, gene_symbol
 from gpupca.io.text.workbook import open_text
 from gpupca.messages import listing, say
 
-# Titles of symbols, from the surest to the least sure.
-_SYMBOLS = [
-    headers.SYMBOL,
-    re.compile(r".*symbols?|associatedgenename"),
-    re.compile(r"(ilmn)?gene|name|hgnc|hugo"),
-]
+_OTHER_SYMBOL = re.compile(r".*symbols?|associatedgenename")
+_SYMBOL_OR_ID = re.compile(r"(ilmn)?gene|name|hgnc|hugo")
 _BIOTYPE = re.compile(r"(gene)?biotype|genetype|typeofgene|locustype")
 _PLACE = re.compile(r".*(start|end|stop|length|strand|chr(om.*)?|version)(bp|position)?")
 _WORKSHEET = re.compile("gene|annot|probe|feature", re.I)
@@ -38,7 +34,7 @@ def annotated(dataset: Dataset, annotation: object) -> Dataset:
         raise InputError(f"annotation should be a path or a DataFrame, and is a {type(annotation).__name__}")
     if not dataset.named_genes:
         raise InputError(f"annotation needs gene ids, and {dataset.name} has none. Give a DataFrame")
-    source = "the annotation" if isinstance(annotation, pd.DataFrame) else str(annotation)
+    source = "the annotation table" if isinstance(annotation, pd.DataFrame) else str(annotation)
     table, key, ids = _matching_table(dataset, annotation, source)
     found = _facts(table, key, source).reindex(ids)
     say(f"Found {ids.isin(bare_ids(table[key])).sum():,} of the {len(ids):,} genes in {source}.")
@@ -48,7 +44,8 @@ def annotated(dataset: Dataset, annotation: object) -> Dataset:
         title: np.where(column.notna(), column, "" if own[title] is None else own[title])
         for title, column in found.items()
     }
-    return replace(dataset, genes=genes.assign(**columns))
+    step = f"Genes were annotated from {Path(source).name}."
+    return replace(dataset, genes=genes.assign(**columns)).after(step)
 
 
 def _matching_table(
@@ -113,11 +110,13 @@ def _symbols(table: pd.DataFrame, key: object) -> pd.Index | None:
     if isinstance(key, int):  # without titles, symbols follow the ids
         return pd.Index(table[key + 1]) if key + 1 in table else None
     # Beside a column of symbols, `GENE_NAME` is the full name in words.
-    titles = sorted(table, key=lambda title: "symbol" not in title.casefold())
-    columns = (
-        gene_column(table[titles].drop(columns=[key] * (kind is _SYMBOLS[-1])), kind) for kind in _SYMBOLS
+    table = table[sorted(table, key=lambda title: "symbol" not in title.casefold())]
+    candidates = (
+        gene_column(table, headers.SYMBOL),
+        gene_column(table, _OTHER_SYMBOL),
+        gene_column(table.drop(columns=key), _SYMBOL_OR_ID),
     )
-    return next((column for column in columns if column is not None and any(column)), None)
+    return next((column for column in candidates if column is not None and any(column)), None)
 
 
 def _biotypes(table: pd.DataFrame) -> pd.Index | None:

@@ -13,7 +13,8 @@ from gpupca.missing import MISSING_NUMBER
 
 _PREAMBLE = re.compile(r'"?([!^]|#[%#]|#[^\t,]* =)')  # of GEO's platform files and Affymetrix's
 _EMPTY = {*MISSING_NUMBER, "---", "-"}
-_HEAD_LINES, _LONGEST_CELL = 200, 100
+_HEAD_LINES = 200
+_LONGEST_CELL = 400  # longer ones hold sequences or lists of terms, which would only take memory
 _ASSIGNMENT = "gene_assignment"  # Affymetrix's `accession // symbol // title // band // id`
 
 
@@ -45,7 +46,7 @@ def annotation_from_frame(frame: pd.DataFrame) -> pd.DataFrame:
 def _first_entry(cell: str) -> str:
     """A probe that matches several genes lists them as `A /// B`."""
     entry = cell.partition("///")[0].strip()
-    return "" if entry in _EMPTY else entry[: 4 * _LONGEST_CELL if " // " in entry else _LONGEST_CELL]
+    return "" if entry in _EMPTY else entry[:_LONGEST_CELL]
 
 
 def _is_title(cell: str) -> bool:

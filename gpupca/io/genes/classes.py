@@ -8,7 +8,7 @@ import pandas as pd
 from gpupca.io.genes.names import gene_column, gene_names
 
 CHROMOSOME = re.compile(r"chr(om|omosome)?(scaffold)?(name)?|seq(names?|id)")
-BAND = re.compile(r"chromosom(e|al)location|cytoband|maplocation|location")
+BAND = re.compile(r"chromosom(e|al)location|cytoband|map|(map)?location")
 
 # RefSeq names chromosomes by accession. These are of human and mouse.
 _ACCESSIONS = {

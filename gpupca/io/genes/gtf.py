@@ -72,7 +72,7 @@ def _first_of_each(lines: pa.Table, key: str) -> pa.Table:
 
 
 def _attribute(attributes: pa.ChunkedArray, name: str) -> pa.ChunkedArray:
-    return _extracted(attributes, rf'^(?:.*?; *)??{name}(?: +|=)"?(?P<value>[^";]+)')
+    return _extracted(attributes, rf'^(?:.*?;)?? *{name}(?: +|=)"?(?P<value>[^";]+)')
 
 
 def _extracted(attributes: pa.ChunkedArray, pattern: str) -> pa.ChunkedArray:

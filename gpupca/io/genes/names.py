@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from gpupca.decomposition import labels_of
 from gpupca.io import headers
 from gpupca.io.selection import is_wild
 
@@ -25,10 +24,6 @@ def gene_symbols(genes: pd.DataFrame) -> pd.Index | None:
 def gene_ids(genes: pd.DataFrame) -> pd.Index | None:
     """The column of ids, as in scanpy's `gene_ids`, for tables that are indexed by symbol."""
     return gene_column(genes, headers.GENE_ID, first="gene_id")
-
-
-def gene_labels(genes: pd.DataFrame) -> pd.Index:
-    return labels_of(with_symbols(genes))
 
 
 def with_symbols(genes: pd.DataFrame) -> pd.DataFrame:

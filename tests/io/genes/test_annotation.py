@@ -38,6 +38,7 @@ FILES = {
     "gencode": GENCODE,
     "windows": GENCODE.replace("\n", "\r\n") + "\r\n",
     "ensembl": gtf('gene_id "{id}"; gene_version "3"; gene_name "{symbol}"; gene_biotype "coding";'),
+    "old ensembl": gtf(' gene_id "{id}"; gene_name "{symbol}";', ["exon", "CDS"]),
     "exons only": gtf('havana_gene_id "x"; gene_name "{symbol}"; gene_id "{id}"', ["exon"]),
     "gff3": gtf("ID=gene:{id};Name={symbol};biotype=coding;gene_id={id}", ["gene"]) + "###\n",
     "biomart": "Gene stable ID,Transcript stable ID,Gene name,Chromosome/scaffold name,Gene type\n"
@@ -145,3 +146,16 @@ def test_a_wrong_annotation_is_refused(tmp_path, text, message):
     (path := tmp_path / "a.txt").write_text(text)
     with pytest.raises(InputError, match=message):
         genes_of(IDS, path)
+
+
+@pytest.mark.parametrize(("chromosome", "bearer"), [("chrY", "male"), ("W", "female")])
+def test_an_annotation_gives_the_sex_genes_of_any_species(chromosome, bearer):
+    rng, sex = np.random.default_rng(0), np.array(["female", "male"] * 6)
+    counts = pd.DataFrame(rng.poisson(rng.lognormal(5, 1, 600) * rng.lognormal(0, 0.2, (12, 600))))
+    counts.iloc[sex != bearer, :6] = 0
+    counts.iloc[:, 6:20] = 0  # as the genes of the testis are elsewhere
+    counts = counts.add_prefix("LOC").add_prefix("s", axis=0)
+    annotation = pd.DataFrame({"id": counts.columns, "chromosome": [chromosome] * 20 + ["1"] * 580})
+    sheet = pd.DataFrame({"sample": counts.index, "sex": ["male", *sex[1:]]})
+    findings = gpupca.qc(counts, sample_sheet=sheet, annotation=annotation).findings
+    assert [found.samples for found in findings if found.kind == "sex_mismatch"] == [("s0",)]
