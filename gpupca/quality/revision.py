@@ -1,6 +1,6 @@
 """Putting further checks into an assessment."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -8,7 +8,6 @@ import pandas as pd
 
 from gpupca.quality.assessment import Assessment, Finding
 from gpupca.quality.check_result import CheckResult
-from gpupca.quality.design import Design
 
 
 def revised(
@@ -41,18 +40,6 @@ def statuses(names: pd.Index, findings: Sequence[Finding]) -> np.ndarray:
             severity
         )
     return status
-
-
-def within(design: Design, samples: pd.DataFrame) -> Design:
-    """The design without the columns that the table lacks."""
-
-    def kept(names: Iterable[str | None]) -> tuple[str, ...]:
-        return tuple(name for name in names if name is not None and name in map(str, samples.columns))
-
-    subject, batch = (name if kept([name]) else None for name in (design.subject, design.batch))
-    return Design(
-        kept(design.groups), subject, batch, kept(design.categorical), kept(design.numeric), design.seed
-    )
 
 
 def results_of(assessment: Assessment, kinds: Collection[str]) -> list[CheckResult]:

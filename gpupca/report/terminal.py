@@ -44,10 +44,10 @@ def _overview(content: Content) -> list[str]:
         variance(pca),
         assessment.clustering.summary,
     ]
-    if assessment.group_guessed:
+    if assessment.group_guessed and not assessment.cells:
         lines.append(assessment.group_reason)
     if content.sums is not None:
-        lines.append(f"Summed by {assessment.subject}: {content.sums.assessment.clustering.summary}")
+        lines.append(f"Summed by “{assessment.subject}”: {content.sums.assessment.clustering.summary}")
     if content.corrected is not None:
         lines.append(f"For comparison: {content.corrected.summary}")
     return lines + _gene_sets(content)

@@ -89,9 +89,10 @@ def test_writing_never_replaces_an_input(study, tmp_path):
 
 
 def test_the_summary_says_when_labels_were_not_checked(study):
-    two_each = study[1].groupby("tissue").head(2)
-    report = gpupca.qc(study[0][two_each["sample"]], sample_sheet=two_each, group="tissue")
-    assert "labels not checked" in repr(report).lower()
+    one_each = study[1].groupby("tissue").head(1)
+    report = gpupca.qc(study[0][one_each["sample"]], sample_sheet=one_each, group="tissue")
+    assert "NOT CHECKED  Column “tissue” cannot be the group" in repr(report)
+    assert "No problems found" not in repr(report)
 
 
 def test_a_pseudobulk_sample_is_excluded_by_its_name(study):
@@ -176,7 +177,7 @@ def test_no_file_of_the_report_names_a_folder_or_a_personal_column(study, tmp_pa
     assert report.content.command == "gpupca qc counts.csv --sample-sheet=sheet.csv --group a/b -o qc"
     report.write(folder / "qc")
     for path in (folder / "qc").iterdir():
-        assert not any(word in path.read_bytes() for word in (b"Jo Client", bytes(tmp_path)))
+        assert not any(word in path.read_bytes() for word in (b"Jo Client", bytes(tmp_path), b"1961-04-12"))
 
 
 def test_a_lone_sample_fails_only_if_it_is_empty(study):

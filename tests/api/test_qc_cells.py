@@ -117,9 +117,10 @@ def test_swapped_donors_fail_on_their_sums(tmp_path):
     data.obs.iloc[-5:, 0] = None
     report = gpupca.qc(data, subject="donor", group="condition", n_comps=10)
     assert {name for finding in found(report, "mislabel") for name in finding.samples} == {"d0", "d1"}
+    assert report.failed
     report.write(tmp_path)
     summary = json.loads((tmp_path / "summary.json").read_text())
-    assert [row["sample"] for row in summary["by_sample"] if row["status"] != "pass"] == ["d0", "d1"]
+    assert [row["sample"] for row in summary["by_sample"] if row["status"] == "fail"] == ["d0", "d1"]
     assert sum(row["cells"] for row in summary["by_sample"]) == N_CELLS - 5
     assert sum(row["cells"] for row in summary["by_cluster"]) == N_CELLS
 

@@ -25,7 +25,7 @@ from gpupca.quality.cells import composition
 from gpupca.quality.cells.assess import assess_cells
 from gpupca.quality.check_result import CheckResult, not_testable
 from gpupca.quality.design import Design
-from gpupca.quality.revision import results_of, revised, statuses, within
+from gpupca.quality.revision import results_of, revised, statuses
 from gpupca.quality.statistics import cross_table
 from gpupca.solvers.projection import scores_and_residuals
 
@@ -134,7 +134,7 @@ def _evaluate_sums(sums: Dataset, options: Options, design: Design, engine: Engi
     shared["pseudobulk"] = design.subject
     options = Options(**shared, normalize="auto", seed=options.seed)
     recipe = resolve_defaults(sums, options, Inspection.of(sums, options), None, engine, automatic=True)
-    design = within(replace(design, subject=None), sums.samples.drop(columns=design.subject))
+    design = design.within(sums.samples.drop(columns=design.subject))
     return evaluate_samples(sums, recipe, design, engine)[0]
 
 

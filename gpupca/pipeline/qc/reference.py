@@ -26,7 +26,6 @@ from gpupca.quality.evaluation import ReferenceSamples
 from gpupca.quality.lone import assess_lone_sample
 from gpupca.quality.reference.assess import Reference, against_reference
 from gpupca.quality.reference.cohort import Placed
-from gpupca.quality.revision import within
 from gpupca.solvers.scaling import Standardization
 
 _REMAKE = "Run qc on the reference's samples, and give the pca.h5ad of that run"
@@ -39,17 +38,16 @@ def evaluate_against(
     """Place the samples on the reference's components, and judge them there and among themselves."""
     fitted = _fitted_samples(old, model, name)
     dataset = read_for(model, data, options)
-    check_design(
-        design, pd.DataFrame(columns=list({*columns_after_summing(dataset), *map(str, old.samples)}))
-    )
+    columns = columns_after_summing(dataset)
+    check_design(design, pd.DataFrame(columns=list(dict.fromkeys([*columns, *map(str, old.samples)]))))
     given = replace(design, groups=design.groups or model.groups, subject=model.subject or design.subject)
-    reference = Reference.of(old, fitted, given)
+    reference = Reference.of(old, fitted, given, columns)
     with new_samples(model, dataset, options, len(old.variance)) as new:
         scores, residuals = new.scores(old.loadings)
         deviations = model.baseline.deviations(new.values(model.baseline.genes)) if model.baseline else None
         prepared = _as_fitted(new, old, options)
         pca = replace(old, scores=scores, samples=new.dataset.samples)
-        own = within(replace(design, groups=given.groups), pca.samples)
+        own = replace(design, groups=given.groups).within(pca.samples)
         study = study_of(prepared, pca, own, cells=False)
         passes = len(new.engine.log)
         lone = new.dataset.matrix.dense_row(0) if len(scores) == 1 else None

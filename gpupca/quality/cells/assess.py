@@ -28,6 +28,7 @@ def assess_cells(
     study: Study, fractions: Mapping[str, np.ndarray], samples: pd.Series | None
 ) -> CellVerdicts:
     """Judge the cells. `fractions` holds their mitochondrial and ribosomal fractions, where known."""
+    study = replace(study, measures={technical.MEASURES[name]: values for name, values in fractions.items()})
     assessment = assess(study)
     if study.depth is None:
         return CellVerdicts(
@@ -38,18 +39,18 @@ def assess_cells(
     poor_cells = poor.PoorCells.of(metrics)
     clusters = poor.with_islands(study.clusters, poor_cells, study.pca)
     by_cluster = poor.tabulate(metrics, poor_cells, pd.Series(clusters + 1, name="cluster"))
-    by_cluster["status"] = np.where(poor.poor_clusters(by_cluster), "warn", "pass")
+    by_cluster["status"] = np.where(poor_cells.clusters(by_cluster), "warn", "pass")
     by_sample = None if samples is None else poor.tabulate(metrics, poor_cells, samples)
     # Poor cells are no cell type, so they join the largest cluster when components are compared within types.
-    types = np.where(poor.poor_clusters(by_cluster).reindex(clusters + 1), 0, clusters)
+    types = np.where(poor_cells.clusters(by_cluster).reindex(clusters + 1), 0, clusters)
     results = [
         poor.check_poor_cells(metrics, poor_cells, by_cluster, by_sample),
         technical.check_technical_components(study.scores, metrics, types),
     ]
     status = pd.Categorical.from_codes(poor_cells.mask.astype(np.int8), pd.Index(["pass", "warn"]))
     assessment = replace(
-        assessment,
-        clustering=describe_clusters(clusters, study.covariates, "cells"),
-        metrics=assessment.metrics.assign(cluster=clusters + 1, status=status, **fractions),
+        assessment, metrics=assessment.metrics.assign(cluster=clusters + 1, status=status, **fractions)
     )
+    if not np.array_equal(clusters, study.clusters):
+        assessment = replace(assessment, clustering=describe_clusters(clusters, study.covariates, "cells"))
     return CellVerdicts(revised(assessment, results), by_cluster, by_sample)

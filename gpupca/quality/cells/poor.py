@@ -24,10 +24,11 @@ _APART = 0.8  # the precision and recall at which the components tell poor cells
 @dataclass(frozen=True, eq=False)
 class PoorCells:
     causes: dict[str, np.ndarray]  # a mask of the cells for each phrase, such as "under 200 genes"
+    mito_limit: float
 
     @classmethod
     def of(cls, metrics: pd.DataFrame) -> "PoorCells":
-        causes = {}
+        causes, limit = {}, np.inf
         if "mito_fraction" in metrics:
             mito = metrics["mito_fraction"].to_numpy()
             limit = np.clip(np.median(mito) + _spread(mito), *MITO_LIMITS)
@@ -35,11 +36,16 @@ class PoorCells:
         detected = metrics["detected"].to_numpy()
         least = np.median(detected) * np.clip(np.exp(-_spread(np.log1p(detected))), *GENE_LIMITS)
         causes[f"under {np.ceil(least):,.0f} genes"] = detected < least
-        return cls(causes)
+        return cls(causes, limit)
 
     @property
     def mask(self) -> np.ndarray:
         return np.logical_or.reduce(list(self.causes.values()))
+
+    def clusters(self, table: pd.DataFrame) -> pd.Series:
+        """Which clusters are mostly poor cells. A handful that only have few genes are often platelets."""
+        dying = table.get("mito_fraction", 0) > self.mito_limit
+        return (table["poor_fraction"] > 0.5) & (dying | (table["cells"] >= ISLAND * table["cells"].sum()))
 
 
 def with_islands(clusters: np.ndarray, poor: PoorCells, pca: Decomposition) -> np.ndarray:
@@ -63,10 +69,6 @@ def tabulate(metrics: pd.DataFrame, poor: PoorCells, levels: pd.Series) -> pd.Da
     return table.set_axis(pd.Index(table.index.tolist(), name=levels.name))
 
 
-def poor_clusters(by_cluster: pd.DataFrame) -> pd.Series:
-    return by_cluster["poor_fraction"] > 0.5
-
-
 def check_poor_cells(
     metrics: pd.DataFrame, poor: PoorCells, by_cluster: pd.DataFrame, by_sample: pd.DataFrame | None
 ) -> CheckResult:
@@ -77,7 +79,7 @@ def check_poor_cells(
             f"Cluster {cluster} ({count(int(row['cells']), 'cell')}) is mostly poor cells. Its median cell "
             f"has {_describe(row)}, against {overall} in all. Remove it, unless its cell type is like that."
         )
-        for cluster, row in by_cluster[poor_clusters(by_cluster)].iterrows()
+        for cluster, row in by_cluster[poor.clusters(by_cluster)].iterrows()
     ]
     seen = f"{poor.mask.sum():,} of {len(metrics):,} cells ({poor.mask.mean():.1%}) have {rule}."
     if poor.mask.mean() > MANY_POOR:

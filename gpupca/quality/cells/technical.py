@@ -6,6 +6,7 @@ import pandas as pd
 from gpupca.quality.assessment import Finding
 from gpupca.quality.associations import associate
 from gpupca.quality.check_result import CheckResult, conclude
+from gpupca.quality.roles import joined
 
 KIND = "technical_component"
 MEASURES = {
@@ -15,8 +16,6 @@ MEASURES = {
 }
 LEADING = 5  # components
 FOLLOWS = 0.5  # R²: most of the component
-# Cell types differ in all three measures. A technical effect also shows among the cells of one type.
-FOLLOWS_WITHIN = 0.25
 
 
 def check_technical_components(scores: np.ndarray, metrics: pd.DataFrame, types: np.ndarray) -> CheckResult:
@@ -24,6 +23,7 @@ def check_technical_components(scores: np.ndarray, metrics: pd.DataFrame, types:
     scores = scores[:, :LEADING]
     measures = metrics.filter(list(MEASURES)).rename(columns=MEASURES)
     measures["depth"] = np.log1p(measures["depth"])
+    # Cell types differ in all three measures. A technical effect also shows among the cells of one type.
     within = associate(_within(pd.DataFrame(scores), types).to_numpy(), _within(measures, types))
     within_r2 = {(link.covariate, link.pc): link.r2 for link in within}
     columns = {phrase: name for name, phrase in MEASURES.items()}
@@ -33,14 +33,14 @@ def check_technical_components(scores: np.ndarray, metrics: pd.DataFrame, types:
             "warn",
             (),
             f"PC{link.pc} follows the cells' {link.covariate} (R² {link.r2:.2f}), also within clusters, so "
-            "it may be technical. Removing poor cells may help.",
+            "it may be technical and not biological.",
             pcs=(link.pc,),
             column=columns[link.covariate],
         )
         for link in sorted(associate(scores, measures), key=lambda link: link.pc)
-        if link.r2 >= FOLLOWS and within_r2.get((link.covariate, link.pc), 0) >= FOLLOWS_WITHIN
+        if link.r2 >= FOLLOWS and within_r2.get((link.covariate, link.pc), 0) >= FOLLOWS
     ]
-    all_clear = f"No leading component follows {' or '.join(measures)}, beyond how clusters differ in them."
+    all_clear = f"Within clusters, no leading component follows the cells' {joined(list(measures))}."
     return conclude(KIND, findings, all_clear)
 
 

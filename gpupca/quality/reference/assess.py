@@ -1,21 +1,23 @@
 """Run the checks against a reference, and put them with those of the new samples among themselves."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
 from gpupca.decomposition import Decomposition
-from gpupca.quality.assess import assess
+from gpupca.messages import say
 from gpupca.quality.assessment import Assessment
 from gpupca.quality.check_result import CheckResult, conclude
+from gpupca.quality.components import describe_components
 from gpupca.quality.covariates import read_labels
 from gpupca.quality.design import Design
 from gpupca.quality.reference.cohort import Placed
 from gpupca.quality.reference.labels import KIND as MISLABEL
 from gpupca.quality.reference.labels import check_labels
 from gpupca.quality.reference.likeness import check_likeness
-from gpupca.quality.revision import results_of, revised, within
+from gpupca.quality.revision import results_of, revised
 from gpupca.quality.study import Study
 
 # For these the reference is the better yardstick, and a week's few samples are no study of their own.
@@ -25,61 +27,100 @@ _REPLACED = ("outlier", "subgroup", "no_separation")
 @dataclass(frozen=True, eq=False)
 class Reference:
     samples: Placed
-    described: Assessment  # what its scores and its table show
-    labels: list[pd.Series]  # its group columns
-    subjects: pd.Series | None
+    study: Study  # which has no expression, only scores and a table
+    labels: list[pd.Series]  # the columns that new samples' labels are compared with, the main one first
 
     @classmethod
-    def of(cls, pca: Decomposition, samples: Placed, design: Design) -> "Reference":
+    def of(
+        cls, pca: Decomposition, samples: Placed, design: Design, new_columns: Collection[str]
+    ) -> "Reference":
+        """Unless the design names the groups, they are those columns that the new samples have too."""
         table = pca.samples.set_axis(["a reference sample"] * len(pca.samples))
-        design = within(design, table)
-        # As with cells, only the scores are at hand, and no check of single samples is made.
-        described = assess(Study(replace(pca, samples=table), design, cells=True))
-        columns = [described.group] if described.group_guessed else described.groups
-        labels = [described.covariates[column] for column in columns]
-        return cls(samples, described, labels, described.covariates.get(design.subject))
+        study = Study(replace(pca, samples=table), design.within(table))
+        usable = [group.name for group in study.roles.groups]
+        if not design.groups:
+            names = [name for name in usable if name in new_columns] or usable[:1]
+        elif not (names := [name for name in design.groups if name in usable]):
+            say(f"The reference has no groups in '{design.groups[0]}', so labels are not compared with it.")
+        return cls(samples, study, [study.covariates[name] for name in names])
+
+    @property
+    def subjects(self) -> pd.Series | None:
+        return self.study.covariates.get(self.study.design.subject)
 
 
 def against_reference(own: Assessment, table: pd.DataFrame, new: Placed, reference: Reference) -> Assessment:
     """Add the reference's verdicts to the samples' `own`, and describe the components as it has them."""
-    old, described = reference.samples, reference.described
-    likeness = check_likeness(table.index.to_numpy(), new, old, reference.subjects)
-    alike = ~table.index.isin([f.samples[0] for f in likeness.findings if f.severity == "fail"])
-    given = [_labels_in(table, str(column.name)) for column in reference.labels]
-    by_column = [
-        check_labels(
-            new.scores, labels, alike, old.scores, column, reference.subjects, guessed=described.group_guessed
-        )
-        for labels, column in zip(given, reference.labels, strict=True)
-    ]
-    results = [replace(likeness, metrics={"residual": new.residuals, **likeness.metrics})]
-    if by_column:
-        results.append(_merged(by_column, results_of(own, [MISLABEL])[0], own))
-    replaced = () if likeness.check.status == "not_testable" else _REPLACED
-    metrics = own.metrics.drop(columns=["distance_ratio"] if replaced else [], errors="ignore")
-    if replaced:  # which shows whether a low depth has done harm
-        results += [_failures_only(result) for result in results_of(own, ["low_depth"])]
+    old, study = reference.samples, reference.study
+    components = describe_components(study.pca, study.scores, study.associations, study.n_above_noise)
     own = replace(
-        own,
-        metrics=metrics,
-        n_informative=described.n_informative,
-        components=described.components,
-        associations=described.associations,
+        own, n_informative=study.n_above_noise, components=components, associations=study.associations
     )
-    if (
-        given and given[0].notna().any()
-    ):  # even if all have the same label, which no check of their own can use
-        group = str(given[0].name)
-        own = replace(
-            own,
-            covariates=own.covariates.assign(**{group: given[0]}),
-            skipped={name: why for name, why in own.skipped.items() if name != group},
-            group=group,
-            groups=own.groups if group in own.groups else (group, *own.groups),
-            group_reason=described.group_reason,
-            group_guessed=described.group_guessed,
-        )
-    return revised(own, results, replaced)
+    likeness = check_likeness(table.index.to_numpy(), new, old, reference.subjects)
+    results = [replace(likeness, metrics={"residual": new.residuals, **likeness.metrics})]
+    if reference.labels:
+        given = [_labels_in(table, str(column.name)) for column in reference.labels]
+        alike = ~table.index.isin([f.samples[0] for f in likeness.findings if f.severity == "fail"])
+        results.append(_check_columns(given, alike, new, reference, *results_of(own, [MISLABEL])))
+        own = _grouped_by(own, given[0], guessed=study.roles.guessed)
+    if likeness.check.status == "not_testable":
+        return revised(own, results)
+    # The likeness shows whether a low depth has done harm.
+    results.append(_failures_only(*results_of(own, ["low_depth"])))
+    metrics = own.metrics.drop(columns="distance_ratio", errors="ignore")
+    return revised(replace(own, metrics=metrics), results, _REPLACED)
+
+
+def _labels_in(table: pd.DataFrame, column: str) -> pd.Series:
+    values = table[column] if column in table else pd.Series(np.nan, table.index)
+    return pd.Series(read_labels(values), table.index, name=column)
+
+
+def _check_columns(
+    given: list[pd.Series], alike: np.ndarray, new: Placed, reference: Reference, own: CheckResult
+) -> CheckResult:
+    """One result for all the labels. The samples' `own` check adds what the reference has not found."""
+    old_scores, subjects, guessed = (
+        reference.samples.scores,
+        reference.subjects,
+        reference.study.roles.guessed,
+    )
+    results = [
+        check_labels(new.scores, labels, alike, old_scores, old_labels, subjects, guessed=guessed)
+        for labels, old_labels in zip(given, reference.labels, strict=True)
+    ]
+    findings = [finding for result in results for finding in result.findings]
+    settled = {finding.samples[0] for finding in findings}.union(given[0].index[~alike])
+    findings += [finding for finding in own.findings if not settled.issuperset(finding.samples)]
+    suggested = dict(pair for f in reversed(findings) for pair in zip(f.samples, f.suggested, strict=False))
+    nearest = zip(
+        *(result.metrics["nearest_group"] for result in results[: 1 if guessed else None]), strict=True
+    )
+    metrics = {
+        "nearest_group": np.array([", ".join(groups) for groups in nearest], object),
+        "suggested_label": np.array([suggested.get(name) for name in given[0].index], object),
+    }
+    passed = [result.check.reason for result in (*results, own) if result.check.status == "pass"]
+    if not (findings or passed):
+        return replace(results[0], metrics=metrics)
+    return conclude(MISLABEL, findings, " ".join(passed), **metrics)
+
+
+def _grouped_by(own: Assessment, labels: pd.Series, *, guessed: bool) -> Assessment:
+    """With the reference's main column as the group, even if all the samples have the same label."""
+    if labels.isna().all():
+        return own
+    name = str(labels.name)
+    why = "a guess among the reference's columns" if guessed else "the group, here and in the reference"
+    return replace(
+        own,
+        covariates=own.covariates.assign(**{name: labels}),
+        skipped={column: reason for column, reason in own.skipped.items() if column != name},
+        group=name,
+        groups=tuple(dict.fromkeys([name, *own.groups])),
+        group_reason=f"“{name}” is {why}.",
+        group_guessed=guessed,
+    )
 
 
 def _failures_only(depth: CheckResult) -> CheckResult:
@@ -89,25 +130,3 @@ def _failures_only(depth: CheckResult) -> CheckResult:
     return conclude(
         depth.check.kind, failures, "No sample is too shallow to be judged against the reference."
     )
-
-
-def _labels_in(table: pd.DataFrame, column: str) -> pd.Series:
-    values = table[column] if column in table else pd.Series(np.nan, table.index)
-    return pd.Series(read_labels(values), table.index, name=column)
-
-
-def _merged(by_column: list[CheckResult], among_themselves: CheckResult, own: Assessment) -> CheckResult:
-    """One result for the labels. Where both doubt a sample, the reference's finding stands."""
-    findings = [finding for result in by_column for finding in result.findings]
-    doubted = {finding.samples[0] for finding in findings}
-    findings += [finding for finding in among_themselves.findings if not doubted.issuperset(finding.samples)]
-    suggested = dict(pair for f in reversed(findings) for pair in zip(f.samples, f.suggested, strict=False))
-    nearest = zip(*(result.metrics["nearest_group"] for result in by_column), strict=True)
-    metrics = {
-        "nearest_group": np.array([", ".join(groups) for groups in nearest], object),
-        "suggested_label": np.array([suggested.get(name) for name in own.metrics.index], object),
-    }
-    made = [r.check.reason for r in (*by_column, among_themselves) if r.check.status != "not_testable"]
-    if not made:
-        return replace(by_column[0], metrics=metrics)
-    return conclude(MISLABEL, findings, " ".join(made), **metrics)
