@@ -98,7 +98,7 @@ preparing: Callable[[Any], Any] = _together(
         help="The total that lognorm scales to.  [default: the median]",
     ),
     option(
-        "--genes", metavar="GENES", help="Genes to use: a file of names, a,b,c, or a true/false gene column."
+        "--genes", metavar="GENES", help="Genes to use: a,b,c, a pattern, a file, or a true/false column."
     ),
     option(
         "--exclude-genes",

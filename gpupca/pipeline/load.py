@@ -90,6 +90,10 @@ def leave_out(dataset: Dataset, options: InputOptions, engine: Engine) -> Datase
         with locating_non_finite(whole, engine):
             shallow = sample_totals(engine.open(whole.matrix)) < options.min_counts
         dataset = _without(dataset, shallow, f"with totals under {options.min_counts:g}")
+        if not shallow.any():
+            dataset = dataset.after(
+                f"No sample had a total under {options.min_counts:g}, the least that was kept."
+            )
     for column in columns:
         dataset = _without(dataset, dataset.samples[column].isna().to_numpy(), f"that have no '{column}'")
     return dataset
