@@ -78,6 +78,15 @@ def second_label(assessment: Assessment) -> pd.Series | None:
     return next((column for column in columns if column.nunique() <= MOST_SHAPES), None)
 
 
+def reference_labels(content: Content, column: pd.Series) -> list[pd.Series]:
+    """The reference's labels in a list, if `column` holds labels of that kind; else an empty list."""
+    labels = None if content.reference is None else content.reference.labels
+    if labels is None or column.name not in (labels.name, "nearest_group"):
+        return []
+    # With several group columns, the nearest group is a combination of labels.
+    return [labels] if column.name == labels.name or column.isin(labels).all() else []
+
+
 def joined(columns: Sequence[pd.Series]) -> pd.Series:
     """Columns of labels one after another, so that a label gets the same colour in all of them."""
     if len(columns) == 1:
@@ -91,6 +100,12 @@ def pair_of_pcs(pcs: Sequence[int], n_pcs: int) -> tuple[int, int]:
     """The first two of `pcs` as axes, counted from 0. The leading components fill in for any that lack."""
     pair = list(dict.fromkeys([*(pc - 1 for pc in pcs if pc <= n_pcs), *range(n_pcs)]))[:2]
     return min(pair), max(pair)
+
+
+def opening_pcs(assessment: Assessment, n_pcs: int) -> tuple[int, int]:
+    """The main plot's axes: the component that the verdict cites for each group, then the leading ones."""
+    n_cited = 1 if assessment.group_guessed else max(len(assessment.groups), 1)
+    return pair_of_pcs(assessment.pcs[:n_cited], n_pcs)
 
 
 def informative(content: Content) -> np.ndarray:

@@ -42,16 +42,13 @@ def _figure(width: float, height: float) -> Figure:
 
 def _scores(content: Content) -> Figure:
     pca, assessment, figure = content.pca, content.assessment, _figure(6.5, 5)
-    pcs, ax = list(display.pair_of_pcs(assessment.pcs, len(pca.variance))), figure.add_subplot()
+    pcs, ax = list(display.opening_pcs(assessment, len(pca.variance))), figure.add_subplot()
     points, rows = pca.scores[:, pcs], display.flagged_rows(assessment)[: display.MOST_LABELS]
     color, shape = display.main_label(assessment), display.second_label(assessment)
     faint = np.zeros(len(points), bool)
     if (reference := content.reference) is not None:
-        labels = (
-            pd.Series(["(reference)"] * len(reference.scores))
-            if reference.labels is None
-            else reference.labels
-        )
+        unlabelled = pd.Series(["(reference)"] * len(reference.scores))
+        labels, *_ = *display.reference_labels(content, color), unlabelled
         points, faint = np.vstack([points, reference.scores[:, pcs]]), np.append(faint, [True] * len(labels))
         color, shape = display.joined([color, labels]), None
         ax.set_title("Faint points are the reference's samples", size="small", loc="left")

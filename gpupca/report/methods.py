@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from gpupca.decomposition import Decomposition, Method
 from gpupca.messages import count
 from gpupca.quality.assessment import Assessment
+from gpupca.quality.cells import poor
 from gpupca.report.content import Content
 from gpupca.report.wording import unit
 from gpupca.version import __version__
@@ -24,37 +25,33 @@ _SOLVERS = {
 }
 # What each kind of check looks at, and how.
 _CHECKS = {
-    "no_separation": "group separation, by PERMANOVA (Anderson 2001)",
-    "mislabel": "sample labels, by a likelihood ratio for moving or swapping them",
-    "outlier": "outliers, by each sample's distance from its peers",
-    "subgroup": "subgroups of samples that stand apart together",
+    "no_separation": "group separation, by PERMANOVA (Anderson 2001) on whitened distances",
+    "mislabel": "sample labels, by likelihood ratios",
+    "outlier": "outliers, by distances to replicates, prediction from other samples and marker genes",
+    "subgroup": "subgroups that stand apart together",
     "duplicate": "duplicates, by the differences between the nearest samples",
     "sex_mismatch": "sex, by sex-linked genes",
     "low_depth": "depth, by total counts and detected genes",
-    "batch_effect": "batch effects on the components",
+    "batch_effect": "batch effects, by {batch_test}",
     "confounding": "confounding of batch and group, by Cramér's V",
     "reference": "likeness to the reference",
     "poor_cells": "cell quality",
-    "technical_component": "components that follow the cells' depth or mitochondrial or ribosomal fraction",
+    "technical_component": "components that follow the cells' metrics, overall and within clusters",
     "composition": "components that follow cell-type composition",
 }
-_DETAILS = {
-    "reference": (
-        "Each sample was judged by its residual from the reference's components and its distance to the "
-        "nearest reference sample, against those of left-out reference samples."
-    ),
-    "poor_cells": (
-        "Cells were called poor if their mitochondrial fraction lay 3 median absolute deviations above the "
-        "median (a limit kept between 10% and 25%), or their detected genes 3 below it on a log scale (kept "
-        "between a quarter and half of the median)."
-    ),
+# What a sample is compared with a reference by, if it has that metric.
+_LIKENESS = {
+    "nearest_ratio": "its distance from the nearest reference sample",
+    "residual_ratio": "its residual off the reference's components",
+    "deviation_ratio": "its deviation on the most expressed genes",
 }
 
 
 def methods_paragraph(content: Content) -> str:
     sentences = [_opening(content), *content.steps]
     if content.pca.scores.size:
-        sentences += [*_components(content), *_statistics(content), *_checks(content), *_correction(content)]
+        for part in (_components, _statistics, _checks, _additions):
+            sentences += part(content)
         sentences.append(f"Random draws used the seed {content.seed}.")
     return " ".join(sentences)
 
@@ -71,13 +68,11 @@ def _opening(content: Content) -> str:
 
 def _components(content: Content) -> Iterator[str]:
     pca, method, noun = content.pca, content.pca.method, unit(content.assessment)
-    yield content.normalization.format(unit=noun)
+    yield _normalization(content)
     if content.reference is None:
         yield f"The analysis used {_genes(pca)}."
     else:
         yield f"The reference's analysis, whose fitted parameters were applied unchanged, used {_genes(pca)}."
-    if method.regress_out:
-        yield f"The {_removal(method.regress_out, method.preserve)}."
     yield f"Genes were {_standardisation(method)}."
     yield (
         f"The first {count(len(pca.variance), 'component')}, holding {pca.variance_ratio.sum():.1%} of the "
@@ -88,17 +83,20 @@ def _components(content: Content) -> Iterator[str]:
         yield f"A check in float64 bounded their relative residuals by {method.residual:.0e}."
 
 
+def _normalization(content: Content) -> str:
+    sentence, total = (
+        content.normalization.format(unit=unit(content.assessment)),
+        content.pca.method.target_sum,
+    )
+    return sentence if total is None else f"{sentence} That total was {total:,.10g}."
+
+
 def _genes(pca: Decomposition) -> str:
     n_used, method = len(pca.loadings), pca.method
     if n_used == method.n_input_genes:
         return f"all {count(n_used, 'gene')}"
     genes = _SELECTIONS[method.gene_selection].format(used=f"{n_used:,}", total=f"{method.n_input_genes:,}")
     return f"{genes}, ranked within each level of “{method.batch_key}”" if method.batch_key else genes
-
-
-def _removal(removed: Sequence[str], preserved: Sequence[str]) -> str:
-    kept = f", preserving that of {_quoted(preserved)}" if preserved else ""
-    return f"effect of {_quoted(removed)} was removed from each gene by least squares{kept}"
 
 
 def _standardisation(method: Method) -> str:
@@ -111,8 +109,8 @@ def _standardisation(method: Method) -> str:
 
 
 def _statistics(content: Content) -> Iterator[str]:
-    if content.reference is None and content.assessment.n_informative:
-        yield "Clusters were sought, without labels, by Ward's method on the leading components."
+    if len(content.pca.scores) > 1:
+        yield "Clusters were sought, without labels, by Ward's method on any components above the noise."
     if content.assessment.associations:
         yield (
             "Associations between components and covariates were measured by adjusted R², with "
@@ -128,18 +126,38 @@ def _checks(content: Content) -> Iterator[str]:
     if (sums := content.sums) is not None:
         yield (
             f"For the checks of samples, the cells with the same “{assessment.subject}” were summed into "
-            f"{count(len(sums.pca.scores), 'sample')}. {sums.normalization.format(unit='sample')} "
+            f"{count(len(sums.pca.scores), 'sample')}. {_normalization(sums)} "
             f"Their components used {_genes(sums.pca)}, {_standardisation(sums.pca.method)}."
         )
-    yield f"Quality checks{_design(assessment)} covered {'; '.join(_CHECKS[kind] for kind in made)}."
-    yield from (_DETAILS[kind] for kind in made if kind in _DETAILS)
-    yield f"The checks only flag {unit(assessment)}s, and do not change the data or the labels."
+    batch_test = (
+        "analysis of variance" if assessment.batch_mixing is None else "the mixing of neighbouring cells"
+    )
+    checks = "; ".join(_CHECKS[kind].format(batch_test=batch_test) for kind in made)
+    yield f"Quality checks{_design(assessment)} covered {checks}."
+    if "reference" in made:
+        measures = _and([phrase for metric, phrase in _LIKENESS.items() if metric in assessment.metrics])
+        yield f"Each sample was judged by {measures}, against those of left-out reference samples."
+    if "nearest_group" in assessment.metrics:
+        yield "The nearest reference group was found by regularised linear discriminant analysis."
+    if "poor_cells" in made:
+        yield _poor_cells("mito_fraction" in assessment.metrics)
+    yield "The checks only report findings, and change neither the data nor the labels."
+
+
+def _poor_cells(has_mito: bool) -> str:
+    few_genes = (
+        f"Cells were called poor if their detected genes lay {poor.MADS} scaled median absolute deviations "
+        "below the median on a log scale (a limit kept between {:.0%} and {:.0%} of the median)"
+    ).format(*poor.GENE_LIMITS)
+    mito = "or their mitochondrial fraction as far above the median (a limit kept between {:.0%} and {:.0%})"
+    return f"{few_genes}, {mito.format(*poor.MITO_LIMITS)}." if has_mito else f"{few_genes}."
 
 
 def _design(assessment: Assessment) -> str:
-    groups = assessment.groups or ([assessment.group] if assessment.group else [])
+    groups = assessment.groups
+    group_role = "the groups" if len(groups) > 1 else "the group"
     roles = {
-        "the group, which was guessed" if assessment.group_guessed else "the group": groups,
+        f"{group_role} (guessed)" if assessment.group_guessed else group_role: groups,
         "the subject": [assessment.subject] if assessment.subject else [],
         "the batch": [assessment.batch] if assessment.batch else [],
     }
@@ -147,11 +165,14 @@ def _design(assessment: Assessment) -> str:
     return f", with {_and(given)}," if given else ""
 
 
-def _correction(content: Content) -> Iterator[str]:
+def _additions(content: Content) -> Iterator[str]:
+    if content.gene_sets is not None:
+        yield content.gene_sets.method
     if (corrected := content.corrected) is not None:
+        kept = f", preserving that of {_quoted(corrected.preserved)}" if corrected.preserved else ""
         yield (
-            f"For a second set of components, which the checks did not use, the "
-            f"{_removal(corrected.removed, corrected.preserved)}."
+            "For a second set of components, which the checks did not use, the effect of "
+            f"{_quoted(corrected.removed)} was removed from each of the same genes by least squares{kept}."
         )
 
 

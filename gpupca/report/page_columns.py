@@ -10,6 +10,7 @@ from gpupca.report.content import Content
 from gpupca.report.names import LEGEND_LENGTH, short_names
 from gpupca.report.page_json import embed, numbers, texts
 from gpupca.report.tables import sheet_names
+from gpupca.report.wording import overall
 
 _MEANINGS = {
     "status": "The worst finding that names it: fail or warn; else pass",
@@ -22,6 +23,7 @@ _MEANINGS = {
     "residual": "Its distance off the reference's components",
     "residual_ratio": "That residual, over the usual one of a left-out reference sample",
     "nearest_ratio": "Its distance from the nearest reference sample, over the usual one",
+    "deviation_ratio": "Its deviation from the reference on the most expressed genes, over the usual one",
     "nearest_group": "The reference group that it is most like",
     "mito_fraction": "The fraction of counts in mitochondrial genes",
     "ribo_fraction": "The fraction of counts in ribosomal protein genes",
@@ -81,7 +83,9 @@ def _wanted(content: Content) -> dict[_Key, pd.Series]:
     """
     assessment = content.assessment
     metrics = assessment.metrics.assign(cluster=display.clusters(assessment))
-    columns = {(METRIC, str(name)): column for name, column in metrics.items()}
+    if overall(assessment) == "not_testable":  # "pass" would say that something was checked
+        metrics = metrics.drop(columns="status")
+    columns = {(METRIC, str(name)): column for name, column in metrics.items() if _has_values(column)}
     columns |= {(SHEET, str(name)): column for name, column in assessment.covariates.items()}
     if content.expression is not None:
         columns |= {(GENE, str(name)): column for name, column in content.expression.items()}
@@ -90,6 +94,10 @@ def _wanted(content: Content) -> dict[_Key, pd.Series]:
     strongest = [key_of(content, name) for name in display.association_grid(assessment)[0].index]
     order = [main, (METRIC, "status"), *design, (METRIC, "cluster"), *strongest, *columns]
     return {key: columns[key] for key in order if key in columns}
+
+
+def _has_values(column: pd.Series) -> bool:
+    return bool((column.notna() & (column != "")).any())
 
 
 def _column(values: pd.Series, digits: int) -> dict[str, Any]:
@@ -109,11 +117,11 @@ def _in_group_colors(
     content: Content, wanted: dict[_Key, pd.Series], rows: np.ndarray, reference_rows: np.ndarray
 ) -> dict[_Key, dict[str, Any]]:
     """The columns that hold the group's labels, with one set of levels that the reference shares."""
-    if content.reference is None or content.reference.labels is None:
+    found = {key: old for key, column in wanted.items() for old in display.reference_labels(content, column)}
+    if not found:
         return {}
-    keys = [(SHEET, content.assessment.group or ""), (METRIC, "nearest_group")]
-    parts = {key: wanted[key].iloc[rows] for key in keys if key in wanted}
-    shared = levels_of(display.joined([*parts.values(), content.reference.labels.iloc[reference_rows]]))
+    parts = {key: wanted[key].iloc[rows] for key in found}
+    shared = levels_of(display.joined([*parts.values(), next(iter(found.values())).iloc[reference_rows]]))
     codes, n = shared.pop("codes"), len(rows)
     shared["referenceCodes"] = codes[len(parts) * n :]
     return {

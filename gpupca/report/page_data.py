@@ -45,7 +45,10 @@ def page_data(content: Content) -> dict[str, Any]:
         data["corrected"] = _components(corrected.pca, rows, 2)
     if (sums := content.sums) is not None:
         shown = display.shown_rows(sums.assessment, _MOST_BACKGROUND_POINTS)
-        data["sums"] = _points(sums, shown, min(sums.pca.scores.shape[1], 10), findings, _SUMS_BYTES)
+        # Only the sums' own copy of a finding says on which of their components it shows.
+        own = {(finding.kind, finding.samples): finding for finding in sums.assessment.findings}
+        in_sums = [own.get((finding.kind, finding.samples), finding) for finding in findings]
+        data["sums"] = _points(sums, shown, min(sums.pca.scores.shape[1], 10), in_sums, _SUMS_BYTES)
     return data | _points(content, rows, n_pcs, findings, _BYTES - len(embed(data)))
 
 
@@ -98,7 +101,7 @@ def _points(
         "statusColumn": position.get((METRIC, "status")),
         "removedColumn": position.get(key_of(content, removed)) if removed else None,
         "opening": {
-            "pcs": display.pair_of_pcs(assessment.pcs, n_pcs) if n_pcs else None,
+            "pcs": display.opening_pcs(assessment, n_pcs) if n_pcs else None,
             "color": 0,
             "shape": None if shape is None else position.get(key_of(content, str(shape.name))),
         },
@@ -163,8 +166,7 @@ def _distances(content: Content) -> dict[str, Any] | None:
     leaves, positions, heights = display.dendrogram(distances)
     rows = distances.rows[leaves]
     names, label = content.pca.samples.index[rows], display.main_label(content.assessment)
-    old = [] if content.reference is None or content.reference.labels is None else [content.reference.labels]
-    strip = levels_of(display.joined([label, *old]))  # in the explorer's colours
+    strip = levels_of(display.joined([label, *display.reference_labels(content, label)]))
     return {
         "names": texts(names),
         "shortNames": short_names(names),

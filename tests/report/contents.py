@@ -59,6 +59,7 @@ def make_content(n=12, *, cells=False, **options):
     assessment = Assessment(
         cells=cells,
         group=group,
+        groups=(group,),
         group_reason=f"{group} was given.",
         batch=None,
         checks=(
@@ -143,8 +144,11 @@ def make_cell_content():
         },
         index=pd.Index([1, 2], name="cluster"),
     )
+    is_poor = np.arange(400) >= 300
+    content.pca.scores[is_poor, 3] += 9
     content = with_assessment(
         content,
+        metrics=content.assessment.metrics.assign(status=np.where(is_poor, "warn", "pass")),
         checks=(*sums.assessment.checks, Check("poor_cells", "warn", "")),
         findings=(*sums.assessment.findings, Finding("poor_cells", "warn", (), "Cluster 2 is poor.")),
         subject="donor",

@@ -199,12 +199,14 @@ def test_findings_on_cells_and_on_their_sums_are_each_shown_in_their_plot(open_p
         expect(page.locator("#sums-plot .annotation-text")).to_have_text(["s0"])
         page.locator(".show").last.click()
         expect(page.locator("#explorer .legendtitletext")).to_have_text("status")
+        expect(axes(page).last).to_have_text("PC4 (6.2%)")
 
 
 def test_a_lone_sample_gets_a_page_without_plots(open_page):
     with open_page(render(contents.make_lone_content())) as page:
         expect(page.locator("nav a")).to_have_text(["Verdicts", "Samples", "Methods"])
         expect(page.locator("#table tbody td").first).to_have_text("s0")
+        expect(page.locator("#table .badge")).to_have_count(0)
 
 
 def test_markup_in_users_text_stays_text(open_page):

@@ -1,12 +1,15 @@
+import re
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+import pytest
 
 from gpupca.quality.assessment import Check
+from gpupca.quality.gene_sets import GeneSetScores, LeaningSet
 from gpupca.report import page
 from gpupca.report.page_data import page_data
-from tests.report.contents import make_content, with_assessment
+from tests.report.contents import MARKUP, make_content, with_assessment
 
 
 def test_sampled_points_keep_their_names_scores_and_flags():
@@ -49,3 +52,21 @@ def test_the_banner_is_not_green_if_the_labels_were_not_checked():
     assert 'class="banner not_testable"' in page.render(
         with_assessment(make_content(), checks=checks, findings=())
     )
+
+
+@pytest.mark.parametrize(("groups", "axes"), [(("tissue",), (0, 2)), (("tissue", "age"), (2, 3))])
+def test_the_plot_opens_on_one_cited_component_for_each_group(groups, axes):
+    assert page_data(with_assessment(make_content(), groups=groups, pcs=(3, 4)))["opening"]["pcs"] == axes
+
+
+def test_gene_sets_are_listed_by_the_end_that_they_lean_on():
+    leaning = [
+        LeaningSet(pc, name, end, 20, 0.5, 9.0, 1e-4, ("G1", "G2"))
+        for pc, name, end in [(1, "down", "negative"), (1, MARKUP, "positive"), (2, "second", "negative")]
+    ]
+    scores = GeneSetScores("sets.gmt", 50, 900, 4, tuple(leaning), "Sets were tested.")
+    html = page.render(replace(make_content(), gene_sets=scores))
+    rows = re.findall(r">(\w+ PC\d)</th>\s*<td>(.{4})", html)
+    assert rows == [("positive PC1", "&lt;"), ("negative PC1", "down"), ("negative PC2", "seco")]
+    assert "Sets were tested." in html
+    assert "none leans" in page.render(replace(make_content(), gene_sets=replace(scores, leaning=())))

@@ -1,7 +1,7 @@
 "use strict";
 // The heatmap of distances between samples, with their dendrogram and a strip of their labels.
 
-const NAME_HEIGHT = 12; // pixels
+const NAME_HEIGHT = 11; // pixels
 const heatmapHeight = () => (isNarrow() ? 440 : data.distances.names.length > 12 ? 820 : 580);
 
 // An axis has names only while they do not overlap, so a large study's appear once it is zoomed.

@@ -23,8 +23,8 @@ function chooseComponents(pcs) {
 // The two components on which these rows lie farthest from the middle of their group, or of the reference's.
 function componentsSettingApart(rows) {
   const { codes, referenceCodes } = data.columns[data.opening.color];
-  const groups = new Set(pick(codes, rows));
-  const inGroup = data.reference ? (row) => groups.has(referenceCodes?.[row]) : (row) => groups.has(codes[row]) && !rows.includes(row);
+  const [groups, apart] = [new Set(pick(codes, rows)), new Set(rows)];
+  const inGroup = data.reference ? (row) => groups.has(referenceCodes?.[row]) : (row) => groups.has(codes[row]) && !apart.has(row);
   const { scores } = data.reference ?? data;
   const everyone = range(scores[0].length);
   const peers = everyone.some(inGroup) ? everyone.filter(inGroup) : everyone;
@@ -60,7 +60,9 @@ function showFinding({ rows, pcs, color }) {
   byId("search").value = "";
   chooseColumn("color", color ?? data.opening.color);
   goTo("explore");
-  return highlight(rows, pcs ?? (rows.length && componentsSettingApart(rows.slice(0, 100))));
+  // A finding on poor cells names none, and their status marks them.
+  const marked = rows.length || color !== data.statusColumn ? rows : allRows.filter((row) => isFlagged(data, row));
+  return highlight(rows, pcs ?? (marked.length ? componentsSettingApart(marked) : data.opening.pcs));
 }
 
 // A line from each sample to the middle of its subject's samples.

@@ -29,7 +29,7 @@ function drawBiplot() {
   const view = currentView();
   const height = isNarrow() ? 380 : 440;
   const [across, up] = [data.genes.loadings[view.x], data.genes.loadings[view.y]];
-  const perEnd = isNarrow() ? 2 : 3;
+  const perEnd = isNarrow() || median(data.genes.names.map((name) => name.length)) > 12 ? 2 : 3; // ids take more room than symbols
   const ends = (order) => [...order.slice(0, perEnd), ...order.slice(-perEnd)];
   const genes = [...new Set([across, up].map(byLoading).flatMap(ends))];
   // Loadings are stretched as their axes are, so on screen the arrows keep their true directions.

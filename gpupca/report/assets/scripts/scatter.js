@@ -24,6 +24,10 @@ function sampleNote(rows) {
   return `The points are a sample of ${count(rows.length)} of the ${count(data.total)} ${data.unit}s; the components and their statistics use all.`;
 }
 
+function isFlagged({ columns, statusColumn }, row) {
+  return statusColumn !== null && cellValue(columns[statusColumn], row) !== "pass";
+}
+
 function findingsOn(view, row) {
   return view.findings.filter((finding) => (finding.rowSet ??= new Set(finding.rows)).has(row));
 }
@@ -32,8 +36,7 @@ function findingsOn(view, row) {
 function describe(view, row) {
   const columns = new Set([...view.columns.filter((column) => column.inHover), view.color, view.shape ?? view.color]);
   const labels = [...columns].map((column) => `${column.label}: ${cellText(column, row)}`);
-  const isFlagged = view.columns[view.statusColumn] && cellValue(view.columns[view.statusColumn], row) !== "pass";
-  const findings = isFlagged ? findingsOn(view, row).slice(0, 3).map((finding) => finding.text) : [];
+  const findings = isFlagged(view, row) ? findingsOn(view, row).slice(0, 3).map((finding) => finding.text) : [];
   return [...labels, ...findings];
 }
 
