@@ -19,13 +19,17 @@ class Normalization(Step, ABC):
     """A fitted rule that normalises a sample from its own values, so that new samples get the same."""
 
     name: ClassVar[str]
-    description: ClassVar[str]  # for the methods paragraph; {unit} is "sample" or "cell"
     meant_for: ClassVar[Kind] = "counts"
     log_base: ClassVar[float] = 2.0
     keeps_zeros: ClassVar[bool] = True  # otherwise sparse blocks come out dense
     gene_fields: ClassVar[tuple[str, ...]] = ("reference",)
 
     reference: np.ndarray | None = None  # a float for each input gene that samples are compared with
+
+    @property
+    @abstractmethod
+    def description(self) -> str:
+        """A sentence for the methods paragraph, in which {unit} is "sample" or "cell"."""
 
     @classmethod
     def fit(cls, raw: Matrix, counts: CountStatistics) -> tuple[Self, np.ndarray | None]:

@@ -9,7 +9,7 @@ _SMALLEST = 1e-8
 INFORMATIVE = 1e-6  # below this, a gene is Poisson as far as its counts can tell
 _SMALLEST_MEAN = 0.5
 _HALVINGS = 15  # of the range of log(alpha), which leaves an error below 0.1%
-_NEIGHBOURS = 0.7  # the share of genes in each local regression
+_NEIGHBOURS = 0.7  # the fraction of genes in each local regression
 
 
 def gene_dispersions(counts: np.ndarray, factors: np.ndarray) -> np.ndarray:

@@ -39,14 +39,20 @@ class Vst(Normalization):
     """`reference` is the geometric mean of each gene that size factors use, and 0 for the others."""
 
     name, keeps_zeros = "vst", False
-    description = (
-        "Counts were divided by size factors and variance-stabilised, blind to the design, with "
-        "gpupca's implementation of the method of DESeq2 (Love et al. 2014)."
-    )
 
     asymptotic_dispersion: float = _USUAL_DISPERSION  # a
     extra_poisson: float = 0.0  # b
     curve: np.ndarray = field(default_factory=lambda: np.empty(0))  # if not empty, it replaces the formula
+
+    @property
+    def description(self) -> str:
+        trend = f"one dispersion of {self.asymptotic_dispersion:.2g} for all genes"
+        if self.curve.size or self.extra_poisson:
+            trend = f"a {'local' if self.curve.size else 'parametric'} dispersion trend"
+        return (
+            "Counts were divided by size factors and variance-stabilised, blind to the design, with "
+            f"gpupca's implementation of the method of DESeq2 (Love et al. 2014) and {trend}."
+        )
 
     @classmethod
     def fit(cls, raw: Matrix, counts: CountStatistics) -> tuple[Self, np.ndarray]:
