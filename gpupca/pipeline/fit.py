@@ -53,9 +53,8 @@ def start_fitting(dataset: Dataset, options: Options, *, automatic: bool) -> Abs
 
 
 def samples_to_fit(dataset: Dataset, options: Options, engine: Engine) -> Dataset:
-    if dataset.pending_sheet is None:  # otherwise the columns are known only after summing
-        summed = column_names(options.pseudobulk)
-        check_columns(columns_after_summing(dataset) if summed else dataset.samples.columns, options)
+    summed = column_names(options.pseudobulk)
+    check_columns(columns_after_summing(dataset) if summed else dataset.samples.columns, options)
     dataset = select_samples(dataset, options, engine)
     if len(dataset.samples) < 2:
         raise InputError(

@@ -1,5 +1,6 @@
 """Reading the columns that `regress_out`, `preserve` and `batch_key` name, as labels or as numbers."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TypeVar
@@ -12,10 +13,10 @@ from gpupca.messages import listing
 from gpupca.pipeline.options import Options
 from gpupca.preprocess.batches import Batches
 from gpupca.quality.covariates import merge_spellings, read_labels, read_numbers
-from gpupca.quality.roles import BATCH_WORDS, words_of
+from gpupca.quality.roles import BATCH_WORDS
 
 MOST_COLUMNS = 2000  # of a design, and the most batches; the work grows with their cube
-_IDENTIFIER_WORDS = {*BATCH_WORDS, "id", "sample", "donor", "patient", "subject", "library", "pool"}
+_LABEL_WORDS = {*BATCH_WORDS, "donor", "patient", "subject", "library", "pool", "id"}
 _NEARLY_ALL = 0.8
 _Values = TypeVar("_Values", np.ndarray, pd.Categorical)
 
@@ -106,8 +107,12 @@ def _holds_numbers(name: str, column: pd.Series) -> bool:
     distinct = np.unique(numbers[~np.isnan(numbers)])
     if not distinct.size or len(distinct) == len(numbers) or (distinct % 1).any():
         return True
-    counts_up = distinct[0] in (0, 1) and len(distinct) >= _NEARLY_ALL * distinct[-1]
-    return not counts_up and _IDENTIFIER_WORDS.isdisjoint(words_of(name))
+    # Floats, such as a cell's mitochondrial counts, may also count up.
+    counts_up = (
+        column.dtype.kind != "f" and distinct[0] in (0, 1) and len(distinct) >= _NEARLY_ALL * distinct[-1]
+    )
+    last_word = re.split(r"[\W_]+|(?<=[a-z])(?=[A-Z])", name)[-1].lower()  # "library_size" is no label
+    return not counts_up and last_word not in _LABEL_WORDS
 
 
 def _refuse_numbers_with_typos(levels: pd.Index, name: str, option: str) -> None:
