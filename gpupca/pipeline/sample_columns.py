@@ -101,18 +101,18 @@ def _matched(labels: pd.Index, levels: tuple[str, ...]) -> np.ndarray:
 
 
 def _holds_numbers(name: str, column: pd.Series) -> bool:
-    """Whole numbers that repeat are labels if they are few, count up from 0 or 1, or the name says so."""
+    """Whole numbers are labels if they are few, are text, count up from 0 or 1, or the name says so."""
     if (numbers := read_numbers(column, False)) is None:
         return False
     distinct = np.unique(numbers[~np.isnan(numbers)])
-    if not distinct.size or len(distinct) == len(numbers) or (distinct % 1).any():
+    if not distinct.size or (distinct % 1).any():
         return True
-    # Floats, such as a cell's mitochondrial counts, may also count up.
-    counts_up = (
-        column.dtype.kind != "f" and distinct[0] in (0, 1) and len(distinct) >= _NEARLY_ALL * distinct[-1]
-    )
     last_word = re.split(r"[\W_]+|(?<=[a-z])(?=[A-Z])", name)[-1].lower()  # "library_size" is no label
-    return not counts_up and last_word not in _LABEL_WORDS
+    if last_word in _LABEL_WORDS or column.dtype.kind not in "iuf":
+        return False
+    # Floats, such as a cell's mitochondrial counts, may also count up.
+    repeat = column.dtype.kind != "f" and len(distinct) < len(numbers)
+    return not (repeat and distinct[0] in (0, 1) and len(distinct) >= _NEARLY_ALL * distinct[-1])
 
 
 def _refuse_numbers_with_typos(levels: pd.Index, name: str, option: str) -> None:

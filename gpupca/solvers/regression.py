@@ -52,14 +52,14 @@ class Regression:
     def effects(self, moments: Moments, totals: np.ndarray) -> "Effects":
         """From the genes' moments and UᵀX."""
         square, n_samples = self.design.square, moments.count
-        centered = totals - np.outer(square[0], moments.mean)
+        size = np.sqrt(moments.squares + n_samples * moments.mean**2)
+        rounding = _ROUNDING * np.sqrt(moments.squares) * size
+        # A constant gene gets no effects, whose rounding would give it a spread.
+        centered = (totals - np.outer(square[0], moments.mean)) * (moments.squares > rounding)
         effects = self.solution @ centered
         mean_effect = square[0] @ effects / n_samples
         left = centered - square @ effects + np.outer(square[0], mean_effect)
         squares = moments.squares - np.einsum("ij,ij->j", effects, centered + left)
-        rounding = (
-            _ROUNDING * np.sqrt(moments.squares) * np.sqrt(moments.squares + n_samples * moments.mean**2)
-        )
         corrected = Moments(n_samples, moments.mean - mean_effect, squares * (squares > rounding))
         return Effects(self, effects.T, left, moments, corrected)
 

@@ -83,6 +83,14 @@ def test_a_gene_that_the_batch_explains_is_not_scaled_up():
     np.testing.assert_allclose(result.scores, expected.scores, atol=1e-9)
 
 
+def test_constant_genes_stay_constant(device):
+    adata = logged(np.asarray)
+    adata.X[:, :100] = np.linspace(0.1, 900, 100)
+    adata.obs["age"] += 300 * (adata.obs["kind"] == "k1")
+    result = gpupca.pca(adata, 5, regress_out="age", preserve="kind", scale=True, device=device)
+    assert not result.gene_variance[:100].any()
+
+
 def test_a_column_within_another_adds_nothing():
     adata = logged()
     adata.obs["run"] = adata.obs["batch"].astype(str) + np.where(np.arange(500) % 2, "x", "y")
@@ -119,6 +127,7 @@ def test_after_summing_normalising_and_choosing_genes():
         ("seqBatch", np.arange(500) % 50 + 7000, {}, "50 levels"),
         ("library_size", np.arange(500) % 50 + 7000, {}, "a number"),
         ("mito_counts", np.arange(500.0) % 50, {}, "a number"),
+        ("x", (np.arange(500) % 50 + 20).astype(str), {}, "50 levels"),
         ("years", np.arange(500) % 50 + 20, {}, "a number"),
         ("x", np.arange(500) % 50 + 20, {"categorical": "x"}, "50 levels"),
         ("x", np.arange(500) % 3, {"numeric": "x"}, "a number"),
