@@ -1,6 +1,6 @@
 """Summing cells into samples."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -61,14 +61,19 @@ def sample_of_each_cell(cells: pd.DataFrame, columns: tuple[str, ...]) -> pd.Cat
     return pd.Categorical.from_codes(np.where(known, codes, -1), pd.Index(names, dtype=object))
 
 
-def pseudobulk(dataset: Dataset, columns: tuple[str, ...], engine: Engine) -> Dataset:
-    """Sum the cells that have the same values in `columns`."""
+def pseudobulk(
+    dataset: Dataset,
+    columns: tuple[str, ...],
+    engine: Engine,
+    sum_counts: Callable[[Matrix, pd.Categorical], np.ndarray] | None = None,
+) -> Dataset:
+    """Sum the cells that have the same values in `columns`. `sum_counts` can make a pass that does more."""
     groups = sample_of_each_cell(dataset.samples, columns)
     excluded, by = dataset.excluded_genes, " and ".join(f"'{column}'" for column in columns)
     dataset = dataset.with_all_genes()
     refuse_oversized_sums(dataset, len(groups.categories), by)
     with locating_non_finite(dataset, engine):
-        counts = _summed_counts(engine.open(dataset.matrix), groups)
+        counts = (sum_counts or _summed_counts)(engine.open(dataset.matrix), groups)
     samples = sample_table(dataset.samples, groups)
     say(f"Summed {len(dataset.samples):,} cells into {len(samples):,} samples by {by}.")
     if len(varying := dataset.samples.columns.difference(samples.columns, sort=False)):

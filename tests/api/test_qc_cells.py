@@ -70,7 +70,7 @@ def test_metrics_and_tables_equal_those_of_pandas(device):
 def test_an_island_of_dying_cells_is_found(dying):
     data = cells(dying=dying)
     report = gpupca.qc(data, n_comps=10)
-    assert "is mostly poor cells" in found(report, "poor_cells")[0].message
+    assert "mostly poor cells" in found(report, "poor_cells")[0].message
     poor_clusters = report.by_cluster.index[report.by_cluster["status"] == "warn"]
     in_them = report.assessment.metrics["cluster"].isin(poor_clusters)
     assert (in_them == data.uns["truth"]["dying"]).mean() > 1 - dying / 5

@@ -1,4 +1,4 @@
-"""Passes that sum each cell's mitochondrial and ribosomal genes, and the cells of each sample or type."""
+"""Summing each cell's mitochondrial and ribosomal genes, and the cells of each sample."""
 
 from dataclasses import replace
 
@@ -7,17 +7,15 @@ import pandas as pd
 
 from gpupca.backend.base import Backend
 from gpupca.backend.block import Array, Block, take_columns
-from gpupca.blocks.matrix import Matrix
 from gpupca.blocks.memory import DenseSource
 from gpupca.blocks.passes import Pass, PassResult, Sums
 from gpupca.io.dataset import Dataset
 from gpupca.io.genes import classes
 from gpupca.pipeline.engine import Engine
 from gpupca.pipeline.pseudobulk import add_cells, sample_table
-from gpupca.quality.statistics import cross_table, fraction
+from gpupca.quality.statistics import fraction
 
 _CLASSES = {"mito_fraction": classes.mitochondrial, "ribo_fraction": classes.ribosomal}
-_ENOUGH_CELLS = 10  # of a type, for a sample to count in full towards the type's profile
 
 
 def counting_cells(dataset: Dataset, samples: pd.Categorical | None = None) -> Pass:
@@ -61,21 +59,6 @@ def summed(cells: Dataset, samples: pd.Categorical, counts: np.ndarray) -> Datas
     return replace(cells, matrix=DenseSource(counts[:-1]), samples=table, exclusion=None, steps=())
 
 
-def counts_by_composition(raw: Matrix, samples: np.ndarray, types: np.ndarray) -> np.ndarray:
-    """The counts that each sample would have if a cell type's expression were the same in all samples."""
-    known, n_types = samples >= 0, types.max() + 1
-    # Samples count equally in a type's profile. Pooled, it would take after those that are rich in the type.
-    weights = known / np.maximum(cross_table(samples, types)[samples, types], _ENOUGH_CELLS)
-    per_row, scratch = {"groups": types.astype(np.int32), "weights": weights}, 16 * n_types * raw.shape[1]
-    outcome = raw.run_pass(
-        Pass("Summing cell types", _add_types, {"n_groups": int(n_types)}, per_row, scratch=scratch)
-    )
-    profiles = raw.backend.to_host(outcome.sums["counts"])
-    depths = np.zeros((samples.max() + 1, n_types))
-    np.add.at(depths, (samples[known], types[known]), outcome.rows[known])
-    return depths @ fraction(profiles, profiles.sum(axis=1, keepdims=True))
-
-
 def _add_counts(
     backend: Backend,
     block: Block,
@@ -95,10 +78,3 @@ def _with_totals(
 ) -> Array:
     counts = _add_counts(backend, block, sums, columns, members)
     return backend.xp.concat([backend.row_sums(block)[:, None], counts], axis=1)
-
-
-def _add_types(
-    backend: Backend, block: Block, sums: Sums, n_groups: int, groups: Array, weights: Array
-) -> Array:
-    add_cells(backend, backend.scale_rows(backend.cast(block, np.float64), weights), sums, n_groups, groups)
-    return backend.row_sums(block)

@@ -1,13 +1,11 @@
 """Judging single cells, and the samples that they come from."""
 
+import re
 from dataclasses import fields, replace
 from functools import partial
 
-import numpy as np
 import pandas as pd
 
-from gpupca.blocks.matrix import Matrix
-from gpupca.blocks.memory import DenseSource
 from gpupca.io.dataset import Dataset
 from gpupca.messages import say
 from gpupca.pipeline.defaults import Recipe, resolve_defaults
@@ -15,8 +13,9 @@ from gpupca.pipeline.engine import Engine
 from gpupca.pipeline.expression import study_of
 from gpupca.pipeline.options import InputOptions, Options
 from gpupca.pipeline.prepare import Prepared
-from gpupca.pipeline.pseudobulk import refuse_oversized_sums, sample_of_each_cell, sample_table
+from gpupca.pipeline.pseudobulk import refuse_oversized_sums, sample_of_each_cell
 from gpupca.pipeline.qc import cell_sums
+from gpupca.pipeline.qc.mixtures import Mixtures
 from gpupca.pipeline.qc.samples import evaluate_samples
 from gpupca.pipeline.qc.stages import Run, evaluation_of, fit_finite_genes
 from gpupca.pipeline.values import Inspection
@@ -26,8 +25,8 @@ from gpupca.quality.cells.assess import assess_cells
 from gpupca.quality.check_result import CheckResult, not_testable
 from gpupca.quality.design import Design
 from gpupca.quality.revision import results_of, revised, statuses
-from gpupca.quality.statistics import cross_table
-from gpupca.solvers.projection import scores_and_residuals
+
+_BYTES_PER_CELL = 500  # that the checks hold: mostly two float64 copies of the scores that they test
 
 
 def evaluate_cells(dataset: Dataset, recipe: Recipe, design: Design, engine: Engine) -> tuple[Run, Prepared]:
@@ -43,6 +42,7 @@ def evaluate_cells(dataset: Dataset, recipe: Recipe, design: Design, engine: Eng
         counts = prepared.measured.counts
         assert counts is not None and counts.also is not None
         fractions = cell_sums.gene_fractions(prepared.measured.dataset.genes, counts.also, counts.totals)
+    prepared.matrix.runner.reserve(_BYTES_PER_CELL * len(pca.scores))
     study = study_of(prepared, pca, design, cells=True)
     verdicts = assess_cells(
         study, fractions, None if samples is None else pd.Series(samples, name=design.subject)
@@ -71,61 +71,30 @@ def with_sample_checks(run: Run, prepared: Prepared, design: Design, engine: Eng
         cells, samples, measured.raw.backend.to_host(measured.counts.also.sums["counts"])
     )
     say(f"Summed the cells into {len(dataset.samples):,} samples by '{design.subject}', to check those too.")
-    if (types := _cell_types(cells.samples, dataset.samples)) is None:
-        types = assessment.metrics["cluster"].astype("category").cat.rename_categories("cluster {}".format)
-    mixtures = _Mixtures(measured.raw, samples, types)
+    clusters = assessment.metrics["cluster"].astype("category").cat.rename_categories("cluster {}".format)
+    mixtures = Mixtures.of_labels(cells, (str(design.subject),)) or Mixtures(samples, clusters)
+    mixtures.measure(measured.raw)
     sums = _evaluate_sums(dataset, measured.recipe.options, design, engine)
-    sums = mixtures.checked(sums, engine)
-    # The cells' own checks of batches stand, and the components of the sums are not the cells'.
-    results = [
-        replace(result, findings=tuple(replace(finding, pcs=()) for finding in result.findings))
-        for result in results_of(sums.evaluation.assessment, (*SAMPLE_KINDS, composition.KIND))
-    ]
+    evaluation = mixtures.checked(sums, engine, dataset.excluded_genes).evaluation
+    # The cells' own checks of batches stand.
+    results = map(_among_cells, results_of(evaluation.assessment, (*SAMPLE_KINDS, composition.KIND)))
     return _with_sample_status(
-        run.having(assessment=revised(assessment, results, last=True), sums=sums.evaluation)
+        run.having(assessment=revised(assessment, list(results), last=True), sums=evaluation)
     )
 
 
-def with_composition_of_sums(run: Run, cells: Dataset, summed_by: tuple[str, ...], engine: Engine) -> Run:
-    """Check pseudobulk samples for composition, if a column gives the cells' types."""
-    samples = sample_of_each_cell(cells.samples, summed_by)
-    if (types := _cell_types(cells.samples, sample_table(cells.samples, samples))) is None:
-        return run
-    return _Mixtures(engine.open(cells.matrix), samples, types).checked(run, engine)
+def _among_cells(result: CheckResult) -> CheckResult:
+    """A result of the sums, so worded that their components are not taken for the cells'."""
 
+    def worded(text: str) -> str:
+        return re.sub(r"\bPC\d+\b(?! of the summed)", r"\g<0> of the summed samples", text, count=1)
 
-class _Mixtures:
-    """What each sample would be if it differed from the others only in its mixture of cell types."""
-
-    def __init__(self, raw: Matrix, samples: pd.Categorical, types: pd.Series) -> None:
-        codes, (own, names) = samples.codes.astype(np.intp), pd.factorize(types)
-        merged = composition.shared_types(own, codes)
-        self.cells = pd.DataFrame(cross_table(codes, own), columns=names)
-        self.counts = cell_sums.counts_by_composition(raw, codes, merged) if merged.any() else None
-
-    def checked(self, sums: Run, engine: Engine) -> Run:
-        assert sums.fit is not None
-        pca, model = sums.fit
-        result: CheckResult
-        if self.counts is None:
-            result = not_testable(
-                composition.KIND, "The samples have no two cell types or clusters in common."
-            )
-        else:
-            matrix = model.preparation.of(engine.open(DenseSource(self.counts)), np.float64)
-            order, components = np.arange(len(pca.loadings)), model.components(pca.loadings)
-            expected = scores_and_residuals(matrix, order, components, np.dtype(float))[0]
-            result = composition.check_composition(pca.scores, expected, self.cells)
-        return sums.having(assessment=revised(sums.evaluation.assessment, [result], last=True))
+    findings = tuple(replace(found, message=worded(found.message), pcs=()) for found in result.findings)
+    return CheckResult(replace(result.check, reason=worded(result.check.reason)), findings)
 
 
 def _samples_of(cells: Dataset, design: Design) -> pd.Categorical | None:
     return None if design.subject is None else sample_of_each_cell(cells.samples, (design.subject,))
-
-
-def _cell_types(cells: pd.DataFrame, samples: pd.DataFrame) -> pd.Series | None:
-    column = composition.type_column(cells, samples)
-    return None if column is None else cells[column]
 
 
 def _evaluate_sums(sums: Dataset, options: Options, design: Design, engine: Engine) -> Run:

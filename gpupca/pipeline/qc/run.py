@@ -12,8 +12,9 @@ from gpupca.pipeline.given_genes import given_genes
 from gpupca.pipeline.load import leave_out, read
 from gpupca.pipeline.options import Options
 from gpupca.pipeline.pseudobulk import check_can_sum, column_names, columns_after_summing, pseudobulk
-from gpupca.pipeline.qc.cells import evaluate_cells, with_composition_of_sums, with_sample_checks
+from gpupca.pipeline.qc.cells import evaluate_cells, with_sample_checks
 from gpupca.pipeline.qc.correction import with_correction
+from gpupca.pipeline.qc.mixtures import Mixtures
 from gpupca.pipeline.qc.samples import evaluate_lone_sample, evaluate_samples
 from gpupca.pipeline.qc.stages import Run
 from gpupca.pipeline.values import Inspection
@@ -37,8 +38,10 @@ def evaluate(data: Any, options: Options, design: Design, gene_sets: object = No
         sets = load_gene_sets(gene_sets, dataset)
 
     with start_fitting(dataset, options, automatic=True) as engine:
-        rows = leave_out(dataset, options, engine)
-        dataset = pseudobulk(rows, summed_by, engine) if summed_by else rows
+        dataset, mixtures = leave_out(dataset, options, engine), None
+        if summed_by:
+            mixtures = Mixtures.of_labels(dataset, summed_by)
+            dataset = pseudobulk(dataset, summed_by, engine, mixtures.measure_and_sum if mixtures else None)
         if len(dataset.samples) == 1:
             return evaluate_lone_sample(dataset, options, design, engine)
         check_regression(dataset.samples, options)
@@ -53,6 +56,6 @@ def evaluate(data: Any, options: Options, design: Design, gene_sets: object = No
         # These open other matrices, which empties the cache, so they come last.
         if inspection.cells:
             run = with_sample_checks(run, prepared, design, engine)
-        elif summed_by:
-            run = with_composition_of_sums(run, rows, summed_by, engine)
+        elif mixtures is not None:
+            run = mixtures.checked(run, engine, dataset.excluded_genes)
         return run.after_passes(len(engine.log))

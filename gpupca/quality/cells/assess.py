@@ -44,7 +44,7 @@ def assess_cells(
     # Poor cells are no cell type, so they join the largest cluster when components are compared within types.
     types = np.where(poor_cells.clusters(by_cluster).reindex(clusters + 1), 0, clusters)
     results = [
-        poor.check_poor_cells(metrics, poor_cells, by_cluster, by_sample),
+        poor.check_poor_cells(metrics, poor_cells, clusters, by_cluster, by_sample),
         technical.check_technical_components(study.scores, metrics, types),
     ]
     status = pd.Categorical.from_codes(poor_cells.mask.astype(np.int8), pd.Index(["pass", "warn"]))

@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 
 from gpupca.decomposition import Decomposition
-from gpupca.messages import count
 from gpupca.quality.assessment import Finding
 from gpupca.quality.check_result import CheckResult, conclude
+from gpupca.quality.roles import joined
 from gpupca.quality.statistics import MAD_TO_SD
 
 KIND = "poor_cells"
@@ -16,7 +16,7 @@ MADS = 3  # scater's rule
 # The rule is too strict where cells are alike, and blind where most are poor, so its limits are bounded.
 MITO_LIMITS = 0.1, 0.25
 GENE_LIMITS = 0.25, 0.5  # of the median
-MANY_POOR = 0.2  # of all cells or of a sample's; a good library has a few percent
+MANY_POOR = 0.2  # of all cells, or more of a sample's than of the best; a good library has a few percent
 ISLAND = 0.01  # of all cells; fewer shape no analysis
 _APART = 0.8  # the precision and recall at which the components tell poor cells from the rest
 
@@ -70,25 +70,33 @@ def tabulate(metrics: pd.DataFrame, poor: PoorCells, levels: pd.Series) -> pd.Da
 
 
 def check_poor_cells(
-    metrics: pd.DataFrame, poor: PoorCells, by_cluster: pd.DataFrame, by_sample: pd.DataFrame | None
+    metrics: pd.DataFrame,
+    poor: PoorCells,
+    codes: np.ndarray,
+    by_cluster: pd.DataFrame,
+    by_sample: pd.DataFrame | None,
 ) -> CheckResult:
     """It only warns: heart muscle is rich in mitochondria, and platelets and neutrophils have few genes."""
-    rule, overall = " or ".join(poor.causes), _describe(metrics.median())
-    findings = [
-        _warning(
-            f"Cluster {cluster} ({count(int(row['cells']), 'cell')}) is mostly poor cells. Its median cell "
-            f"has {_describe(row)}, against {overall} in all. Remove it, unless its cell type is like that."
+    rule, findings = " or ".join(poor.causes), []
+    if len(clusters := by_cluster[poor.clusters(by_cluster)]):
+        named = "Cluster {} is" if len(clusters) == 1 else "Clusters {} are"
+        inside = metrics[np.isin(codes + 1, clusters.index)].median()
+        message = (
+            f"{named.format(joined(list(map(str, clusters.index))))} mostly poor cells. These "
+            f"{clusters['cells'].sum():,} have a median of {_describe(inside)}, against "
+            f"{_describe(metrics.median())} in all. Remove them, unless their cell type is like that."
         )
-        for cluster, row in by_cluster[poor.clusters(by_cluster)].iterrows()
-    ]
+        findings.append(_warning(message))
     seen = f"{poor.mask.sum():,} of {len(metrics):,} cells ({poor.mask.mean():.1%}) have {rule}."
     if poor.mask.mean() > MANY_POOR:
         findings.append(_warning(seen))
     if by_sample is not None:
+        # Where all samples are poor, that is one finding and not one each.
+        fractions = by_sample["poor_fraction"]
+        worst = fractions[fractions > fractions.min() + MANY_POOR]
         findings += [
-            _warning(f"{fraction:.0%} of the cells of {name} have {rule}.", str(name))
-            for name, fraction in by_sample["poor_fraction"].items()
-            if fraction > MANY_POOR
+            _warning(f"{value:.0%} of the cells of {name} have {rule}.", str(name))
+            for name, value in worst.items()
         ]
     if "mito_fraction" not in metrics:
         seen += (

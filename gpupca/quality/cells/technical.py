@@ -26,20 +26,19 @@ def check_technical_components(scores: np.ndarray, metrics: pd.DataFrame, types:
     # Cell types differ in all three measures. A technical effect also shows among the cells of one type.
     within = associate(_within(pd.DataFrame(scores), types).to_numpy(), _within(measures, types))
     within_r2 = {(link.covariate, link.pc): link.r2 for link in within}
+    strongest = {
+        link.pc: link
+        for link in sorted(associate(scores, measures), key=lambda link: (link.pc, link.r2))
+        if min(link.r2, within_r2.get((link.covariate, link.pc), 0)) >= FOLLOWS
+    }
     columns = {phrase: name for name, phrase in MEASURES.items()}
-    findings = [
-        Finding(
-            KIND,
-            "warn",
-            (),
-            f"PC{link.pc} follows the cells' {link.covariate} (R² {link.r2:.2f}), also within clusters, so "
-            "it may be technical and not biological.",
-            pcs=(link.pc,),
-            column=columns[link.covariate],
+    findings = []
+    for pc, link in strongest.items():
+        message = (
+            f"PC{pc} follows the cells' {link.covariate} (R² {link.r2:.2f}), also within clusters, so it may "
+            "be technical and not biological."
         )
-        for link in sorted(associate(scores, measures), key=lambda link: link.pc)
-        if link.r2 >= FOLLOWS and within_r2.get((link.covariate, link.pc), 0) >= FOLLOWS
-    ]
+        findings.append(Finding(KIND, "warn", (), message, pcs=(pc,), column=columns[link.covariate]))
     all_clear = f"Within clusters, no leading component follows the cells' {joined(list(measures))}."
     return conclude(KIND, findings, all_clear)
 

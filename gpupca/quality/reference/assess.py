@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from gpupca.decomposition import Decomposition
-from gpupca.messages import say
+from gpupca.messages import count, say
 from gpupca.quality.assessment import Assessment
 from gpupca.quality.check_result import CheckResult, conclude
 from gpupca.quality.components import describe_components
@@ -68,7 +68,10 @@ def against_reference(own: Assessment, table: pd.DataFrame, new: Placed, referen
     # The likeness shows whether a low depth has done harm.
     results.append(_failures_only(*results_of(own, ["low_depth"])))
     metrics = own.metrics.drop(columns="distance_ratio", errors="ignore")
-    return revised(replace(own, metrics=metrics), results, _REPLACED)
+    n_alike, new_ones = len(table) - len(likeness.findings), count(len(table), "new one")
+    summary = f"The reference's {len(old.scores):,} samples resemble {n_alike:,} of {new_ones}."
+    own = replace(own, metrics=metrics, clustering=replace(own.clustering, summary=summary), pcs=())
+    return revised(own, results, _REPLACED)
 
 
 def _labels_in(table: pd.DataFrame, column: str) -> pd.Series:
