@@ -23,6 +23,7 @@ class Method:
     passes: int
     residual: float | None = None  # a bound on the largest ‖Cv - λv‖ / λ; None in a result of version 0.1.0
     target_sum: float | None = None  # of "lognorm"
+    n_given_genes: int | None = None  # of those that `genes` named, among which any top genes were chosen
     batch_key: str | None = None  # the column within whose levels genes were ranked
     regress_out: tuple[str, ...] = ()  # the columns whose effect was removed
     preserve: tuple[str, ...] = ()  # those that were fitted with them and left in

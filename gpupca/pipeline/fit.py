@@ -91,6 +91,7 @@ def solve_components(prepared: Prepared, engine: Engine) -> tuple[Decomposition,
         model = replace(model, residuals=np.zeros(matrix.shape[0]))
     if not removal and is_small(dataset.matrix.shape) and recipe.inspection and not recipe.inspection.cells:
         model = _as_reference(prepared, model, solution.loadings)
+    given = recipe.given_genes
     method = Method(
         normalize=recipe.normalize,
         gene_selection=recipe.gene_selection,
@@ -105,6 +106,7 @@ def solve_components(prepared: Prepared, engine: Engine) -> tuple[Decomposition,
         passes=len(engine.log),
         residual=solution.residual,
         target_sum=getattr(model.preparation.normalization, "target_sum", None),
+        n_given_genes=None if options.genes is None or given is None else len(given),
         batch_key=options.batch_key if recipe.top_genes else None,
         regress_out=options.regress_out,
         preserve=options.preserve,

@@ -24,6 +24,7 @@ RECIPES = [
     {"normalize": "lognorm", "top_genes": 200, "scale": True, "max_value": 2},
     {"normalize": "vst", "top_genes": 200},
     {"normalize": "logcpm"},
+    {"normalize": "pearson", "genes": np.arange(1500) % 3 > 0, "top_genes": 200},
 ]
 
 
