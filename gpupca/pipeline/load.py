@@ -79,11 +79,14 @@ def select_samples(dataset: Dataset, options: InputOptions, engine: Engine) -> D
     return pseudobulk(dataset, columns, engine) if columns else dataset
 
 
-def leave_out(dataset: Dataset, options: InputOptions, engine: Engine) -> Dataset:
-    """Without the excluded samples, the shallow ones, and cells that lack a value to be summed by."""
+def leave_out(dataset: Dataset, options: InputOptions, engine: Engine, subject: str | None = None) -> Dataset:
+    """Without the excluded samples, the shallow ones, and cells that lack a value to be summed by.
+
+    `exclude` may also name a level of the column `subject`.
+    """
     columns = column_names(options.pseudobulk)
     if options.exclude is not None:
-        excluded = _excluded(dataset, options.exclude, columns)
+        excluded = _excluded(dataset, options.exclude, columns or ((subject,) if subject else ()))
         dataset = _without(dataset, excluded, "as asked", named=True)
     if options.min_counts is not None:
         whole = dataset.with_all_genes()

@@ -12,7 +12,7 @@ _HEAD_BYTES = 2**16
 _PAGE_MARK = b'<p class="eyebrow">gpupca quality report</p>'
 _SAMPLES_HEADER = re.compile(rb"sample(\tPC\d+)+\tcluster\tstatus[\t\n]")
 _LOADINGS_HEADER = re.compile(rb"gene(\tgene_name)?(\tPC\d+)+\n")
-_SCORES_HEADER = re.compile(rb"sample([\t,]PC\d+)+\n")
+_SCORES_HEADER = re.compile(rb"sample([\t,]PC\d+)+([\t,]residual)?\n")
 
 
 def report_files_in(folder: Path) -> list[str]:

@@ -9,6 +9,7 @@ import pytest
 from scipy import sparse
 
 import gpupca
+from gpupca.blocks.matrix import Matrix
 from tests.shared_data import shared
 
 N_CELLS, N_GENES = 2400, 1200
@@ -125,6 +126,26 @@ def test_swapped_donors_fail_on_their_sums(tmp_path):
     assert sum(row["cells"] for row in summary["by_cluster"]) == N_CELLS
 
 
+def test_a_subject_is_excluded_by_its_name():
+    assert "d1" not in gpupca.qc(cells(), subject="donor", exclude="d1", n_comps=2).by_sample.index
+
+
+@pytest.mark.parametrize("how", ["subject", "pseudobulk"])
+def test_the_sums_take_no_pass_of_their_own(how, monkeypatch):
+    labels, run_pass = [], Matrix.run_pass
+
+    def recorded(matrix, task):
+        labels.extend([task.label] * (matrix.shape[0] == N_CELLS and not task.first_block_only))
+        return run_pass(matrix, task)
+
+    monkeypatch.setattr(Matrix, "run_pass", recorded)
+    data = cells()
+    data.obs["cell_type"] = data.uns["truth"]["kind"]
+    gpupca.qc(data, **{how: "donor"}, n_comps=3, solver="covariance", device="cpu")
+    on_cells = ["Reading counts", "Covariance", "Scores", "Collecting genes", "Summing cell types"]
+    assert labels == (on_cells if how == "subject" else ["Summing cells"])
+
+
 def test_a_sample_with_many_poor_cells_is_named():
     data = cells(dying=0.3)
     report = gpupca.qc(
@@ -144,6 +165,15 @@ def test_composition_is_told_from_expression(how, mixtures, effect, verdict):
         data.obs["cell_type"] = [f"type{kind}" for kind in data.uns["truth"]["kind"]]
     report = gpupca.qc(data, **{how: "donor"}, group="condition")
     assert [f.message[:3] for f in found(report, "composition")] == ["PC1"] * (verdict == "warn")
+
+
+def test_every_device_sums_cell_types_alike(device):
+    data = cells(mixtures=(0.2, 0.7), effect=0)
+    data.obs["cell_type"] = data.uns["truth"]["kind"]
+    here, there = (
+        gpupca.qc(data, pseudobulk="donor", exclude_genes="MT-*", device=d) for d in ("cpu", device)
+    )
+    assert found(here, "composition") == found(there, "composition") != []
 
 
 def test_a_cluster_gives_the_same_verdicts(tmp_path):

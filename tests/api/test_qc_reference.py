@@ -10,6 +10,7 @@ import pytest
 
 import gpupca
 from gpupca import simulate
+from tests.api.test_qc_cells import cells
 from tests.shared_data import shared
 
 FORMAT_1 = Path(__file__).parents[1] / "data" / "format-1"
@@ -106,6 +107,25 @@ def test_new_samples_are_still_compared_with_one_another(study, reference):
     assert {kind for kind, _ in flagged(gpupca.qc(new, reference=reference)).values()} == {"duplicate"}
 
 
+def test_genes_with_gaps_count_as_absent(study):
+    logged = np.log2(study[0] + 1.5)
+    old, new = gpupca.qc(logged.iloc[:, :30]).result, logged.iloc[:, 60:64].copy()
+    genes = [old.genes.index[0], logged.index[old.model.baseline.genes[-1]]]
+    expected = gpupca.qc(new.drop(genes), reference=old).assessment.metrics
+    new.loc[genes, "s61"] = np.nan
+    pd.testing.assert_frame_equal(gpupca.qc(new, reference=old).assessment.metrics, expected)
+
+
+def test_new_cells_are_summed_as_the_reference_was():
+    data = cells()
+    is_new = data.obs["donor"] >= "d6"
+    old = gpupca.qc(data[~is_new].copy(), pseudobulk="donor", group="condition").result
+    metrics = gpupca.qc(data[is_new].copy(), reference=old).assessment.metrics
+    assert metrics["nearest_group"].to_dict() == {"d6": "control", "d7": "treated"}
+    with pytest.raises(gpupca.InputError, match="holds single cells"):
+        gpupca.qc(data, reference=gpupca.qc(data, n_comps=2).result)
+
+
 def test_the_report_names_no_sample_of_the_reference(study, tmp_path):
     old = study[0].iloc[:, :12].add_prefix("secret_")
     old["secret_s0"] = shuffled(old["secret_s0"])
@@ -145,7 +165,7 @@ def test_a_reference_of_a_few_samples_says_that_it_cannot_judge(study):
 
 
 def test_a_model_of_format_1_says_what_it_lacks():
-    with pytest.raises(gpupca.InputError, match=r"vst\.h5ad lacks its samples' residuals.*Run qc"):
+    with pytest.raises(gpupca.InputError, match=r"vst\.h5ad\) lacks its samples' residuals.*Run qc"):
         gpupca.qc(FORMAT_1 / "counts.csv", reference=FORMAT_1 / "vst.h5ad")
 
 

@@ -6,20 +6,21 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from gpupca.blocks.matrix import NotFiniteError
 from gpupca.decomposition import Decomposition
 from gpupca.errors import InputError
 from gpupca.messages import listing, say
 from gpupca.pipeline.defaults import Recipe
 from gpupca.pipeline.expression import study_of
 from gpupca.pipeline.model import Model
-from gpupca.pipeline.non_finite import locating_non_finite
+from gpupca.pipeline.non_finite import finite_genes
 from gpupca.pipeline.options import Options
 from gpupca.pipeline.prepare import Measured, Prepared
 from gpupca.pipeline.project import NewSamples, new_samples, read_for
 from gpupca.pipeline.pseudobulk import columns_after_summing
-from gpupca.pipeline.qc.stages import Run, evaluation_of
+from gpupca.pipeline.qc.stages import Run, evaluation_of, set_aside_step
 from gpupca.pipeline.values import Inspection
-from gpupca.preprocess.count_statistics import count_statistics
+from gpupca.preprocess.count_statistics import count_statistics, sample_totals
 from gpupca.quality.assess import assess, check_design
 from gpupca.quality.design import Design
 from gpupca.quality.evaluation import ReferenceSamples
@@ -29,6 +30,7 @@ from gpupca.quality.reference.cohort import Placed
 from gpupca.solvers.scaling import Standardization
 
 _REMAKE = "Run qc on the reference's samples, and give the pca.h5ad of that run"
+_ALONE = "It takes two or more new samples."
 _FEWEST_CELLS = 100  # fewer rows that look like cells are more likely to be failed libraries
 
 
@@ -42,7 +44,8 @@ def evaluate_against(
     check_design(design, pd.DataFrame(columns=list(dict.fromkeys([*columns, *map(str, old.samples)]))))
     given = replace(design, groups=design.groups or model.groups, subject=model.subject or design.subject)
     reference = Reference.of(old, fitted, given, columns)
-    with new_samples(model, dataset, options, len(old.variance)) as new:
+    with new_samples(model, dataset, options, len(old.variance)) as opened:
+        new = _without_gaps(opened)
         scores, residuals = new.scores(old.loadings)
         deviations = model.baseline.deviations(new.values(model.baseline.genes)) if model.baseline else None
         prepared = _as_fitted(new, old, options)
@@ -50,13 +53,16 @@ def evaluate_against(
         own = replace(design, groups=given.groups).within(pca.samples)
         study = study_of(prepared, pca, own, cells=False)
         passes = len(new.engine.log)
-        lone = new.dataset.matrix.dense_row(0) if len(scores) == 1 else None
-    assessment = assess(study) if lone is None else assess_lone_sample(study.pca.samples, lone, own)
+        lone = prepared.measured.dataset.matrix.dense_row(0) if len(scores) == 1 else None
+    assessment = assess(study) if lone is None else assess_lone_sample(study.pca.samples, lone, own, _ALONE)
     assessment = against_reference(
         assessment, study.pca.samples, Placed(scores, residuals, deviations), reference
     )
     shown = ReferenceSamples(name, old.scores, next(iter(reference.labels), None))
     evaluation = replace(evaluation_of(study, assessment, prepared), reference=shown)
+    if n_absent := int((new.positions[model.used] < 0).sum()):
+        step = f"The samples lacked {n_absent:,} of the reference's genes in use, which took its means."
+        evaluation = replace(evaluation, steps=(*evaluation.steps, step))
     return Run(evaluation, (pca, model)).after_passes(passes)
 
 
@@ -64,12 +70,12 @@ def _fitted_samples(old: Decomposition, model: Model, name: str) -> Placed:
     """The reference's own samples, unless the result cannot serve as a reference."""
     if model.input_values.cells:
         raise InputError(
-            f"The reference {name} holds single cells, and a reference judges samples. Make one with "
+            f"The reference ({name}) holds single cells, and a reference judges samples. Make one with "
             "pseudobulk, or place new cells with project"
         )
     if old.method.regress_out:
         raise InputError(
-            f"The reference {name} had {listing(old.method.regress_out)} regressed out, and verdicts rest "
+            f"The reference ({name}) had {listing(old.method.regress_out)} regressed out, and verdicts rest "
             f"on uncorrected data. {_REMAKE}"
         )
     scores = old.scores.astype(float)
@@ -77,7 +83,7 @@ def _fitted_samples(old: Decomposition, model: Model, name: str) -> Placed:
         (scores**2).sum(axis=0), old.variance * (len(scores) - 1), 1e-3, 1e-9 * old.variance[0]
     ):
         raise InputError(
-            f"The reference {name} does not hold the samples that its components were fitted on: they were "
+            f"The reference ({name}) does not hold the samples that its components were fitted on: they were "
             f"projected onto them, or some were removed. {_REMAKE}"
         )
     residuals = model.residuals
@@ -85,15 +91,28 @@ def _fitted_samples(old: Decomposition, model: Model, name: str) -> Placed:
         residuals = np.zeros(len(scores))
     if residuals is None:
         raise InputError(
-            f"The reference {name} lacks its samples' residuals, which tell how far out a good sample "
+            f"The reference ({name}) lacks its samples' residuals, which tell how far out a good sample "
             f"may lie. {_REMAKE}"
         )
     if model.baseline is None and model.preparation.columns is not None:
         say(
-            f"The reference {name} describes only the {len(old.genes):,} genes that it used, so a foreign "
+            f"The reference ({name}) describes only the {len(old.genes):,} genes that it used, so a foreign "
             f"sample may pass. {_REMAKE}."
         )
     return Placed(scores, residuals, model.baseline.left_out if model.baseline else None)
+
+
+def _without_gaps(new: NewSamples) -> NewSamples:
+    """A gene with a missing value is set aside, and so treated as one that the samples lack."""
+    try:
+        sample_totals(new.engine.open(new.dataset.matrix))
+    except NotFiniteError:
+        kept = finite_genes(new.dataset, new.engine)
+        dataset = new.dataset.after(set_aside_step(len(new.dataset.genes) - len(kept)))
+        return replace(
+            new, dataset=dataset, positions=np.where(np.isin(new.positions, kept), new.positions, -1)
+        )
+    return new
 
 
 def _as_fitted(new: NewSamples, old: Decomposition, options: Options) -> Prepared:
@@ -107,8 +126,7 @@ def _as_fitted(new: NewSamples, old: Decomposition, options: Options) -> Prepare
         )
     recipe = Recipe(options, inspection, old.method.normalize, None, None, "all")
     raw = new.engine.open(dataset.matrix, dense=preparation.fills_zeros)
-    with locating_non_finite(dataset, new.engine):
-        counts = count_statistics(raw, count_detected=True) if preparation.normalization else None
+    counts = count_statistics(raw, count_detected=True) if preparation.normalization else None
     floored = bool(counts and counts.has_negatives)
     measured = Measured(dataset, recipe, raw, floored, counts)
     return Prepared(measured, preparation, raw, Standardization(True, False, 0.0), None)

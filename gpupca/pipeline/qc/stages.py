@@ -61,13 +61,17 @@ def fit_finite_genes(
             measured = _first_pass(dataset, recipe, engine, rider)
         except NotFiniteError:
             kept = finite_genes(dataset, engine)
-            step = f"{count(len(dataset.genes) - len(kept), 'gene')} with missing values took no part."
+            step = set_aside_step(len(dataset.genes) - len(kept))
             recipe, dataset = recipe.with_genes(kept, dataset), with_genes(dataset, kept).after(step)
             with locating_non_finite(dataset, engine):
                 measured = _first_pass(dataset, recipe, engine, rider)
         with locating_non_finite(dataset, engine):
             prepared = prepare(measured)
             return prepared, *solve_components(prepared, engine)
+
+
+def set_aside_step(n_genes: int) -> str:
+    return f"{count(n_genes, 'gene')} with missing values took no part."
 
 
 def evaluation_of(study: Study, assessment: Assessment, prepared: Prepared) -> Evaluation:

@@ -9,7 +9,7 @@ import pandas as pd
 from gpupca.decomposition import Decomposition
 from gpupca.messages import count, say
 from gpupca.quality.assessment import Assessment
-from gpupca.quality.check_result import CheckResult, conclude
+from gpupca.quality.check_result import CheckResult, conclude, not_testable
 from gpupca.quality.components import describe_components
 from gpupca.quality.covariates import read_labels
 from gpupca.quality.design import Design
@@ -63,6 +63,10 @@ def against_reference(own: Assessment, table: pd.DataFrame, new: Placed, referen
         alike = ~table.index.isin([f.samples[0] for f in likeness.findings if f.severity == "fail"])
         results.append(_check_columns(given, alike, new, reference, *results_of(own, [MISLABEL])))
         own = _grouped_by(own, given[0], guessed=study.roles.guessed)
+    elif own.group is None:
+        results.append(
+            not_testable(MISLABEL, "Neither the reference nor the new samples have groups to compare.")
+        )
     if likeness.check.status == "not_testable":
         return revised(own, results)
     # The likeness shows whether a low depth has done harm.
