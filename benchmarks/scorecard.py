@@ -39,6 +39,7 @@ ROWS = {  # each row's trials, and what is counted among them
     "30% of another group, strong effect": ("fault == '30%'", "hit"),
     "A degraded sample": ("fault == 'degraded'", "hit"),
     "Two donors exchanged within a condition": ("fault == 'donors'", "hit"),
+    "The same, named as one of two equal possibilities": ("fault == 'donors'", "mentioned"),
     "A wrong sex": ("fault == 'sex'", "hit"),
     "Clean trials with a false mislabel": ("fault == 'none'", "mislabel"),
     "Clean trials with any call on a sample": ("fault == 'none'", "called"),
@@ -100,6 +101,9 @@ def judge(fault: str, trial: Trial) -> dict[str, object]:
     return {
         "fault": fault,
         "hit": named == trial.planted,
+        "mentioned": any(
+            f.kind == "mislabel" and all(name in f.message for name in trial.planted) for f in findings
+        ),
         "mislabel": any(finding.kind == "mislabel" for finding in findings),
         "called": bool(findings),
         "failed": any(finding.severity == "fail" for finding in findings),

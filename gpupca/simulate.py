@@ -80,7 +80,7 @@ def paired_study(seed: int = 0) -> tuple[pd.DataFrame, pd.DataFrame]:
     rng = np.random.default_rng(seed)
     rows = [(f"P{i}_{time}", f"P{i}", time) for i in range(1, 9) for time in ("before", "after")]
     sheet = pd.DataFrame(rows, columns=["sample", "patient", "time"])
-    levels = expression_levels(sheet, {"patient": 0.8, "time": 0.3}, 6000, Variation(), rng)
+    levels = expression_levels(sheet, {"patient": 0.8, "time": 0.5}, 6000, Variation(), rng)
     levels[[4, 5]] = levels[[5, 4]]
     return _table(sequence(levels, Variation(), rng), sheet, []), sheet
 

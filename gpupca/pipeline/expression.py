@@ -74,8 +74,8 @@ def _choose_genes(
     if depth is not None and measured.counts is not None:
         means = measured.counts.fractions.mean[candidates] * np.median(depth)
         expressed = expressed[means[expressed] >= _EXPRESSED]
-        # Counting noise hides the differences between replicates in the fainter half.
-        deep = top_positions(means, max(len(expressed) // 2, _FEWEST_COUNTED))
+        # Counting noise hides the differences between replicates in the fainter genes.
+        deep = top_positions(means, max(len(expressed) // 4, _FEWEST_COUNTED))
         counted = _spaced(deep, n_genes // _GENES_PER_COUNTED)
     variable = top_positions(variance, min(n_genes, VARIABLE_GENES))
     chosen = np.append(variable, _spaced(np.setdiff1d(expressed, variable), n_genes - len(variable)))

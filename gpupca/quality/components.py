@@ -10,27 +10,35 @@ GENES_SHOWN = 8
 
 
 def count_above_noise(pca: Decomposition) -> int:
-    """Each component is taken out of the genes' variances before the next is judged."""
-    left = pca.gene_variance.astype(float)
+    """The dominant components, or more if they stand out once those before them are taken out."""
+    left, n_found = pca.gene_variance.astype(float), 0
     rounding = 1e-6 * left.sum()
-    for index, variance in enumerate(pca.variance):
-        if left.sum() <= rounding or variance <= _noise_edge(left, len(pca.scores) - index):
-            return index
-        left = np.maximum(left - variance * pca.loadings[:, index] ** 2, 0)
-    return len(pca.variance)
+    for variance, loadings in zip(pca.variance, pca.loadings.T, strict=True):
+        if left.sum() <= rounding:
+            break
+        noise, shape = _noise(left, len(pca.scores) - n_found)
+        # Real noise spills over the edge itself, so this is the threshold of Gavish and Donoho (2014).
+        if variance <= noise * (
+            2 * (shape + 1) + 8 * shape / (shape + 1 + np.sqrt(shape**2 + 14 * shape + 1))
+        ):
+            break
+        left, n_found = np.maximum(left - variance * loadings**2, 0), n_found + 1
+    return max(n_found, count_dominant(pca))
 
 
 def count_dominant(pca: Decomposition) -> int:
-    """The components that would rise above the noise even if all variance were noise."""
-    variances = pca.gene_variance.astype(float)
-    return int((pca.variance > _noise_edge(variances, len(pca.scores))).sum()) if variances.any() else 0
+    """Components above the largest eigenvalue that independent genes would give (Marchenko-Pastur)."""
+    if not pca.gene_variance.any():
+        return 0
+    noise, shape = _noise(pca.gene_variance.astype(float), len(pca.scores))
+    return int((pca.variance > noise * (1 + np.sqrt(shape)) ** 2).sum())
 
 
-def _noise_edge(variances: np.ndarray, n_samples: int) -> float:
-    """The largest eigenvalue that independent genes of these variances would give (Marchenko-Pastur)."""
-    df = max(n_samples - 1, 1)
+def _noise(variances: np.ndarray, n_samples: int) -> tuple[float, float]:
+    """The mean eigenvalue of independent genes, and the ratio of their matrix's shorter side to its longer."""
     genes = variances.sum() ** 2 / (variances**2).sum()  # as many equal genes would behave alike
-    return float(variances.sum() / genes * (np.sqrt(df) + np.sqrt(genes)) ** 2 / df)
+    shorter, longer = sorted((genes, max(n_samples - 1, 1)))
+    return variances.sum() / shorter, shorter / longer
 
 
 def describe_components(

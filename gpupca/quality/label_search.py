@@ -1,7 +1,7 @@
 """Searching one column of labels for the changes that the data favour."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from gpupca.quality.statistics import (
 )
 
 LEAST_SAMPLES = 5
+LEAST_POWER = 0.5  # of the possible swaps must be seen, for the labels to count as tested
 MOST_CHANGES = 20  # in one part
 PART = MOST_TOGETHER // 3  # samples of a large study that are judged at once
 LEAST_REFERENCES = 10  # that a nearby group lends to a part
@@ -28,7 +29,8 @@ class Change:
     rows: list[int]
     levels: list[int]  # the likelier label of each
     log_odds: float  # the log likelihood ratio, less the log of the number of such changes
-    position: float  # from 0 at the old group to 1 at the new
+    position: float = 1  # from 0 at the old group to 1 at the new
+    power: float = 1  # the fraction of swaps that would be seen once it is made
     alternative: list[int] = field(default_factory=list)  # two others whose swap gives the same groups
 
 
@@ -39,80 +41,84 @@ def search_labels(
     sizes = np.bincount(codes[codes >= 0])
     if sizes.sum() < LEAST_SAMPLES or np.count_nonzero(sizes > 1) < 2:
         return [], None
-    search = _Search(codes, strata if sizes.sum() <= MOST_TOGETHER else None)
+    if strata is None or sizes.sum() > MOST_TOGETHER:  # so many samples discount their subjects unasked
+        strata = None
+    else:  # a sample without a stratum has one of its own
+        strata = np.where(strata < 0, strata.max() + np.cumsum(strata < 0), strata)
     found, powers = [], []
     for rows in _parts(points, codes, seed):
         for some in _without_twins(rows, twins):
-            if len(some) >= LEAST_SAMPLES:
-                changes, power = search.run(ridge_kernel(points[some]), some)
+            if len(some) >= LEAST_SAMPLES and np.ptp(codes[some]):
+                changes, power = _Part(some, ridge_kernel(points[some]), strata).search(codes)
                 found += changes
                 powers.append(power)
     return _pair_moves(_distinct(found), codes), float(np.mean(powers)) if powers else None
 
 
 @dataclass(frozen=True, eq=False)
-class _Search:
-    codes: np.ndarray
-    strata: np.ndarray | None
+class _Part:
+    """Samples that are judged together."""
 
-    def run(self, kernel: np.ndarray, rows: np.ndarray) -> tuple[list[Change], float]:
-        """Take the likeliest change, set its samples aside, and look again."""
-        changes: list[Change] = []
-        while True:
-            change, seen = self._look(kernel, rows, self.codes)
-            if change is None or len(changes) >= MOST_CHANGES or not self._stands_out(change, kernel, rows):
-                return changes, float(np.mean(seen[seen >= 0])) if (seen >= 0).any() else 0
+    rows: np.ndarray
+    kernel: np.ndarray
+    strata: np.ndarray | None  # of the whole study
+
+    def search(self, codes: np.ndarray) -> tuple[list[Change], float]:
+        """Take the likeliest change, set its samples aside, and look again. Also gives the power."""
+        part, changes = self, list[Change]()
+        while len(part.rows) >= LEAST_SAMPLES and np.ptp(codes[part.rows]) and len(changes) < MOST_CHANGES:
+            change, seen = part.look(codes)
+            if change is None or (change := part.confirm(change, codes)) is None:
+                return changes, _power(seen)
             changes.append(change)
-            kept = ~np.isin(rows, change.rows)
-            kernel, rows = kernel[np.ix_(kept, kept)], rows[kept]
-            if len(rows) < LEAST_SAMPLES:
-                return changes, 1
+            kept = ~np.isin(part.rows, change.rows)
+            part = replace(part, rows=part.rows[kept], kernel=part.kernel[np.ix_(kept, kept)])
+        return changes, changes[-1].power
 
-    def _stands_out(self, change: Change, kernel: np.ndarray, rows: np.ndarray) -> bool:
-        """Labels without an effect can always be improved, but then further swaps would not show."""
-        corrected = self.codes.copy()
+    def confirm(self, change: Change, codes: np.ndarray) -> Change | None:
+        """Labels without an effect can always be improved, but a further swap of them would not show."""
+        corrected = codes.copy()
         corrected[change.rows] = change.levels
-        old, new = (corrected[rows] == level for level in (self.codes[change.rows[0]], change.levels[0]))
-        seen = self._look(kernel, rows, corrected)[1][np.ix_(old, new)]
-        return 2 * np.count_nonzero(seen > 0) >= np.count_nonzero(seen >= 0)
+        old, new = (corrected[self.rows] == level for level in (codes[change.rows[0]], change.levels[0]))
+        seen = self.look(corrected)[1]
+        return replace(change, power=_power(seen)) if _power(seen[np.ix_(old, new)]) >= LEAST_POWER else None
 
-    def _look(
-        self, kernel: np.ndarray, rows: np.ndarray, codes: np.ndarray
-    ) -> tuple[Change | None, np.ndarray]:
-        """The best change, and whether each swap would be seen: 1 or 0, and -1 if it is not counted."""
-        levels, local = np.unique(codes[rows], return_inverse=True)
-        best, seen = None, np.full(kernel.shape, -1)
-        for strata, n_moves, n_swaps in self._views(rows, local):
-            ratios = relabel(kernel, local, strata)
-            moves, swaps = ratios.moves - np.log(n_moves), ratios.swaps - np.log(n_swaps)
-            # Undoing a swap gains what making it loses.
-            seen = np.where(np.isfinite(swaps), (seen > 0) | (-ratios.swaps > np.log(n_swaps)), -1)
-            if (odds := max(moves.max(), swaps.max())) <= (best.log_odds if best else 0):
-                continue
-            if odds == moves.max():
-                row, level = divmod(int(moves.argmax()), len(levels))
-                movers, targets = np.array([row]), np.array([level])
-            else:
-                movers = np.array(sorted(divmod(int(swaps.argmax()), len(rows))))
-                targets = local[movers[::-1]]
-            position = float(ratios.positions[movers, targets].mean()) if len(movers) == 1 else 1
-            others = np.setdiff1d(np.flatnonzero(np.isin(local, local[movers])), movers)
-            tied = len(movers) == len(others) == len(np.unique(local[others])) == 2
-            best = Change(
-                rows[movers].tolist(), levels[targets].tolist(), odds, position, rows[others].tolist() * tied
-            )
-        return best, seen
+    def look(self, codes: np.ndarray) -> tuple[Change | None, np.ndarray]:
+        """The best change, and whether each swap would be seen: 1 or 0, and NaN if it is not counted."""
+        levels, local = np.unique(codes[self.rows], return_inverse=True)
+        sizes = np.bincount(codes[codes >= 0])
+        ratios, cost = relabel(self.kernel, local), np.log(_unlike_pairs(sizes[:, None]))
+        moves = ratios.moves - np.log(sizes.sum() * (np.count_nonzero(sizes) - 1))
+        # Undoing a swap gains what making it loses.
+        swaps, seen = ratios.swaps - cost, np.where(np.isfinite(ratios.swaps), -ratios.swaps > cost, np.nan)
+        if self.strata is not None and (n_swaps := _unlike_pairs(cross_table(local, self.strata[self.rows]))):
+            within = relabel(self.kernel, local, self.strata[self.rows]).swaps
+            cost = np.log(n_swaps) / 2  # tubes that are handled together are the likeliest to be swapped
+            seen = np.where(np.isfinite(within), (seen > 0) | (-within > cost), np.nan)
+            if within.max() > cost:
+                return self._swap(within - cost, codes), seen
+        if swaps.max() > max(moves.max(), 0):
+            return self._swap(swaps, codes), seen
+        row, level = divmod(int(moves.argmax()), len(levels))
+        log_odds, position = float(moves[row, level]), float(ratios.positions[row, level])
+        return Change(
+            [int(self.rows[row])], [int(levels[level])], log_odds, position
+        ) if log_odds > 0 else None, seen
 
-    def _views(self, rows: np.ndarray, local: np.ndarray) -> Iterator[tuple[np.ndarray | None, float, float]]:
-        """No strata and then the design's, each with how many moves and swaps the whole study allows."""
-        sizes = np.bincount(self.codes[self.codes >= 0])
-        n_moves = sizes.sum() * (np.count_nonzero(sizes) - 1)
-        yield None, n_moves, _unlike_pairs(sizes[:, None])
-        if self.strata is not None:
-            strata = np.where(self.strata[rows] < 0, -1 - np.arange(len(rows)), self.strata[rows])
-            strata = np.unique(strata, return_inverse=True)[1]
-            if n_swaps := _unlike_pairs(cross_table(local, strata)):
-                yield strata, n_moves, n_swaps
+    def _swap(self, log_odds: np.ndarray, codes: np.ndarray) -> Change:
+        pair = self.rows[sorted(divmod(int(log_odds.argmax()), len(self.rows)))]
+        others = np.setdiff1d(self.rows[np.isin(codes[self.rows], codes[pair])], pair)
+        tied = sorted(codes[others]) == sorted(codes[pair])
+        return Change(
+            pair.tolist(),
+            codes[pair[::-1]].tolist(),
+            float(log_odds.max()),
+            alternative=others.tolist() * tied,
+        )
+
+
+def _power(seen: np.ndarray) -> float:
+    return float(np.nanmean(seen)) if np.isfinite(seen).any() else 1
 
 
 def _unlike_pairs(table: np.ndarray) -> float:
@@ -168,6 +174,6 @@ def _pair_moves(changes: list[Change], codes: np.ndarray) -> list[Change]:
         rows, levels = ([item for c in found for item in getattr(c, name)] for name in ("rows", "levels"))
         if len(found) == len(rows) == len(set(levels)) == 2:
             odds, position = sum(c.log_odds for c in found), sum(c.position for c in found) / 2
-            found = [Change(rows, levels, odds, position)]
+            found = [Change(rows, levels, odds, position, found[0].power)]
         paired += found
     return paired

@@ -13,7 +13,7 @@ _TITLE = re.compile(
     rf"\b(({_WHOSE}) ?(s )?names?|name of ({_WHOSE})|initials"
     r"|dob|d o b|born|birth ?(date|day|year|place)|(date|year|place) ?of ?birth"
     r"|mrn|ssn|nhs|(medical|hospital) ?(record|number|no)|social ?security|insurance|passport"
-    r"|address|street|post(al)? ?code|zip ?code|zip|(tele)?phone|e ?mail)\b"
+    r"|address|street|post(al)? ?code|zip ?code|zip$|(tele)?phone|e ?mail)\b"
 )
 _EMAIL = re.compile(r"[^@\s]+@[^@\s]+\.[a-zA-Z]{2,}")
 _ROWS_READ = 100

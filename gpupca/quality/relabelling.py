@@ -25,7 +25,11 @@ class Relabelling:
 def relabel(kernel: np.ndarray, codes: np.ndarray, strata: np.ndarray | None = None) -> Relabelling:
     """`kernel` is K + λI. Any `strata` are projected out, and only swaps within one are tried."""
     n, sizes = len(codes), np.bincount(codes)
-    design = indicators(codes) if strata is None else np.hstack([indicators(codes), indicators(strata)])
+    design = (
+        indicators(codes)
+        if strata is None
+        else np.hstack([indicators(codes), indicators(np.unique(strata, return_inverse=True)[1])])
+    )
     precision = np.linalg.inv(kernel)
     weighted = precision @ design
     values, vectors = np.linalg.eigh(design.T @ weighted)

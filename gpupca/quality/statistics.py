@@ -59,7 +59,7 @@ def ridge_kernel(points: np.ndarray) -> np.ndarray:
 
 def indicators(codes: np.ndarray) -> np.ndarray:
     """A column of 0 and 1 for each level."""
-    return np.eye(codes.max() + 1)[codes]
+    return (codes[:, None] == np.arange(codes.max() + 1)).astype(float)
 
 
 def fraction(part: np.ndarray, whole: np.ndarray) -> np.ndarray:

@@ -122,6 +122,6 @@ class Study:
     @cached_property
     def clusters(self) -> np.ndarray:
         """Each row's cluster, counted from 0 and largest first."""
-        if not self.n_above_noise:
+        if not count_dominant(self.pca):
             return np.zeros(len(self.pca.scores), dtype=np.intp)
         return find_clusters(self.leading, self.design.seed, self.cells)

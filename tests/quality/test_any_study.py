@@ -19,20 +19,25 @@ pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
     rows=st.lists(
         st.tuples(st.integers(0, 7), st.sampled_from(["a", "b", "c", None]), st.sampled_from([1, 2, None])),
         min_size=2,
-        max_size=10,
+        max_size=14,
     ),
-    n_genes=st.sampled_from([1, 2, 40]),
-    group=st.sampled_from(["group", None]),
+    n_genes=st.sampled_from([1, 2, 40, 300]),
+    group=st.sampled_from(["group", ["group", "batch"], None]),
+    subject=st.sampled_from(["source", None]),
+    counted=st.booleans(),
 )
-def test_tiny_studies_with_copies_gaps_and_empty_samples_get_every_check(rows, n_genes, group):
+def test_tiny_studies_with_copies_gaps_and_empty_samples_get_every_check(
+    rows, n_genes, group, subject, counted
+):
     sheet = pd.DataFrame(rows, columns=["source", "group", "batch"]).rename(index=str)
     values = np.random.default_rng(0).gamma(2, 3, (8, n_genes))[sheet["source"]] * (
         sheet[["source"]].to_numpy() > 0
     )
     assume(np.ptp(values, axis=0).any())  # qc refuses such input before any check
-    markers = pd.DataFrame({"XIST": values[:, 0]})
+    amounts = {"depth": values.sum(axis=1), "detected": (values > 0).sum(axis=1)}
+    counts = values.round() if counted else None
     found = judge(
-        values, sheet, group, depth=values.sum(axis=1), detected=(values > 0).sum(axis=1), markers=markers
+        values, sheet, group, subject=subject, counts=counts, sex_genes={"XIST": values[:, :1]}, **amounts
     )
     assert [check.kind for check in found.checks] == [*SAMPLE_KINDS, "batch_effect", "confounding"]
     texts = (

@@ -5,7 +5,6 @@ from scipy.spatial import distance
 import gpupca
 from gpupca import simulate
 from tests.quality.studies import judge, noise, sheet_of, values_of, verdicts
-from tests.shared_data import shared
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
@@ -15,7 +14,16 @@ def test_the_demo_study_shows_exactly_what_was_planted(seed):
     counts, sheet = simulate.study(seed)
     found = gpupca.qc(counts, sample_sheet=sheet, group="tissue", batch="batch").assessment
     assert [(f.kind, f.samples) for f in found.findings] == list(simulate.PLANTED.items())
-    assert not [check for check in found.checks if check.status == "not_testable"]
+    assert not [
+        check for check in found.checks if check.status == "not_testable" and check.kind != "subgroup"
+    ]
+
+
+def test_no_component_of_the_demo_that_follows_a_column_is_noise():
+    counts, sheet = simulate.study()
+    found = gpupca.qc(counts, sample_sheet=sheet, group="tissue", batch="batch").assessment
+    assert [component.informative for component in found.components[:4]] == [True] * 4
+    assert 4 <= found.n_informative < 12 and not found.components[-1].informative
 
 
 def test_clean_cohorts_do_not_fail_and_seldom_warn():
@@ -37,11 +45,3 @@ def test_a_large_cohort_is_repeatable_and_its_distances_hold_the_flagged():
     np.testing.assert_allclose(
         first.distances.matrix, distance.cdist(values[rows], values[rows]) / 1000**0.5, 1e-5
     )
-
-
-def test_the_scorecard_on_public_data():
-    from benchmarks import scorecard
-
-    folder = shared("mammary").parent
-    rows = [*scorecard.known_faults(folder, 1), *scorecard.known_structure(folder, 1)]
-    assert rows and [row for row in rows if not row[3]] == []

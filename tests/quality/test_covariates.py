@@ -53,9 +53,12 @@ def test_barcodes_are_skipped_but_many_numbers_are_not():
 @pytest.mark.parametrize(
     ("design", "message"),
     [
-        (Design(group="Tissue"), "group: .* no column 'Tissue'. The columns are tissue, genotype"),
+        (Design(groups=["Tissue"]), "group: .* no column 'Tissue'. The columns are tissue, genotype"),
         (Design(categorical=["x"]), "categorical: .* no column 'x'"),
-        (Design(group="run", batch="run"), "both name 'run'"),
+        (Design(groups=["run"], batch="run"), "both name 'run'"),
+        (Design(groups=["run"], subject="run"), "group and subject both name"),
+        (Design(groups=["run", "run"]), "names 'run' twice"),
+        (Design(subject="donor"), "subject: .* no column 'donor'"),
         (Design(batch="run", numeric=["run"]), "as numeric and as batch"),
         (Design(numeric=["tissue"]), "holds 'kidney'"),
     ],
@@ -70,7 +73,7 @@ def test_the_guessed_group_explains_most_and_is_not_the_batch():
     values = values_of(sheet, diet=0.5, SeqRun=2)
     found = judge(values, sheet.rename(columns={"group": "organ"})[["diet", "SeqRun", "organ"]], group=None)
     assert (found.group, found.batch) == ("organ", "SeqRun")
-    assert "explains the most variance" in found.group_reason
+    assert found.groups == ("organ", "diet")
 
 
 def test_the_guessed_group_is_the_condition_rather_than_its_donors():

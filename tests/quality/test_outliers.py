@@ -13,6 +13,16 @@ def test_an_outlier_fails_with_or_without_labels(size, labelled):
     assert verdicts(found) == [("outlier", "fail", "s1")]
 
 
+def test_an_outlier_names_the_genes_and_the_component_that_set_it_apart():
+    sheet = sheet_of(a=8, b=8)
+    values = values_of(sheet)
+    values[1] += noise(values)
+    values[1, [3, 4, 5]] += [20, 15, -20]
+    (finding,) = judge(values, sheet).findings
+    assert {"g3", "g4", "g5"} <= set(finding.genes) and "lower in g5" in finding.message
+    assert finding.pcs[0] == 2
+
+
 def test_of_two_replicates_the_stray_is_blamed_and_only_warned():
     sheet = sheet_of(a=2, b=2, c=2, d=2)
     values = values_of(sheet)
@@ -22,18 +32,18 @@ def test_of_two_replicates_the_stray_is_blamed_and_only_warned():
 
 def test_samples_that_stray_together_are_one_subgroup_with_its_cause():
     sheet = sheet_of(a=24, b=24).assign(site=["far"] * 4 + ["near"] * 44)
-    found = judge(values_of(sheet, group=2.5, site=1), sheet)
+    found = judge(values_of(sheet, group=2.5, site=1.3), sheet)
     assert verdicts(found) == [("subgroup", "warn", "s0", "s1", "s2", "s3")]
-    assert "site far" in found.findings[0].message
+    assert "labelled far in “site”" in found.findings[0].message
 
 
-def test_a_mixture_is_named_with_its_share():
+def test_a_mixture_is_named_with_its_fraction():
     sheet = sheet_of(a=4, b=4, c=4)
     values = values_of(sheet, group=2.5)
     values[0] = np.log2(0.7 * 2 ** values[0] + 0.3 * 2 ** values[5])
     (finding,) = judge(values, sheet).findings
     assert (finding.kind, finding.samples) == ("outlier", ("s0",))
-    assert int(finding.message.partition("group b reach ")[2][:2]) == pytest.approx(30, abs=6)
+    assert int(finding.message.partition("labelled b have risen ")[2][:2]) == pytest.approx(30, abs=6)
 
 
 def test_a_few_extreme_genes_or_a_noisier_group_make_no_outlier():

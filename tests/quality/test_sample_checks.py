@@ -1,10 +1,10 @@
 """Duplicates, depth and sex."""
 
 import numpy as np
-import pandas as pd
 import pytest
 
-from gpupca.quality.checks.sex import marker_genes
+import gpupca
+from gpupca import simulate
 from tests.quality.studies import check, judge, noise, sheet_of, values_of, verdicts
 
 SHEET = sheet_of(a=6, b=6)
@@ -16,6 +16,47 @@ def test_a_copy_or_a_library_read_twice(sd):
     values = values_of(SHEET)
     values[4] = values[1] + noise(values, sd)
     assert verdicts(judge(values, SHEET)) == [("duplicate", "warn", "s1", "s4")]
+
+
+def counted_study():
+    counts, sheet = simulate.study()
+    sheet = sheet[sheet["sample"].str.contains("(?:kidney|liver)_0[12356]")]
+    return counts[sheet["sample"]].copy(), sheet[["sample", "tissue"]]
+
+
+def test_a_library_sequenced_twice_at_unequal_depths():
+    counts, sheet = counted_study()
+    counts["liver_02"] = np.random.default_rng(0).binomial(counts["liver_01"], 0.4)
+    counts["liver_01"] -= counts["liver_02"]
+    found = gpupca.qc(counts, sample_sheet=sheet, group="tissue").assessment
+    assert verdicts(found) == [("duplicate", "warn", "liver_01", "liver_02")]
+
+
+def test_a_shallow_sample_is_no_duplicate():
+    counts, sheet = counted_study()
+    counts["liver_02"] = np.random.default_rng(0).binomial(counts["liver_02"], 0.0005)
+    assert check(gpupca.qc(counts, sample_sheet=sheet).assessment, "duplicate").status == "pass"
+
+
+def test_two_reads_of_a_pool_of_both_groups_warn():
+    counts, sheet = counted_study()
+    pair = ["kidney_02", "liver_02"]
+    pool = (counts[pair] / counts[pair].sum()).mean(axis=1) * counts[pair[0]].sum()
+    counts[pair] = np.random.default_rng(0).poisson(pool, (2, len(pool))).T
+    found = gpupca.qc(counts, sample_sheet=sheet, group="tissue").assessment
+    assert ("duplicate", "warn", *pair) in verdicts(found)
+    assert check(found, "mislabel").status != "fail"
+    assert {name for f in found.findings for name in f.samples} == set(pair)
+
+
+def test_sex_is_read_from_counts_that_vst_would_squeeze():
+    counts, sheet = counted_study()
+    male = np.arange(10) % 2 == 0
+    counts = counts[counts.index.str.startswith("SIM")]
+    counts.loc["ENSG00000129824.16"] = np.where(male, 60, 1)
+    sheet = sheet.assign(sex=np.where(male ^ (np.arange(10) == 3), "M", "F"))
+    found = gpupca.qc(counts, sample_sheet=sheet, group="tissue").assessment
+    assert verdicts(found) == [("sex_mismatch", "warn", "kidney_05")]
 
 
 def test_copies_in_different_groups_fail():
@@ -42,20 +83,15 @@ def test_an_empty_sample_fails_once_and_hides_no_other_fault():
     assert verdicts(found) == [("outlier", "fail", "s7"), ("low_depth", "fail", "s0")]
 
 
-def test_markers_by_symbol_or_id_in_either_species():
-    ids = pd.Index([7, "ENSMUSG00000069049.12", "ENSG00000229807", "x", None])
-    symbols = pd.Index(["Actb", np.nan, "XIST", "Ddx3y", "UTY.AS1"])
-    assert marker_genes([ids, symbols]) == {"EIF2S3Y": 1, "XIST": 2, "DDX3Y": 3}
-
-
-def judge_sex(stated, female=FEMALE, genes=("XIST", "DDX3Y", "UTY"), column="Sex", mixed=()):
-    markers = pd.DataFrame({gene: np.where(female == (gene == "XIST"), 11.0, 4.5) for gene in genes})
-    markers.iloc[list(mixed)] = 10
-    return judge(values_of(SHEET), SHEET.assign(**{column: stated}), markers=markers)
+def judge_sex(stated, female=FEMALE, genes=("XIST", "Y"), column="Sex", mixed=()):
+    levels = {kind: np.where(female == (kind != "Y"), 11.0, 4.5)[:, None] for kind in genes}
+    for level in levels.values():
+        level[list(mixed)] = 10
+    return judge(values_of(SHEET), SHEET.assign(**{column: stated}), sex_genes=levels)
 
 
 @pytest.mark.parametrize(
-    ("genes", "severity"), [(("XIST", "UTY"), "fail"), (("XIST",), "warn"), (("DDX3Y", "UTY"), "warn")]
+    ("genes", "severity"), [(("XIST", "Y"), "fail"), (("XIST",), "warn"), ("Y", "warn"), ("W", "warn")]
 )
 def test_a_wrong_sex_fails_when_both_kinds_of_marker_agree(genes, severity):
     stated = ["M", "m", "F", "unknown", "Female", None, *["F", "M"] * 3]

@@ -6,7 +6,7 @@ import numpy as np
 
 from gpupca.quality.assessment import Finding
 from gpupca.quality.check_result import CheckResult, conclude, not_testable
-from gpupca.quality.label_search import Change, search_labels
+from gpupca.quality.label_search import LEAST_POWER, Change, search_labels
 from gpupca.quality.roles import Factor, joined, quoted
 from gpupca.quality.statistics import MOST_TOGETHER
 from gpupca.quality.study import Study
@@ -14,7 +14,6 @@ from gpupca.quality.study import Study
 CERTAIN = 3  # log odds, 20 to 1
 LEAST_POSITION = 2 / 3  # of the way to the other group; a sample halfway may be a mixture
 FEW_GENES = 20  # in a smaller panel one odd gene can carry a sample across
-LEAST_POWER = 0.5  # the fraction of possible swaps that would be seen
 
 
 @dataclass(frozen=True)
@@ -41,8 +40,10 @@ def check_mislabels(study: Study, twins: list[np.ndarray]) -> tuple[CheckResult,
         tested.append(_Tested(column, power))
         for change in changes:
             rival = _rival(study, column, change)
-            if rival and not influential and (column.guessed or column is roles.subject):
-                continue  # arbitrary labels, such as replicate numbers, only echo the real groups
+            # A column that shapes no component may hold arbitrary labels, such as replicate numbers.
+            arbitrary = not influential and (column.guessed or column is roles.subject)
+            if arbitrary and (rival or change.power < LEAST_POWER):
+                continue
             findings.append(_finding(study, column, change, rival))
             doubted[change.rows], suggested[change.rows] = True, findings[-1].suggested
     if not tested:
@@ -96,8 +97,9 @@ def _finding(study: Study, column: Factor, change: Change, rival: Factor | None)
     certain = certain and not (between or rival or change.alternative)
     claim = f"{joined(names)} {'may' if not certain else 'seem to' if names[1:] else 'seems to'} "
     claim += "be swapped" if names[1:] else "have the wrong label"
+    like = "more like" if between else "like"
     evidence = ", and ".join(
-        f"{name} is labelled {column.levels[column.codes[row]]} but looks {'more ' * between}like {label}"
+        f"{name} is labelled {column.levels[column.codes[row]]} but looks {like} {label}"
         for name, row, label in zip(names, change.rows, suggested, strict=True)
     )
     message = f"{claim} in “{column.name}”: {evidence} (log odds {change.log_odds:.1f})."

@@ -27,17 +27,19 @@ def find_mixtures(study: Study, peers: Peers) -> dict[int, str]:
     points, sets = study.variable, members(np.where(peers.assumed, -1, peers.codes))
     if not study.log_scale or points.shape[1] < 4 * MARKERS:
         return {}
-    profiles = {
-        code: np.median(points[rows[subset(len(rows), MOST_REFERENCES, study.design.seed)]], axis=0)
-        for code, rows in sets.items()
-        if len(rows) > 1
-    }
+    profiles, variances = {}, {}
+    for code, rows in sets.items():
+        if len(rows) > 1:
+            values = points[rows[subset(len(rows), MOST_REFERENCES, study.design.seed)]]
+            profiles[code], variances[code] = np.median(values, axis=0), values.var(axis=0, ddof=1).sum()
     sources = sorted(profiles, key=lambda code: -len(sets[code]))
     found = [
         (rise, row, fraction, source)
         for code in profiles
         for source in sources[: max(MOST_PAIRS // len(sources), LEAST_SOURCES)]
-        if source != code and len(sets[code]) > 2
+        # Groups that lie no farther apart than replicates have no markers to speak of.
+        if len(sets[code]) > 2
+        and ((profiles[code] - profiles[source]) ** 2).sum() > variances[code] + variances[source]
         for rise, row, fraction in _mixed(points, sets[code], profiles[code], profiles[source])
     ]
     return {  # the clearest comes last, and stays

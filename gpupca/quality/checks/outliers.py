@@ -22,6 +22,7 @@ USUAL_SD = 0.125  # of log distance ratios; 0.10 to 0.16 in public studies
 FAR, FAR_IF_FEW = 1.4, 25  # the ratio must reach 1.4 + 25 / n
 GROSS = 4  # a ratio that is far whatever the cohort
 UNPREDICTED = 3  # times the usual prediction error
+SEVERE = 2.5  # the ratio at which an unpredicted sample fails; any sample does at twice the far ratio
 TOGETHER = 0.8  # strays' distance from one another, over that from their peers
 SUBGROUP_WITHIN = 10  # among fewer, three strays would be one another's usual distance
 GENES_NAMED = 5
@@ -152,17 +153,15 @@ def _outlier(strays: _Strays, row: int, party: np.ndarray, rows: np.ndarray) -> 
     if len(party) > 1:
         message += f" It resembles {listing(study.names[party[party != row]])}."
     genes, sentence = _telling_genes(strays, np.array([row]), rows)
-    severe = _is_severe(strays, row, excused=len(rows) < 3 or bool(cause))
+    severe = _is_unrelated(strays, row) if len(rows) < 3 or cause else _is_severe(strays, row)
     return Finding(
         "outlier", "fail" if severe else "warn", study.named([row]), message + sentence, genes=genes
     )
 
 
-def _is_severe(strays: _Strays, row: int, excused: bool) -> bool:
-    """A sample fails if both measures flag it, or one by far. With an excuse, only if it is unrelated."""
-    far, unpredicted = strays.spacing.ratio[row] / strays.limit, strays.errors[row] / UNPREDICTED
-    severe = far >= 2 or unpredicted >= 2 or (far >= 1 and unpredicted >= 1)
-    return _is_unrelated(strays, row) if excused else bool(severe)
+def _is_severe(strays: _Strays, row: int) -> bool:
+    ratio = strays.spacing.ratio[row]
+    return bool(ratio >= 2 * strays.limit or (ratio >= SEVERE and strays.errors[row] >= UNPREDICTED))
 
 
 def _is_unrelated(strays: _Strays, row: int) -> bool:

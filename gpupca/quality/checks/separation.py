@@ -64,7 +64,7 @@ def _test(study: Study, group: Factor) -> _Test | None:
     )
     whitened = -np.linalg.inv(ridge_kernel(points))  # K (K + λI)⁻¹, but for terms that no permutation changes
     between, shuffled = _between(whitened, codes[None])[0], _between(whitened, _shuffles(codes, strata, rng))
-    tie = 1e-9 * abs(between)
+    tie = 1e-3 * np.ptp(shuffled) + 1e-9 * abs(between)  # rounding error
     explained = float(fraction(squares_between(points, codes).sum(), squares_about_mean(points).sum()))
     p = (1 + np.count_nonzero(shuffled >= between - tie)) / (1 + len(shuffled))
     df, residual_df = codes.max(), len(rows) - strata.max() - 1 - codes.max()

@@ -12,7 +12,7 @@ from gpupca.quality.study import Study
 GENES_USED = 3  # of each kind; the others may be silent in this tissue
 LEAST_GAP = 2  # log2 units between a marker's expressed and silent levels
 UNAIDED_GAP = 3  # the same, where only a gap in its own values shows the two sexes
-CLEAR = 2 / 3  # of the way from one level to the other
+CLEAR = 0.6  # of the way from one level to the other
 _EXPRESSED_IN = {"XIST": "female", "W": "female", "Y": "male"}
 _TITLES = {"XIST": "XIST", "W": "W genes", "Y": "Y genes"}
 _SEXES = {"f": "female", "female": "female", "woman": "female", "m": "male", "male": "male", "man": "male"}
@@ -61,9 +61,9 @@ def check_sex(study: Study) -> CheckResult:
 
 
 def _level(present: np.ndarray, genes: np.ndarray) -> np.ndarray:
-    """The mean of the genes that reach highest and range widest."""
+    """Each sample's highest value among the genes that reach highest and range widest."""
     rank = np.argsort(present.min(axis=0) - 2 * present.max(axis=0), kind="stable")
-    return genes[:, rank[: min(GENES_USED, (len(rank) + 1) // 2)]].mean(axis=1, dtype=float)
+    return genes[:, rank[: min(GENES_USED, (len(rank) + 1) // 2)]].max(axis=1).astype(float)
 
 
 def _references(
