@@ -14,6 +14,7 @@ from gpupca.io.genes import classes
 from gpupca.messages import say
 from gpupca.pipeline.prepare import Measured, Prepared
 from gpupca.preprocess.gene_selection import top_positions
+from gpupca.preprocess.normalize.vst import Vst
 from gpupca.preprocess.preparation import Preparation
 from gpupca.quality.study import VARIABLE_GENES, Design, Study
 
@@ -41,8 +42,7 @@ def study_of(prepared: Prepared, pca: Decomposition, design: Design, *, cells: b
 
 
 def _with_expression(study: Study, prepared: Prepared) -> Study:
-    measured = prepared.measured
-    normalised = prepared.preparation.normalizing(measured.recipe.given_genes)
+    measured, normalised = _on_log_scale(prepared)
     compared, counted = _choose_genes(measured, normalised, study.depth)
     sex_genes = _find_sex_genes(measured)
     parts = [compared, counted, *sex_genes.values()]
@@ -61,6 +61,16 @@ def _with_expression(study: Study, prepared: Prepared) -> Study:
         counts=counts if counted.size else None,
         sex_genes=dict(zip(sex_genes, levels, strict=True)),
     )
+
+
+def _on_log_scale(prepared: Prepared) -> tuple[Measured, Preparation]:
+    """The normalisation of the fit. Pearson residuals are clipped and no logarithms, so vst stands in."""
+    measured = prepared.measured
+    normalised = prepared.preparation.normalizing(measured.recipe.given_genes)
+    if measured.recipe.normalize != "pearson" or measured.counts is None:
+        return measured, normalised
+    vst, factors = Vst.fit(measured.raw, measured.counts)
+    return replace(measured, moments=None), replace(normalised, normalization=vst, factors=factors)
 
 
 def _choose_genes(

@@ -13,7 +13,7 @@ from gpupca.quality.checks.depth import check_depth
 from gpupca.quality.checks.duplicates import check_duplicates
 from gpupca.quality.checks.mislabels import check_mislabels
 from gpupca.quality.checks.outliers import check_outliers
-from gpupca.quality.checks.separation import check_separation
+from gpupca.quality.checks.separation import Separation, check_separation
 from gpupca.quality.checks.sex import check_sex
 from gpupca.quality.clusters import describe_clusters
 from gpupca.quality.components import describe_components
@@ -21,6 +21,7 @@ from gpupca.quality.covariates import check_design
 from gpupca.quality.distances import sample_distances
 from gpupca.quality.peers import choose_peers
 from gpupca.quality.personal import personal_columns
+from gpupca.quality.revision import statuses
 from gpupca.quality.statistics import level_means
 from gpupca.quality.study import Study
 
@@ -36,15 +37,15 @@ def assess(study: Study) -> Assessment:
     roles, clustering = study.roles, _clustering(study)
     if study.cells:
         results = [not_testable(kind, _CELLS) for kind in SAMPLE_KINDS]
-        doubted, pcs = np.zeros(len(study.scores), bool), tuple[int, ...]()
+        doubted, separation = np.zeros(len(study.scores), bool), Separation(results[0])
     else:
-        results, doubted, pcs = _check_samples(study)
-        if results[0].check.status == "pass":
-            clustering = replace(clustering, summary=f"{clustering.summary} {results[0].check.reason}")
+        results, doubted, separation = _check_samples(study)
+        if separation.result.check.status == "pass":
+            clustering = replace(clustering, summary=f"{clustering.summary} {separation.result.check.reason}")
     batch_results, mixing = check_batches(study, doubted)
     results += batch_results
     findings = sorted((f for result in results for f in result.findings), key=lambda f: f.severity != "fail")
-    metrics, components = _metrics(study, results, findings), _components(study, doubted)
+    metrics, components = _metrics(study, results, findings), _components(study, doubted, separation)
     flagged = (metrics["status"] != "pass").to_numpy()
     return Assessment(
         cells=study.cells,
@@ -57,7 +58,7 @@ def assess(study: Study) -> Assessment:
         checks=tuple(result.check for result in results),
         findings=tuple(findings),
         clustering=clustering,
-        pcs=pcs,
+        pcs=separation.pcs,
         n_informative=max([study.n_above_noise, *(c.pc for c in components if c.informative)]),
         components=components,
         associations=study.associations,
@@ -70,18 +71,18 @@ def assess(study: Study) -> Assessment:
     )
 
 
-def _check_samples(study: Study) -> tuple[list[CheckResult], np.ndarray, tuple[int, ...]]:
+def _check_samples(study: Study) -> tuple[list[CheckResult], np.ndarray, Separation]:
     """The results of SAMPLE_KINDS, the samples with a doubtful label, and where the groups differ most.
 
     Each check allows for what those before it found, so that one fault is reported once.
     """
     duplicates, twins = check_duplicates(study)
     labels, doubted = check_mislabels(study, twins)
-    separation, pcs = check_separation(study, doubted, twins)
+    separation = check_separation(study, doubted, twins)
     peers = choose_peers(study, doubted)
     outliers = check_outliers(study, peers, twins)
-    results = [separation, labels, *outliers, duplicates, check_sex(study), check_depth(study, peers)]
-    return _with_components(results, study, peers.codes), doubted, pcs
+    results = [separation.result, labels, *outliers, duplicates, check_sex(study), check_depth(study, peers)]
+    return _with_components(results, study, peers.codes), doubted, separation
 
 
 def _with_components(results: list[CheckResult], study: Study, peers: np.ndarray) -> list[CheckResult]:
@@ -118,18 +119,17 @@ def _clustering(study: Study) -> Clustering:
     return describe_clusters(study.clusters, labels, "cells" if study.cells else "samples")
 
 
-def _components(study: Study, doubted: np.ndarray) -> tuple[Component, ...]:
+def _components(study: Study, doubted: np.ndarray, separation: Separation) -> tuple[Component, ...]:
     groups = study.covariates[[group.name for group in study.roles.groups]]
     undoubted = associate(study.scores[~doubted], groups[~doubted]) if doubted.any() else ()
-    return describe_components(study.pca, study.scores, study.associations, study.n_above_noise, undoubted)
+    return describe_components(
+        study.pca, study.scores, study.associations, study.n_above_noise, undoubted, separation.groups_by_pc
+    )
 
 
 def _metrics(study: Study, results: list[CheckResult], findings: list[Finding]) -> pd.DataFrame:
     index = study.pca.samples.index
-    status = np.full(len(index), "pass", dtype=object)
-    for severity in ("warn", "fail"):
-        if names := [name for f in findings if f.severity == severity for name in f.samples]:
-            status[index.astype(str).isin(names)] = severity
+    status = statuses(index, findings)
     columns = {
         "cluster": study.clusters + 1,
         "status": status,

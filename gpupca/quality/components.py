@@ -1,5 +1,7 @@
 """How many principal components rise above noise, and what drives each."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from gpupca.decomposition import Decomposition
@@ -35,7 +37,7 @@ def count_dominant(pca: Decomposition) -> int:
 
 
 def _noise(variances: np.ndarray, n_samples: int) -> tuple[float, float]:
-    """The mean eigenvalue of independent genes, and the ratio of their matrix's shorter side to its longer."""
+    """The mean eigenvalue of independent genes, and their matrix's shorter side over its longer."""
     genes = variances.sum() ** 2 / (variances**2).sum()  # as many equal genes would behave alike
     shorter, longer = sorted((genes, max(n_samples - 1, 1)))
     return variances.sum() / shorter, shorter / longer
@@ -47,8 +49,13 @@ def describe_components(
     associations: tuple[Association, ...],
     n_above_noise: int,
     undoubted: tuple[Association, ...] = (),
+    groups_by_pc: Mapping[int, str] = {},
 ) -> tuple[Component, ...]:
-    """`undoubted` are the groups' associations without the doubtful labels, one of which can hide a link."""
+    """A sentence and the strongest genes for each tested component.
+
+    `undoubted` are the groups' associations without the doubtful labels, one of which can hide a link.
+    `groups_by_pc` says where groups separate, which in a paired study the associations may not show.
+    """
     names = pca.gene_labels.to_numpy()
     labelled = {(link.covariate, link.pc): link.r2 for link in associations}
     links = {(link.covariate, link.pc): link for link in (*drivers(associations), *drivers(undoubted))}
@@ -62,12 +69,13 @@ def describe_components(
         if own := drivers(tuple(link for link in links.values() if link.pc == index + 1))[:3]:
             driver = "follows " if own[0].r2 >= 0.5 else "partly follows "
             driver += " and ".join(_cite(link, labelled.get((link.covariate, link.pc), 0)) for link in own)
+        elif index + 1 in groups_by_pc:
+            driver = f"is where the samples differ most by “{groups_by_pc[index + 1]}”"
         else:
             driver = _unexplained(pca, scores[:, index], above_noise=index < n_above_noise)
+        informative = index < n_above_noise or bool(own) or index + 1 in groups_by_pc
         summary = f"PC{index + 1} ({pca.variance_ratio[index]:.1%} of the variance) {driver}."
-        components.append(
-            Component(index + 1, summary, positive, negative, index < n_above_noise or bool(own))
-        )
+        components.append(Component(index + 1, summary, positive, negative, informative))
     return tuple(components)
 
 

@@ -9,13 +9,17 @@ from gpupca.quality.relabelling import relabel
 from gpupca.quality.statistics import (
     MOST_TOGETHER,
     cross_table,
+    fraction,
     level_means,
     members,
     ridge_kernel,
     squared_distances,
 )
+from gpupca.quality.study import VARIABLE_GENES
 
-LEAST_SAMPLES = 5
+LEAST_SAMPLES, FEW_SAMPLES = 5, 12
+FEW_GENES = 20  # in a smaller panel one odd gene can carry a sample across
+SWAP_ODDS = 4 / 3  # of a swap against a single wrong label, before the data are seen
 LEAST_POWER = 0.5  # of the possible swaps must be seen, for the labels to count as tested
 MOST_CHANGES = 20  # in one part
 PART = MOST_TOGETHER // 3  # samples of a large study that are judged at once
@@ -46,10 +50,10 @@ def search_labels(
     else:  # a sample without a stratum has one of its own
         strata = np.where(strata < 0, strata.max() + np.cumsum(strata < 0), strata)
     found, powers = [], []
-    for rows in _parts(points, codes, seed):
+    for rows in _parts(points[:, :VARIABLE_GENES], codes, seed):
         for some in _without_twins(rows, twins):
             if len(some) >= LEAST_SAMPLES and np.ptp(codes[some]):
-                changes, power = _Part(some, ridge_kernel(points[some]), strata).search(codes)
+                changes, power = _Part(some, _kernel(points, some), strata).search(codes)
                 found += changes
                 powers.append(power)
     return _pair_moves(_distinct(found), codes), float(np.mean(powers)) if powers else None
@@ -87,7 +91,7 @@ class _Part:
         """The best change, and whether each swap would be seen: 1 or 0, and NaN if it is not counted."""
         levels, local = np.unique(codes[self.rows], return_inverse=True)
         sizes = np.bincount(codes[codes >= 0])
-        ratios, cost = relabel(self.kernel, local), np.log(_unlike_pairs(sizes[:, None]))
+        ratios, cost = relabel(self.kernel, local), np.log(_unlike_pairs(sizes[:, None]) / SWAP_ODDS)
         moves = ratios.moves - np.log(sizes.sum() * (np.count_nonzero(sizes) - 1))
         # Undoing a swap gains what making it loses.
         swaps, seen = ratios.swaps - cost, np.where(np.isfinite(ratios.swaps), -ratios.swaps > cost, np.nan)
@@ -115,6 +119,20 @@ class _Part:
             float(log_odds.max()),
             alternative=others.tolist() * tied,
         )
+
+
+def _kernel(expression: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Of the variable genes. A few samples are compared by correlation, on twice as many genes.
+
+    Among so few, one noisy sample would dominate, and chance decides much of which genes vary most.
+    """
+    few = len(rows) <= FEW_SAMPLES
+    points = expression[rows, : VARIABLE_GENES * (1 + few)]
+    if points.shape[1] >= FEW_GENES:
+        points -= points.mean(axis=0)
+        points -= points.mean(axis=1, keepdims=True)  # what normalisation left of a sample's size
+        points = fraction(points, np.linalg.norm(points, axis=1, keepdims=True)) if few else points
+    return ridge_kernel(points)
 
 
 def _power(seen: np.ndarray) -> float:

@@ -4,10 +4,10 @@ import numpy as np
 from scipy import sparse, special
 
 MAD_TO_SD = 1.4826
-PRIOR_SAMPLES = 10
+PRIOR_SAMPLES = 10  # degrees of freedom that knowing the usual spread is worth
 MOST_TOGETHER = 500  # samples in a matrix of all their pairs
 RIDGE = 1 / 20  # of the median squared distance between nearest samples; smaller does as well, larger worse
-ROWS_AT_ONCE = 256  # so that no step copies the expression of all samples
+ROWS_AT_ONCE, VALUES_AT_ONCE = 256, 2**19  # so that no step copies the expression of all samples
 
 
 def subset(n: int, most: int, seed: int) -> np.ndarray:
@@ -31,7 +31,8 @@ def level_means(values: np.ndarray, codes: np.ndarray) -> tuple[np.ndarray, np.n
     indicator = sparse.csc_array((np.ones(starts[-1], values.dtype), codes[known], starts), shape=shape)
     sizes = np.bincount(codes[known], minlength=shape[0])
     # SciPy would copy all of `values` unless it is contiguous.
-    parts = (slice(start, start + ROWS_AT_ONCE) for start in range(0, max(len(codes), 1), ROWS_AT_ONCE))
+    step = max(ROWS_AT_ONCE, VALUES_AT_ONCE // max(values.shape[1], 1))
+    parts = (slice(start, start + step) for start in range(0, max(len(codes), 1), step))
     sums = sum(indicator[:, part] @ values[part] for part in parts)
     return sums / np.maximum(sizes, 1).astype(values.dtype)[:, None], sizes
 
@@ -70,12 +71,10 @@ def fraction(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
 def extreme(deviations: np.ndarray, usual_sd: float) -> float:
     """What the largest of these deviations from a median passes in 5% of clean cohorts.
 
-    A few samples say little of their own spread, so it is averaged with `usual_sd`, and is never less.
+    A few samples say little of their own spread, so it is never taken as less than `usual_sd`.
     """
-    n = len(deviations)
-    seen = max(MAD_TO_SD * float(np.median(np.abs(deviations))), usual_sd)
-    spread = np.sqrt((n * seen**2 + PRIOR_SAMPLES * usual_sd**2) / (n + PRIOR_SAMPLES))
-    return float(-spread * special.stdtrit(n + PRIOR_SAMPLES, 0.05 / n))
+    spread = max(MAD_TO_SD * float(np.median(np.abs(deviations))), usual_sd)
+    return float(-spread * special.stdtrit(len(deviations) + PRIOR_SAMPLES, 0.05 / len(deviations)))
 
 
 def level_medians(values: np.ndarray, codes: np.ndarray) -> np.ndarray:

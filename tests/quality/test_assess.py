@@ -19,11 +19,17 @@ def test_the_demo_study_shows_exactly_what_was_planted(seed):
     ]
 
 
+def test_the_checks_do_not_use_pearson_residuals():
+    counts, sheet = simulate.study()
+    found = gpupca.qc(counts, sample_sheet=sheet, group="tissue", normalize="pearson").findings
+    assert [f.samples for f in found if f.samples] == [simulate.PLANTED[k] for k in ("mislabel", "outlier")]
+
+
 def test_no_component_of_the_demo_that_follows_a_column_is_noise():
     counts, sheet = simulate.study()
     found = gpupca.qc(counts, sample_sheet=sheet, group="tissue", batch="batch").assessment
     assert [component.informative for component in found.components[:4]] == [True] * 4
-    assert 4 <= found.n_informative < 12 and not found.components[-1].informative
+    assert 4 <= found.n_informative <= 10  # tissues, batch, sex, the outlier and five programs
 
 
 def test_clean_cohorts_do_not_fail_and_seldom_warn():

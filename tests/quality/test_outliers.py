@@ -8,7 +8,7 @@ from tests.quality.studies import judge, noise, sheet_of, values_of, verdicts
 def test_an_outlier_fails_with_or_without_labels(size, labelled):
     sheet = sheet_of(a=size, b=size)
     values = values_of(sheet)
-    values[1] += noise(values)
+    values[1] += noise(values, 2)
     found = judge(values, sheet) if labelled else judge(values, sheet[[]], group=None)
     assert verdicts(found) == [("outlier", "fail", "s1")]
 

@@ -6,14 +6,13 @@ import numpy as np
 
 from gpupca.quality.assessment import Finding
 from gpupca.quality.check_result import CheckResult, conclude, not_testable
-from gpupca.quality.label_search import LEAST_POWER, Change, search_labels
+from gpupca.quality.label_search import FEW_GENES, LEAST_POWER, Change, search_labels
 from gpupca.quality.roles import Factor, joined, quoted
 from gpupca.quality.statistics import MOST_TOGETHER
 from gpupca.quality.study import Study
 
 CERTAIN = 3  # log odds, 20 to 1
 LEAST_POSITION = 2 / 3  # of the way to the other group; a sample halfway may be a mixture
-FEW_GENES = 20  # in a smaller panel one odd gene can carry a sample across
 
 
 @dataclass(frozen=True)
@@ -35,7 +34,7 @@ def check_mislabels(study: Study, twins: list[np.ndarray]) -> tuple[CheckResult,
         strata = roles.condition if column is roles.subject else roles.subject
         labels = column.without(doubted | ~study.present).codes
         changes, power = search_labels(
-            study.variable, labels, strata and strata.codes, twins, study.design.seed
+            study.expression, labels, strata and strata.codes, twins, study.design.seed
         )
         tested.append(_Tested(column, power))
         for change in changes:

@@ -3,7 +3,9 @@
 The distances are whitened, so that a large difference by donor or batch does not drown a small one by group.
 """
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from itertools import islice
 
 import numpy as np
 
@@ -18,37 +20,42 @@ from gpupca.quality.study import Study
 LEAST_SAMPLES = 5
 LEAST_PERMUTATIONS, MOST_PERMUTATIONS, MOST_PAIRS = 99, 999, 20_000_000
 LEAST_F = 2  # where too few arrangements exist for a small p: groups differ twice as much as replicates
+MOST_GUESSES = 3  # of many columns, one would pass by chance
 CLEAR = 0.5  # of a component's variance: the groups lie apart in a plot
 
 
 @dataclass(frozen=True)
 class _Test:
-    separates: bool
+    group: str
     sentence: str
-    pcs: tuple[int, ...]  # on which the groups differ most
+    pcs: tuple[int, ...]  # on which its levels differ most; none if they do not separate
 
 
-def check_separation(
-    study: Study, doubted: np.ndarray, twins: list[np.ndarray]
-) -> tuple[CheckResult, tuple[int, ...]]:
-    """The result, and the components that it cites. Of guessed columns, it is enough that one separates."""
+@dataclass(frozen=True)
+class Separation:
+    result: CheckResult
+    pcs: tuple[int, ...] = ()  # the two components that show the groups best
+    groups_by_pc: Mapping[int, str] = field(default_factory=dict)  # the best component of each group
+
+
+def check_separation(study: Study, doubted: np.ndarray, twins: list[np.ndarray]) -> Separation:
+    """Every given group should separate the samples. Of guessed ones, it is enough that one does."""
     roles = study.roles
     if not roles.groups:
-        return not_testable("no_separation", roles.group_reason), ()
+        return Separation(not_testable("no_separation", roles.group_reason))
     left_out = doubted | ~study.present | repeats(twins, len(doubted))
-    tests = [test for group in roles.groups if (test := _test(study, group.without(left_out)))]
+    tested = (test for group in roles.groups if (test := _test(study, group.without(left_out))))
+    tests = list(islice(tested, MOST_GUESSES if roles.guessed else None))
     if not tests:
-        reason = (
-            f"Testing {quoted(roles.groups)} takes {LEAST_SAMPLES} samples, and two labels with replicates."
-        )
-        return not_testable("no_separation", reason), ()
-    if roles.guessed:
-        tests = [test for test in tests if test.separates][:3] or tests[:1]
-    findings = [Finding("no_separation", "warn", (), test.sentence) for test in tests if not test.separates]
+        needs = f"{LEAST_SAMPLES} samples, and two labels with replicates"
+        return Separation(not_testable("no_separation", f"Testing {quoted(roles.groups)} takes {needs}."))
+    passed = [test for test in tests if test.pcs]
+    tests = (passed or tests[:1]) if roles.guessed else tests
+    findings = [Finding("no_separation", "warn", (), test.sentence) for test in tests if not test.pcs]
     aside = f" This leaves out {doubted.sum():,} with a doubtful label." if doubted.any() else ""
-    cited = [test.pcs for test in tests if test.separates]
-    pcs = dict.fromkeys([best[0] for best in cited] + [pc for best in cited for pc in best])
-    return conclude("no_separation", findings, " ".join(t.sentence for t in tests) + aside), tuple(pcs)[:2]
+    pcs = dict.fromkeys([test.pcs[0] for test in passed] + [pc for test in passed for pc in test.pcs])
+    result = conclude("no_separation", findings, " ".join(test.sentence for test in tests) + aside)
+    return Separation(result, tuple(pcs)[:2], {test.pcs[0]: test.group for test in reversed(passed)})
 
 
 def _test(study: Study, group: Factor) -> _Test | None:
@@ -70,15 +77,15 @@ def _test(study: Study, group: Factor) -> _Test | None:
     df, residual_df = codes.max(), len(rows) - strata.max() - 1 - codes.max()
     unbeaten = shuffled.max() <= between + tie and explained * residual_df > LEAST_F * (1 - explained) * df
     within = f" within each level of {quoted(blocks)}" if blocks else ""
-    evidence = f"explains {explained:.0%} of the variance{within}, PERMANOVA p = {p:.2g}"
+    evidence = f"“{group.name}” explains {explained:.0%} of the variance{within} (PERMANOVA p = {p:.2g}"
     if p > SIGNIFICANT and not unbeaten:
-        return _Test(False, f"Samples do not separate by “{group.name}” (it {evidence}).", ())
+        return _Test(group.name, f"Samples do not separate by “{group.name}”: {evidence}).", ())
     along = squares_between(scores, codes)
     pcs = np.argsort(-along, kind="stable")[:2]
     verb = "separate" if (along >= CLEAR * squares_about_mean(scores))[pcs].any() else "overlap, but differ"
     least = "" if p <= SIGNIFICANT else ", the least that so few samples allow"
-    sentence = f"Samples {verb} by “{group.name}”, most on PC{pcs[0] + 1} (it {evidence}{least})."
-    return _Test(True, sentence, tuple((pcs + 1).tolist()))
+    sentence = f"Samples {verb} by “{group.name}”, most on PC{pcs[0] + 1}; {evidence}{least})."
+    return _Test(group.name, sentence, tuple((pcs + 1).tolist()))
 
 
 def _blocks(study: Study, group: Factor) -> list[Factor]:

@@ -54,8 +54,8 @@ def check_sex(study: Study) -> CheckResult:
         markers = joined([_TITLES[kind] for kind in levels])
         clear = f"The sex of {count(compared, 'sample')} in column “{column}” agrees with {markers}."
         return conclude("sex_mismatch", findings, clear, inferred_sex=called)
-    seen = ", ".join(f"{np.count_nonzero(called == sex):,} look {sex}" for sex in ("female", "male"))
-    reason = f"No column gives these samples' sex as female and male, or F and M. By their genes, {seen}."
+    seen = " and ".join(f"{np.count_nonzero(called == sex):,} {sex}" for sex in ("female", "male"))
+    reason = f"No column gives these samples' sex as female and male, or F and M. Their genes give {seen}."
     unclear = "The sex genes in the input do not tell female from male here."
     return not_testable("sex_mismatch", reason if (called != "").any() else unclear, inferred_sex=called)
 
