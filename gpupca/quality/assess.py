@@ -76,11 +76,12 @@ def _check_samples(study: Study) -> tuple[list[CheckResult], np.ndarray, Separat
 
     Each check allows for what those before it found, so that one fault is reported once.
     """
-    duplicates, twins = check_duplicates(study)
-    labels, doubted = check_mislabels(study, twins)
-    separation = check_separation(study, doubted, twins)
+    duplicates, firsts = check_duplicates(study)
+    repeats = firsts != np.arange(len(firsts))  # which add no replicate
+    labels, doubted = check_mislabels(study, firsts)
+    separation = check_separation(study, doubted, repeats)
     peers = choose_peers(study, doubted)
-    outliers = check_outliers(study, peers, twins)
+    outliers = check_outliers(study, peers, repeats)
     results = [separation.result, labels, *outliers, duplicates, check_sex(study), check_depth(study, peers)]
     return _with_components(results, study, peers.codes), doubted, separation
 

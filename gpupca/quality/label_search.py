@@ -39,9 +39,12 @@ class Change:
 
 
 def search_labels(
-    points: np.ndarray, codes: np.ndarray, strata: np.ndarray | None, twins: list[np.ndarray], seed: int
+    points: np.ndarray, codes: np.ndarray, strata: np.ndarray | None, firsts: np.ndarray, seed: int
 ) -> tuple[list[Change], float | None]:
-    """The changes, and the fraction of swaps that would have been seen; None if samples are too few."""
+    """The changes, and the fraction of swaps that would have been seen; None if samples are too few.
+
+    `firsts` has, for each sample, the first of its duplicates or else itself.
+    """
     sizes = np.bincount(codes[codes >= 0])
     if sizes.sum() < LEAST_SAMPLES or np.count_nonzero(sizes > 1) < 2:
         return [], None
@@ -51,7 +54,7 @@ def search_labels(
         strata = np.where(strata < 0, strata.max() + np.cumsum(strata < 0), strata)
     found, powers = [], []
     for rows in _parts(points[:, :VARIABLE_GENES], codes, seed):
-        for some in _without_twins(rows, twins):
+        for some in _without_twins(rows, firsts):
             if len(some) >= LEAST_SAMPLES and np.ptp(codes[some]):
                 changes, power = _Part(some, _kernel(points, some), strata).search(codes)
                 found += changes
@@ -162,13 +165,10 @@ def _parts(points: np.ndarray, codes: np.ndarray, seed: int) -> Iterator[np.ndar
         yield np.union1d(part, np.concatenate([groups[level][: PART // len(wanted)] for level in wanted]))
 
 
-def _without_twins(rows: np.ndarray, twins: list[np.ndarray]) -> list[np.ndarray]:
-    """A duplicate would vouch for its twin's label, or overrule it, so they are judged in turn."""
-    here = [party for party in twins if np.isin(party, rows).sum() > 1] if twins else []
-    if not here:
-        return [rows]
-    others = np.setdiff1d(rows, np.concatenate(here))
-    return [np.union1d(others, np.intersect1d(rows, [party[end] for party in here])) for end in (0, -1)]
+def _without_twins(rows: np.ndarray, firsts: np.ndarray) -> list[np.ndarray]:
+    """A duplicate would vouch for its twin's label or overrule it, so they are judged in turn."""
+    turns = [np.sort(some[np.unique(firsts[some], return_index=True)[1]]) for some in (rows, rows[::-1])]
+    return turns[:1] if len(turns[0]) == len(rows) else turns
 
 
 def _distinct(changes: list[Change]) -> list[Change]:

@@ -19,11 +19,11 @@ LEAST_MEAN_COUNT = 40  # at this depth, even replicates that vary by 10% reach 1
 TOO_CLOSE = 0.4  # of the usual distance between nearest samples, for values that are not counts
 
 
-def check_duplicates(study: Study) -> tuple[CheckResult, list[np.ndarray]]:
-    """The result, and the rows of each set of duplicates."""
+def check_duplicates(study: Study) -> tuple[CheckResult, np.ndarray]:
+    """The result, and for each sample the row of the first of its duplicates, or else its own."""
     rows = np.flatnonzero(study.present)
     if len(rows) < 2:
-        return not_testable("duplicate", "It takes two samples with counts."), []
+        return not_testable("duplicate", "It takes two samples with counts."), np.arange(len(study.names))
     neighbours, distances = _nearest(study, rows)
     same = distances <= IDENTICAL * np.abs(study.variable[rows[:ROWS_AT_ONCE]]).mean()
     if study.counts is None:
@@ -37,15 +37,10 @@ def check_duplicates(study: Study) -> tuple[CheckResult, list[np.ndarray]]:
         )
         claim = "differ no more than counting noise does, like one library sequenced twice"
     copies = _link(rows, neighbours, same, len(study.names))
-    parties = members(_link(rows, neighbours, same | alike, len(study.names))).values()
-    twins = [party for party in parties if len(party) > 1]
+    firsts = _link(rows, neighbours, same | alike, len(study.names))
+    twins = [party for party in members(firsts).values() if len(party) > 1]
     findings = [_finding(study, party, claim if np.ptp(copies[party]) else None) for party in twins]
-    return conclude("duplicate", findings, "No two samples are copies or suspiciously alike."), twins
-
-
-def repeats(twins: list[np.ndarray], n_samples: int) -> np.ndarray:
-    """True for all but the first of each set of duplicates, since they add no replicate."""
-    return np.isin(np.arange(n_samples), [row for party in twins for row in party[1:]])
+    return conclude("duplicate", findings, "No two samples are copies or suspiciously alike."), firsts
 
 
 def _nearest(study: Study, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -93,10 +88,11 @@ def _too_close(rows: np.ndarray, neighbours: np.ndarray, distances: np.ndarray) 
 
 
 def _link(rows: np.ndarray, neighbours: np.ndarray, linked: np.ndarray, n: int) -> np.ndarray:
-    """A code for each sample, shared by those that are linked directly or through others."""
+    """For each sample, the first of those that it is linked with, directly or through others."""
     ends = rows[np.nonzero(linked)[0]].astype(np.int32), neighbours[linked].astype(np.int32)
     graph = sparse.csr_matrix((np.ones(linked.sum()), ends), shape=(n, n))
-    return csgraph.connected_components(graph, directed=False)[1]
+    sets = csgraph.connected_components(graph, directed=False)[1]
+    return np.unique(sets, return_index=True)[1][sets]
 
 
 def _finding(study: Study, party: np.ndarray, claim: str | None) -> Finding:

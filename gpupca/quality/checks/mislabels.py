@@ -21,8 +21,8 @@ class _Tested:
     power: float | None  # None if it has too few replicates to try
 
 
-def check_mislabels(study: Study, twins: list[np.ndarray]) -> tuple[CheckResult, np.ndarray]:
-    """The result, and which samples have a doubtful label. `twins` are the sets of duplicates."""
+def check_mislabels(study: Study, firsts: np.ndarray) -> tuple[CheckResult, np.ndarray]:
+    """The result, and which samples have a doubtful label. `firsts` is as `check_duplicates` gives it."""
     roles = study.roles
     doubted, suggested = np.zeros(len(study.names), bool), np.full(len(study.names), "", object)
     findings, tested = [], []
@@ -34,7 +34,7 @@ def check_mislabels(study: Study, twins: list[np.ndarray]) -> tuple[CheckResult,
         strata = roles.condition if column is roles.subject else roles.subject
         labels = column.without(doubted | ~study.present).codes
         changes, power = search_labels(
-            study.expression, labels, strata and strata.codes, twins, study.design.seed
+            study.expression, labels, strata.codes if strata else None, firsts, study.design.seed
         )
         tested.append(_Tested(column, power))
         for change in changes:
@@ -108,5 +108,5 @@ def _finding(study: Study, column: Factor, change: Change, rival: Factor | None)
         message += f" Column “{rival.name}” could also explain this."
     if change.alternative:
         message += f" A swap of {joined(study.named(change.alternative))} would look the same."
-    severity = "fail" if certain and not column.guessed else "warn"
-    return Finding("mislabel", severity, names, message, suggested, column.name)
+    severe = certain and not column.guessed
+    return Finding("mislabel", "fail" if severe else "warn", names, message, suggested, column.name)

@@ -12,7 +12,6 @@ import numpy as np
 from gpupca.quality.assessment import Finding
 from gpupca.quality.associations import SIGNIFICANT, squares_about_mean, squares_between
 from gpupca.quality.check_result import CheckResult, conclude, not_testable
-from gpupca.quality.checks.duplicates import repeats
 from gpupca.quality.roles import Factor, crossed, quoted
 from gpupca.quality.statistics import MOST_TOGETHER, cross_table, fraction, level_means, ridge_kernel
 from gpupca.quality.study import Study
@@ -38,12 +37,12 @@ class Separation:
     groups_by_pc: Mapping[int, str] = field(default_factory=dict)  # the best component of each group
 
 
-def check_separation(study: Study, doubted: np.ndarray, twins: list[np.ndarray]) -> Separation:
+def check_separation(study: Study, doubted: np.ndarray, repeats: np.ndarray) -> Separation:
     """Every given group should separate the samples. Of guessed ones, it is enough that one does."""
     roles = study.roles
     if not roles.groups:
         return Separation(not_testable("no_separation", roles.group_reason))
-    left_out = doubted | ~study.present | repeats(twins, len(doubted))
+    left_out = doubted | ~study.present | repeats
     tested = (test for group in roles.groups if (test := _test(study, group.without(left_out))))
     tests = list(islice(tested, MOST_GUESSES if roles.guessed else None))
     if not tests:
@@ -90,7 +89,7 @@ def _test(study: Study, group: Factor) -> _Test | None:
 
 def _blocks(study: Study, group: Factor) -> list[Factor]:
     """The subject and the other given groups, as far as `group` still varies within their combinations."""
-    roles, blocks = study.roles, []
+    roles, blocks = study.roles, list[Factor]()
     for factor in filter(None, [roles.subject, *([] if roles.guessed else roles.groups)]):
         table = cross_table(crossed([*blocks, factor]).codes, group.codes)
         if 2 * table[np.count_nonzero(table, axis=1) > 1].sum() > table.sum():
