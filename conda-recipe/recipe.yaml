@@ -38,7 +38,7 @@ requirements:
     - numpy >=2.0
     - openpyxl >=3.1
     - pandas >=2.2.2
-    - plotly >=6.0,<8
+    - plotly >=6.3,<8
     - psutil >=6.0
     - pyarrow >=16.1
     - scipy >=1.15

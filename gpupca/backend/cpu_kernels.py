@@ -83,15 +83,15 @@ def _add_product(
     for row in range(len(indptr) - 1):
         a = b = c = d = load(out, row)
         start, stop = indptr[row], indptr[row + 1]
-        for at in range(start, stop - 3, 4):
-            prefetch(data, at + _AHEAD), prefetch(indices, at + _AHEAD)
-            i, j, k, m = np.uint32(at), np.uint32(at + 1), np.uint32(at + 2), np.uint32(at + 3)
+        for n in range(start, stop - 3, 4):
+            prefetch(data, n + _AHEAD), prefetch(indices, n + _AHEAD)
+            i, j, k, m = np.uint32(n), np.uint32(n + 1), np.uint32(n + 2), np.uint32(n + 3)
             a = multiply_add(data[i], load(panel, indices[i]), a)
             b = multiply_add(data[j], load(panel, indices[j]), b)
             c = multiply_add(data[k], load(panel, indices[k]), c)
             d = multiply_add(data[m], load(panel, indices[m]), d)
-        for i in range(np.uint32(stop - (stop - start) % 4), np.uint32(stop)):
-            a = multiply_add(data[i], load(panel, indices[i]), a)
+        for at in range(np.uint32(stop - (stop - start) % 4), np.uint32(stop)):
+            a = multiply_add(data[at], load(panel, indices[at]), a)
         store(out, row, multiply_add(1, multiply_add(1, a, b), multiply_add(1, c, d)))
 
 
@@ -102,15 +102,15 @@ def _add_transposed_product(
     """A row's indices differ, so four rows of `out` can be loaded before any is stored."""
     for row in range(len(indptr) - 1):
         vector, start, stop = load(panel, row), indptr[row], indptr[row + 1]
-        for at in range(start, stop - 3, 4):
-            prefetch(data, at + _AHEAD), prefetch(indices, at + _AHEAD)
-            i, j, k, m = np.uint32(at), np.uint32(at + 1), np.uint32(at + 2), np.uint32(at + 3)
+        for n in range(start, stop - 3, 4):
+            prefetch(data, n + _AHEAD), prefetch(indices, n + _AHEAD)
+            i, j, k, m = np.uint32(n), np.uint32(n + 1), np.uint32(n + 2), np.uint32(n + 3)
             w, x, y, z = indices[i], indices[j], indices[k], indices[m]
             a, b = multiply_add(data[i], vector, load(out, w)), multiply_add(data[j], vector, load(out, x))
             c, d = multiply_add(data[k], vector, load(out, y)), multiply_add(data[m], vector, load(out, z))
             store(out, w, a), store(out, x, b), store(out, y, c), store(out, z, d)
-        for i in range(np.uint32(stop - (stop - start) % 4), np.uint32(stop)):
-            store(out, indices[i], multiply_add(data[i], vector, load(out, indices[i])))
+        for at in range(np.uint32(stop - (stop - start) % 4), np.uint32(stop)):
+            store(out, indices[at], multiply_add(data[at], vector, load(out, indices[at])))
 
 
 @_compiled

@@ -50,7 +50,15 @@ def test_the_reference_names_every_command_and_flag_and_no_other_flag():
 
 def test_the_reference_names_every_function_keyword_and_attribute():
     names = set(gpupca.__all__) - {"__version__"}
-    for function in (gpupca.pca, gpupca.qc, gpupca.load, gpupca.PCAResult.plot, gpupca.QCReport.write):
+    for function in (
+        gpupca.pca,
+        gpupca.qc,
+        gpupca.normalize,
+        gpupca.PCA,
+        gpupca.load,
+        gpupca.PCAResult.plot,
+        gpupca.QCReport.write,
+    ):
         names |= set(inspect.signature(function).parameters) - {"self"}
     names |= {field.name for field in dataclasses.fields(gpupca.PCAResult)}
     names |= {name for name in dir(gpupca.PCAResult) if not name.startswith("_")}
