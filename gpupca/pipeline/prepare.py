@@ -84,7 +84,7 @@ def measure(
     _refuse_too_many_levels(raw, len(batches.names) * raw.shape[1], removal, n_used)
     if kind is None and not count_detected and also is None:
         return Measured(dataset, recipe, raw, batches=batches, removal=removal)
-    of_fractions = recipe.normalize != "pearson"
+    of_fractions = recipe.normalize != "pearson" and recipe.gene_selection not in ("pearson", "seurat_v3")
     first_pass = partial(
         count_statistics, count_detected=count_detected, of_fractions=of_fractions, batches=batches, also=also
     )

@@ -56,6 +56,7 @@ JOBS = {
         cells(), regress_out="donor", scale=True, max_value=9, **ATLAS
     ),
     "pca within batches": lambda: gpupca.pca(cells(), batch_key="donor", **ATLAS),
+    "pca ranked by pearson": lambda: gpupca.pca(cells(), gene_selection="pearson", **ATLAS),
     "pca pearson": lambda: gpupca.pca(cells(), batch_key="donor", **ATLAS | {"normalize": "pearson"}),
     "qc of bulk": lambda: gpupca.qc(bulk(), **BY_SAMPLES).result,
     "qc of logs": lambda: gpupca.qc(np.log2(bulk() + 1.5), **BY_SAMPLES).result,
@@ -77,6 +78,7 @@ PASSES = {
     "pca regressed by samples": ["Fitting covariates", *GRAM[1:]],
     "pca regressed and clipped": ["Reading counts", "Fitting covariates", *COVARIANCE],
     "pca within batches": ["Reading counts", *COVARIANCE],
+    "pca ranked by pearson": ["Reading counts", "Ranking genes", *COVARIANCE],
     "pca pearson": ["Reading counts", "Ranking genes", *COVARIANCE],
     "qc of bulk": [*VST, *GRAM, BASELINE, "Collecting genes"],
     "qc of logs": [*GRAM, BASELINE, "Collecting genes"],

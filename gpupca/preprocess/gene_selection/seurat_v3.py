@@ -5,13 +5,14 @@ from contextlib import suppress
 import numpy as np
 
 from gpupca.backend.base import Backend
-from gpupca.backend.block import Array, Block
+from gpupca.backend.block import Array, Block, values_of, with_values
 from gpupca.blocks.matrix import Matrix
 from gpupca.blocks.moments import Moments
 from gpupca.blocks.passes import Pass, Sums
 from gpupca.errors import InputError, require
 from gpupca.messages import say
 from gpupca.preprocess.batches import Batches, add_batch_moments, by_batch
+from gpupca.preprocess.normalize.rowwise import row_runs
 
 # The first is Seurat's. Among few cells so many genes have the same mean that it may hold too few others.
 _SPANS = (0.3, 0.5, 0.8)
@@ -78,6 +79,9 @@ def _add_clipped_moments(
     batches: Array | None = None,
     n_batches: int = 1,
 ) -> None:
-    limits = by_batch(backend, block, ceilings, batches)
-    clipped = backend.map_values(backend.cast(block, np.float64), lambda x: backend.xp.minimum(x, limits))
-    add_batch_moments(backend, clipped, sums, None, batches, n_batches)
+    for rows, run in row_runs(backend, block):
+        own = None if batches is None else batches[rows]
+        clipped = backend.xp.minimum(
+            backend.cast(values_of(run), np.float64), by_batch(backend, run, ceilings, own)
+        )
+        add_batch_moments(backend, with_values(run, clipped), sums, None, own, n_batches)

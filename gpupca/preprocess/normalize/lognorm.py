@@ -15,7 +15,7 @@ from gpupca.preprocess.normalize.base import Normalization
 
 @dataclass(frozen=True, eq=False)
 class LogNorm(Normalization):
-    """`reference` is each gene's mean fraction of a sample's total."""
+    """`reference` is each gene's usual fraction of a sample's total."""
 
     name, log_base = "lognorm", math.e
     description = "Counts were scaled to the same total in each {unit} and transformed as ln(x + 1)."
