@@ -25,7 +25,10 @@ class Origin:
         parts = data if isinstance(data, list | tuple) else [data]
         if sum(math.prod(getattr(part, "shape", ())) for part in parts) <= _MOST_VALUES_KEPT:
             return cls(lambda: data, local)
-        return cls(_nothing if parts is data else weakref.ref(data), local)
+        try:
+            return cls(weakref.ref(data), local)
+        except TypeError:  # such as a list of matrices
+            return cls(_nothing, local)
 
     def __reduce__(self) -> tuple[Callable[[], None], tuple[()]]:
         """Pickle as None: like a saved result, a pickled one holds no expression values."""

@@ -192,7 +192,7 @@ def test_before_and_after_removing_a_batch(open_page):
 def test_findings_on_cells_and_on_their_sums_are_each_shown_in_their_plot(open_page):
     with open_page(render(contents.make_cell_content())) as page:
         expect(page.locator("#cells tr").nth(2).locator("td")).to_have_text(
-            ["2", "100", "400", "31.5%", "warn"]
+            ["2", "warn", "100", "400", "31.5%"]
         )
         page.locator(".show").first.click()
         expect(page.locator("#sums")).to_be_focused()

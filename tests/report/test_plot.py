@@ -109,12 +109,24 @@ def test_any_gene_gives_its_normalised_values(result, ax, used, caplog):
     assert (ax.figure.axes[1].get_ylabel(), caplog.messages) == (gene, [])
 
 
-def test_a_gene_is_not_read_from_data_that_have_changed(result, ax):
+def test_a_result_of_qc_is_coloured_by_a_symbol_from_its_file(tmp_path, ax):
+    table = COUNTS.T.rename_axis("gene_id")
+    table.insert(0, "gene_name", ["TWICE", "TWICE", *table.index[2:].str.replace("G", "SYM")])
+    table.to_csv(tmp_path / "counts.csv")
+    result = gpupca.qc(tmp_path / "counts.csv", sample_sheet=SHEET, normalize="log2").result
+    result.plot("SYM7", shape="status", ax=ax)
+    shades = np.concatenate([points.get_array() for points in ax.collections])
+    np.testing.assert_allclose(np.sort(shades), np.sort(np.log2(COUNTS["G7"] + 1)))
+    with pytest.raises(InputError, match=r"2 genes are called 'TWICE'.*G0, G1"):
+        result.plot("TWICE", ax=ax)
+
+
+def test_a_gene_is_not_read_from_data_that_have_changed(ax):
     counts = COUNTS.copy()
-    projected = result.project(counts)
+    result = gpupca.pca(counts, 4, **OPTIONS)
     counts.iloc[:] = counts.to_numpy()[::-1]
     with pytest.raises(InputError, match="the input has changed"):
-        projected.plot("G1", ax=ax)
+        result.plot("G1", ax=ax)
 
 
 def test_a_result_keeps_no_large_input_alive_and_pickles_none(result, ax, monkeypatch):

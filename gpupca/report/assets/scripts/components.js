@@ -17,7 +17,8 @@ function drawScree() {
 }
 
 function drawAssociations() {
-  const { covariates, pcs, r2, q } = data.associations;
+  const { covariates, r2, q } = data.associations;
+  const pcs = data.associations.pcs.slice(0, isNarrow() ? 5 : undefined);
   const describePair = (row, column) =>
     `${plain(covariates[row])}, PC${pcs[column]}<br>` +
     (r2[row][column] === null ? "not tested" : `R² ${r2[row][column]}, q ${q[row][column]}`);
@@ -25,7 +26,7 @@ function drawAssociations() {
   const grid = (cell) => covariates.map((_, row) => pcs.map((_, column) => cell(row, column)));
   const heatmap = {
     type: "heatmap",
-    z: r2,
+    z: grid((row, column) => r2[row][column]),
     zmin: 0,
     zmax: 1,
     xgap: 2,
