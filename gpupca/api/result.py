@@ -21,7 +21,7 @@ from gpupca.io.output.h5ad import write_h5ad
 from gpupca.pipeline import saved, saved_metrics
 from gpupca.pipeline.model import Model
 from gpupca.pipeline.options import InputOptions
-from gpupca.pipeline.project import project
+from gpupca.pipeline.project import RESIDUAL, project
 from gpupca.report import notebook, tables
 from gpupca.report.wording import pc_names
 
@@ -50,7 +50,8 @@ class PCAResult(Decomposition):
     model: Model
     inputs: tuple[Path, ...] = ()  # the files that were read, which `save` never replaces
     metrics: pd.DataFrame | None = None
-    origin: Origin | None = None
+    origin: Origin | None = None  # the input, for `plot` to read a gene from
+    projected: bool = False  # whether `project` placed the samples
 
     def scores_frame(self) -> pd.DataFrame:
         """The scores, with a row for each sample by name and the columns PC1, PC2, ...
@@ -114,7 +115,9 @@ class PCAResult(Decomposition):
         scores, table = project(self.model, self.loadings, data, options)
         inputs = self.inputs + input_files(data, keywords)
         origin = Origin.of(data, options)
-        return replace(self, scores=scores, samples=table, inputs=inputs, metrics=None, origin=origin)
+        return replace(
+            self, scores=scores, samples=table, inputs=inputs, metrics=None, origin=origin, projected=True
+        )
 
     @suggesting_keywords
     def transform(
@@ -193,12 +196,15 @@ class PCAResult(Decomposition):
     def save(self, path: str | PathLike[str]) -> None:
         """Write an h5ad file, or the scores alone if `path` ends in .tsv or .csv.
 
-        The file appears whole or not at all. It replaces only an earlier result that was not an input.
+        A table of projected samples ends with their `residual`. The file appears whole or not at all.
+        It replaces only an earlier result that was not an input.
         """
         target = check_file(path, self.inputs)
         with atomic_file(target) as staged:
             if delimiter := tables.DELIMITERS.get(target.suffix.lower()):
-                tables.write_table(tables.scores_table(self), staged, delimiter)
+                tables.write_table(
+                    tables.scores_table(self, [RESIDUAL] if self.projected else []), staged, delimiter
+                )
             else:
                 write_h5ad(self.to_anndata(), staged)
 

@@ -1,5 +1,6 @@
 """samples.tsv, loadings.tsv and tables of scores."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -25,8 +26,13 @@ def samples_table(content: Content) -> Columns:
     return ours | {names[str(name)]: column for name, column in pca.samples.items()}
 
 
-def scores_table(pca: Decomposition) -> Columns:
-    return {"sample": pca.samples.index, **_components(pca.scores)}
+def scores_table(pca: Decomposition, extra: Sequence[str] = ()) -> Columns:
+    """The scores, and then the `extra` columns of the sample table."""
+    return {
+        "sample": pca.samples.index,
+        **_components(pca.scores),
+        **{name: pca.samples[name] for name in extra},
+    }
 
 
 def loadings_table(pca: Decomposition) -> Columns:
