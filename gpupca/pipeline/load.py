@@ -94,9 +94,7 @@ def leave_out(dataset: Dataset, options: InputOptions, engine: Engine, subject: 
             shallow = sample_totals(engine.open(whole.matrix)) < options.min_counts
         dataset = _without(dataset, shallow, f"with totals under {options.min_counts:g}")
         if not shallow.any():
-            dataset = dataset.after(
-                f"No sample had a total under {options.min_counts:g}, the least that was kept."
-            )
+            dataset = dataset.after(f"Every profile reached the required total of {options.min_counts:g}.")
     for column in columns:
         dataset = _without(dataset, dataset.samples[column].isna().to_numpy(), f"that have no '{column}'")
     return dataset
@@ -142,4 +140,6 @@ def _without(dataset: Dataset, dropped: np.ndarray, why: str, *, named: bool = F
     say(f"Left out {len(names):,} of {len(dropped):,} samples {reason}.")
     were = "was" if len(names) == 1 else "were"
     how = f"{were} left out: {listing(names, 20)}" if named else f"{why} {were} left out"
-    return dataset.with_samples(~dropped).after(f"{len(names):,} of {len(dropped):,} samples {how}.")
+    # Whether the rows are samples or cells is not known yet.
+    step = f"{len(names):,} of {len(dropped):,} expression profiles {how}."
+    return dataset.with_samples(~dropped).after(step)

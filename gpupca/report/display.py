@@ -71,10 +71,9 @@ def main_label(assessment: Assessment) -> pd.Series:
 
 def second_label(assessment: Assessment) -> pd.Series | None:
     """What gives the points their shapes unless the reader chooses: a second group that was given."""
-    others = (
-        [] if assessment.group_guessed else [name for name in assessment.groups if name != assessment.group]
-    )
-    columns = (assessment.covariates[name] for name in others if name in assessment.covariates)
+    given = () if assessment.group_guessed else assessment.groups
+    others = [name for name in given if name != assessment.group and name in assessment.covariates]
+    columns = (assessment.covariates[name] for name in others)
     return next((column for column in columns if column.nunique() <= MOST_SHAPES), None)
 
 
@@ -91,9 +90,8 @@ def joined(columns: Sequence[pd.Series]) -> pd.Series:
     """Columns of labels one after another, so that a label gets the same colour in all of them."""
     if len(columns) == 1:
         return columns[0]
-    return pd.concat([column.astype("string") for column in columns], ignore_index=True).rename(
-        columns[0].name
-    )
+    labels = pd.concat([column.astype("string") for column in columns], ignore_index=True)
+    return labels.rename(columns[0].name)
 
 
 def pair_of_pcs(pcs: Sequence[int], n_pcs: int) -> tuple[int, int]:

@@ -70,24 +70,21 @@ def _components(content: Content) -> Iterator[str]:
     pca, method, noun = content.pca, content.pca.method, unit(content.assessment)
     yield _normalization(content)
     if content.reference is None:
-        yield f"The analysis used {_genes(pca)}."
+        analysis = "The analysis"
     else:
-        yield f"The reference's analysis, whose fitted parameters were applied unchanged, used {_genes(pca)}."
-    yield f"Genes were {_standardisation(method)}."
+        analysis = "The reference's analysis, whose fitted parameters were applied unchanged,"
+    yield f"{analysis} used {_genes(pca)}, {_standardisation(method)}."
     yield (
-        f"The first {count(len(pca.variance), 'component')}, holding {pca.variance_ratio.sum():.1%} of the "
-        f"variance, came from {_SOLVERS[method.solver].format(unit=noun)} "
-        f"({method.precision}, {method.hardware})."
+        f"It computed {count(len(pca.variance), 'component')}, holding {pca.variance_ratio.sum():.1%} of the "
+        f"variance, by {_SOLVERS[method.solver].format(unit=noun)} ({method.precision}, {method.hardware})."
     )
     if method.residual is not None:
         yield f"A check in float64 bounded their relative residuals by {method.residual:.0e}."
 
 
 def _normalization(content: Content) -> str:
-    sentence, total = (
-        content.normalization.format(unit=unit(content.assessment)),
-        content.pca.method.target_sum,
-    )
+    sentence = content.normalization.format(unit=unit(content.assessment))
+    total = content.pca.method.target_sum
     return sentence if total is None else f"{sentence} That total was {total:,.10g}."
 
 
@@ -96,7 +93,7 @@ def _genes(pca: Decomposition) -> str:
     if n_used == method.n_input_genes:
         return f"all {count(n_used, 'gene')}"
     genes = _SELECTIONS[method.gene_selection].format(used=f"{n_used:,}", total=f"{method.n_input_genes:,}")
-    return f"{genes}, ranked within each level of “{method.batch_key}”" if method.batch_key else genes
+    return f"{genes} within the levels of “{method.batch_key}”" if method.batch_key else genes
 
 
 def _standardisation(method: Method) -> str:

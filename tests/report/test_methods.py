@@ -12,10 +12,10 @@ from tests.report.contents import METHOD, make_content, with_assessment
 @pytest.mark.parametrize(
     ("changes", "said", "unsaid"),
     [
-        ({}, "the 60 of 1,000 genes with the highest variance. Genes were centred but not scaled", "clipped"),
+        ({}, "the 60 of 1,000 genes with the highest variance, centred but not scaled", "clipped"),
         ({}, "with “tissue” as the group, covered outliers", "sex"),
-        ({"n_input_genes": 60, "batch_key": "lane"}, "all 60 genes", "ranked"),
-        ({"gene_selection": "pearson", "batch_key": "lane"}, "ranked within each level of “lane”", "removed"),
+        ({"n_input_genes": 60, "batch_key": "lane"}, "all 60 genes", "lane"),
+        ({"gene_selection": "pearson", "batch_key": "lane"}, "within the levels of “lane”", "removed"),
         ({"scale": True, "max_value": 10}, "unit variance, with values clipped at ±10", "not scaled"),
         ({"solver": "randomized", "hardware": "NVIDIA H100"}, "convergence (float64, NVIDIA H100)", "Gram"),
         ({"target_sum": 1e4}, "That total was 10,000.", "removed"),
@@ -61,6 +61,6 @@ def test_a_real_run_states_what_was_left_out():
     counts[counts.columns[1]] //= 1000
     options = {"exclude": [counts.columns[0]], "min_counts": 50_000, "exclude_genes": [counts.index[5]]}
     paragraph = methods_paragraph(gpupca.qc(counts, sample_sheet=sheet, group="tissue", **options).content)
-    for fact in ("analysis of 34 samples", counts.columns[0], "1 of 35 samples", counts.index[5]):
+    for fact in ("analysis of 34 samples", counts.columns[0], "1 of 35 expression profiles", counts.index[5]):
         assert fact in paragraph
     assert "50000" in paragraph.replace(",", "")
