@@ -92,7 +92,10 @@ def _genes(pca: Decomposition) -> str:
     n_used, method = len(pca.loadings), pca.method
     if n_used == method.n_input_genes:
         return f"all {count(n_used, 'gene')}"
-    genes = _SELECTIONS[method.gene_selection].format(used=f"{n_used:,}", total=f"{method.n_input_genes:,}")
+    total = f"{method.n_input_genes:,}"
+    if method.n_given_genes is not None and method.gene_selection != "given":
+        total = f"{method.n_given_genes:,} listed"
+    genes = _SELECTIONS[method.gene_selection].format(used=f"{n_used:,}", total=total)
     return f"{genes} within the levels of “{method.batch_key}”" if method.batch_key else genes
 
 

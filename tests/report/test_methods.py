@@ -18,6 +18,8 @@ from tests.report.contents import METHOD, make_content, with_assessment
         ({"gene_selection": "pearson", "batch_key": "lane"}, "within the levels of “lane”", "removed"),
         ({"scale": True, "max_value": 10}, "unit variance, with values clipped at ±10", "not scaled"),
         ({"solver": "randomized", "hardware": "NVIDIA H100"}, "convergence (float64, NVIDIA H100)", "Gram"),
+        ({"n_given_genes": 200}, "the 60 of 200 listed genes with the highest variance", "1,000"),
+        ({"n_given_genes": 60, "gene_selection": "given"}, "a given list of 60 of 1,000 genes", "highest"),
         ({"target_sum": 1e4}, "That total was 10,000.", "removed"),
     ],
 )
