@@ -15,7 +15,7 @@ _LINES_AWAY = np.array([0, 1, -1, 2, -2, 3, -3, 4, -4, 5, -5])
 
 def name_points(ax: Axes, points: np.ndarray, rows: Sequence[int] | np.ndarray, names: Sequence[str]) -> None:
     """Write each row's name at the nearest place inside the plot that is clear of names and points."""
-    size = ax.get_window_extent().size * 72 / ax.figure.dpi
+    size = np.array(ax.get_window_extent().size) * 72 / ax.figure.dpi
     low, high = np.transpose([ax.get_xlim(), ax.get_ylim()])
     at = (points - low) / (high - low) * size
     dots = at[:: -(-len(at) // _MOST_POINTS_AVOIDED)]
