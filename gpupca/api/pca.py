@@ -85,7 +85,8 @@ def pca(
         scale: Divide each gene by its standard deviation.
         max_value: Clip scaled values to this magnitude, then centre again.
         solver: "covariance", "gram" or "randomized"; "auto" takes the quickest.
-        precision: Of the products. The result is checked in float64 in any case.
+        precision: Of the products: "float32", "float64", or "auto" for the quickest that is accurate enough.
+            The result is checked in float64 in any case.
         seed: For the start of iterations.
         device: "cpu", "gpu" or like "gpu:1"; "auto" uses a GPU if one works and the job is large enough.
         threads: By default, the cores allotted to this job.

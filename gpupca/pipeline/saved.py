@@ -12,7 +12,7 @@ from gpupca import choices
 from gpupca.decomposition import Decomposition, Method
 from gpupca.errors import InputError
 from gpupca.io.genes.names import with_symbols
-from gpupca.io.output.h5ad import anndata_of, storable, write_h5ad
+from gpupca.io.output.h5ad import anndata_of, storable
 from gpupca.pipeline.baseline import Baseline
 from gpupca.pipeline.model import InputValues, Model
 from gpupca.pipeline.pseudobulk import column_names
@@ -64,10 +64,6 @@ def to_anndata(pca: Decomposition, model: Model) -> "AnnData":
     summary = {"params": params, "variance": pca.variance, "variance_ratio": pca.variance_ratio}
     slots = {"obsm": {"X_pca": pca.scores}, "varm": {"PCs": model.for_all_genes(pca.loadings)}}
     return anndata_of(pca.samples, var, **slots, uns={"pca": summary, "gpupca": own})
-
-
-def write(adata: "AnnData", path: Path) -> None:
-    write_h5ad(adata, path)
 
 
 def is_result(path: Path) -> bool:
