@@ -110,7 +110,7 @@ def _standardisation(method: Method) -> str:
 
 def _statistics(content: Content) -> Iterator[str]:
     if len(content.pca.scores) > 1:
-        yield "Clusters were sought, without labels, by Ward's method on any components above the noise."
+        yield "Clusters were sought, without labels, by Ward's method on any dominant components."
     if content.assessment.associations:
         yield (
             "Associations between components and covariates were measured by adjusted R², with "
@@ -141,6 +141,7 @@ def _checks(content: Content) -> Iterator[str]:
         yield "The nearest reference group was found by regularised linear discriminant analysis."
     if "poor_cells" in made:
         yield _poor_cells("mito_fraction" in assessment.metrics)
+        yield "Any that lay apart, by Fisher's discriminant, were given a cluster of their own."
     yield "The checks only report findings, and change neither the data nor the labels."
 
 
