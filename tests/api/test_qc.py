@@ -157,11 +157,12 @@ def test_gene_sets_reach_the_summary(study, tmp_path):
 
 
 def test_the_steps_name_what_was_left_out(study):
-    counts = study[0].assign(brain_02=study[0]["brain_02"] // 1000)
-    counts.iloc[10, 3] = np.nan
+    counts = np.log2(study[0] + 1.5)
+    counts.iloc[10, 3], counts.iloc[20, 4] = np.nan, 99999
     steps = " ".join(gpupca.qc(counts, exclude="liver_01").content.steps)
     assert "left out: liver_01" in steps
     assert "1 gene with missing values" in steps
+    assert "1 gene with values far off" in steps
 
 
 def test_no_file_of_the_report_names_a_folder_or_a_personal_column(study, tmp_path):

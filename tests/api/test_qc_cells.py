@@ -126,6 +126,12 @@ def test_swapped_donors_fail_on_their_sums(tmp_path):
     assert sum(row["cells"] for row in summary["by_cluster"]) == N_CELLS
 
 
+def test_the_number_of_cells_is_never_the_group():
+    data = cells()[4:].copy()
+    del data.obs["condition"]
+    assert gpupca.qc(data, pseudobulk="donor").assessment.group is None
+
+
 def test_a_subject_is_excluded_by_its_name():
     assert "d1" not in gpupca.qc(cells(), subject="donor", exclude="d1", n_comps=2).by_sample.index
 

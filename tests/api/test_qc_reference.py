@@ -69,6 +69,19 @@ def test_left_out_samples_predict_the_distances_of_new_ones(study, n_old):
     assert ratios.median().between(0.8, 1.15).all()
 
 
+def test_labels_are_checked_among_many_groups_in_a_repeating_order():
+    rng, groups = np.random.default_rng(0), np.arange(253) % 50
+    values = pd.DataFrame(rng.normal(8, 1, (50, 300))[groups] + rng.normal(0, 0.3, (253, 300))).add_prefix(
+        "gene"
+    )
+    sheet = pd.DataFrame({"line": [f"line{group}" for group in groups]}).rename(index="s{}".format)
+    values.index, sheet.loc["s251", "line"] = sheet.index, "line7"
+    old = gpupca.qc(values[:250], sample_sheet=sheet, group="line", normalize="none").result
+    assert flagged(gpupca.qc(values[250:], sample_sheet=sheet, reference=old)) == {
+        "s251": ("mislabel", "fail")
+    }
+
+
 def test_a_subject_is_left_out_whole():
     counts, sheet = simulated(45, {"tissue": 1.2, "donor": 1.0})
     old = gpupca.qc(counts.iloc[:, :36], sample_sheet=sheet, group="tissue", subject="donor").result

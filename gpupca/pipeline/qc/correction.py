@@ -16,6 +16,7 @@ from gpupca.quality.associations import associate, variance_explained
 from gpupca.quality.evaluation import Corrected
 from gpupca.solvers.scaling import ConstantError
 
+_NOT_REMOVED = "The batch effect was not removed for the report."
 _COMPARED = 10  # components
 
 
@@ -28,6 +29,11 @@ def with_correction(run: Run, prepared: Prepared, options: Options, engine: Engi
         pca, model = solve_components(with_regression(prepared, removing), engine)
     except ConstantError:
         say("No corrected components are shown, because the removal leaves no variance.")
+        return run
+    except InputError as error:  # as for lack of memory; an unasked removal must not cost the report
+        if options.regress_out:
+            raise
+        say(f"{_NOT_REMOVED} {error}.")
         return run
     after = replace(pca, samples=before.samples, genes=before.genes)
     corrected = Corrected(after, removing.regress_out, removing.preserve, _summary(before, after, assessment))
@@ -47,7 +53,7 @@ def _removal(pca: Decomposition, assessment: Assessment, options: Options) -> Op
         removal = check_regression(pca.samples, removing)
     except InputError as error:
         if not options.regress_out:
-            say(f"The batch effect was not removed for the report. {error}.")
+            say(f"{_NOT_REMOVED} {error}.")
             return None
         say(f"The group is not preserved in the corrected components. {error}.")
         removing = replace(removing, preserve=())

@@ -3,10 +3,13 @@
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
+from gpupca.io.dataset import Dataset
+from gpupca.messages import count
 from gpupca.pipeline.covariates import check_columns, check_regression
-from gpupca.pipeline.defaults import resolve_defaults
+from gpupca.pipeline.defaults import Recipe, resolve_defaults
 from gpupca.pipeline.fit import start_fitting
 from gpupca.pipeline.given_genes import given_genes
 from gpupca.pipeline.load import leave_out, read
@@ -48,6 +51,7 @@ def evaluate(data: Any, options: Options, design: Design, gene_sets: object = No
         uncorrected = replace(options, regress_out=(), preserve=())
         inspection = Inspection.of(dataset, uncorrected)
         recipe = resolve_defaults(dataset, uncorrected, inspection, given, engine, automatic=True)
+        dataset = _noting_odd_genes(dataset, given, recipe)
         evaluate_rows = evaluate_cells if inspection.cells else evaluate_samples
         run, prepared = evaluate_rows(dataset, recipe, design, engine)
         if gene_sets is not None:
@@ -59,3 +63,9 @@ def evaluate(data: Any, options: Options, design: Design, gene_sets: object = No
         elif mixtures is not None:
             run = mixtures.checked(run, engine, dataset.excluded_genes)
         return run.after_passes(len(engine.log))
+
+
+def _noting_odd_genes(dataset: Dataset, given: np.ndarray | None, recipe: Recipe) -> Dataset:
+    before, after = (len(dataset.genes if genes is None else genes) for genes in (given, recipe.given_genes))
+    step = f"{count(before - after, 'gene')} with values far off the others' scale took no part."
+    return dataset.after(step) if after < before else dataset

@@ -29,6 +29,8 @@ def evaluate_samples(
         model = replace(model, residuals=training_residuals(prepared, model, pca.loadings))
     baseline = model.baseline or fit_baseline(prepared)
     model = replace(model, baseline=baseline, groups=tuple(design.groups), subject=design.subject)
+    if recipe.options.pseudobulk and "n_cells" not in design.categories:  # equal sizes would pass for labels
+        design = replace(design, numeric=(*design.numeric, "n_cells"))
     study = study_of(prepared, pca, design, cells=False)
     return Run(evaluation_of(study, assess(study), prepared), (pca, model)), prepared
 

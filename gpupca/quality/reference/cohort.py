@@ -28,5 +28,6 @@ def folds(n: int, subjects: pd.Series | None) -> Iterator[np.ndarray]:
     if subjects is not None and subjects.nunique() >= FEWEST_SAMPLES:
         codes = pd.factorize(subjects)[0]
         units = pd.factorize(np.where(codes >= 0, codes, n + units))[0]
-    fold = units % _MOST_FOLDS
+    # In a sheet's order, a fold could take all of a group.
+    fold = np.random.default_rng(0).permutation(units.max() + 1)[units] % _MOST_FOLDS
     return (fold == number for number in range(fold.max() + 1))

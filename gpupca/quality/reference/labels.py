@@ -14,6 +14,7 @@ KIND = "mislabel"
 # How many times likelier another group must be. About one label in a hundred is wrong.
 WARN_ODDS, FAIL_ODDS = 100, 1000
 _FEWEST_MEMBERS = 2  # one is left when the other is left out
+_GROUPS_TRIED = 5
 _MOST_DF = 30  # real samples have longer tails than a normal distribution, however many there are
 
 
@@ -80,7 +81,7 @@ class _Margins:
     def odds(self, own: int, other: int, distances: np.ndarray) -> float:
         """The likelihood ratio of `other` to `own` at those distances, from two t distributions."""
         with np.errstate(invalid="ignore"):  # a group that was left out whole is infinitely far
-            sides = [self.distances[self.members[g]][:, [own, other]] @ [1, -1] for g in (own, other)]
+            sides = [self.distances[np.ix_(self.members[g], [own, other])] @ [1, -1] for g in (own, other)]
         sides = [side[np.isfinite(side)] for side in sides]
         if min(map(len, sides)) < _FEWEST_MEMBERS:
             return 1.0
@@ -98,12 +99,15 @@ class _Margins:
         return float(np.exp(min((df + 1) / 2 * (misfit[0] - misfit[1]), 100)))
 
     def could_tell(self, own: int) -> bool:
-        """Whether a typical sample of some other group would be doubted under this label."""
+        """Whether a typical sample of one of the farthest groups would be doubted under this label."""
         if own not in self._could_tell:
+            farthest = np.argsort(-np.median(self.distances[self.members[own]], axis=0))
+            others = [
+                other for other in farthest if other != own and len(self.members[other]) >= _FEWEST_MEMBERS
+            ]
             self._could_tell[own] = any(
-                self.odds(own, other, np.median(self.distances[rows], axis=0)) >= WARN_ODDS
-                for other, rows in self.members.items()
-                if other != own
+                self.odds(own, other, np.median(self.distances[self.members[other]], axis=0)) >= WARN_ODDS
+                for other in others[:_GROUPS_TRIED]
             )
         return self._could_tell[own]
 
