@@ -13,7 +13,7 @@ from gpupca.quality.statistics import subset
 from gpupca.report.content import Content
 from gpupca.report.display import color_levels, joined, main_label, shown_rows
 from gpupca.report.verdicts import Verdict, verdicts
-from gpupca.report.wording import STATUS_LABELS, axis_titles, headline, pc_names, tally, unit
+from gpupca.report.wording import STATUS_LABELS, axis_titles, headline, overall, pc_names, tally, unit
 
 SECTIONS = ("checks", "scores", "variance", "samples")
 _MOST_POINTS, _MOST_FINDINGS, _MOST_PCS = 2_000, 10, 10
@@ -56,6 +56,8 @@ def sections(content: Content) -> dict[str, dict[str, Any]]:
         made["scores"] = _scores(content)
     table = content.by_sample if content.assessment.cells else content.assessment.metrics
     if table is not None:
+        if overall(content.assessment) == "not_testable":
+            table = table.assign(status="not checked")
         made["samples"] = _samples(table)
     return {name: {"id": f"gpupca_{name}", **_PARENT, **section} for name, section in made.items()}
 

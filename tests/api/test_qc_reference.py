@@ -186,7 +186,7 @@ def test_components_that_hold_the_samples_whole_need_no_stored_residuals(study):
     old = gpupca.qc(study[0].iloc[:, :20]).result
     bare = replace(old, model=replace(old.model, residuals=None, baseline=None))
     full, partial = (gpupca.qc(study[0].iloc[:, 60:63], reference=result) for result in (old, bare))
-    assert any("describes only the 500 genes" in note for note in partial.content.notes)
+    assert "NOT CHECKED  No sample stands out, but the reference describes only the 500" in repr(partial)
     np.testing.assert_allclose(*(report.assessment.metrics["residual_ratio"] for report in (full, partial)))
 
 

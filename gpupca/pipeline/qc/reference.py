@@ -9,7 +9,7 @@ import pandas as pd
 from gpupca.blocks.matrix import NotFiniteError
 from gpupca.decomposition import Decomposition
 from gpupca.errors import InputError
-from gpupca.messages import listing, say
+from gpupca.messages import listing
 from gpupca.pipeline.defaults import Recipe
 from gpupca.pipeline.expression import study_of
 from gpupca.pipeline.model import Model
@@ -93,11 +93,6 @@ def _fitted_samples(old: Decomposition, model: Model, name: str) -> Placed:
         raise InputError(
             f"The reference ({name}) lacks its samples' residuals, which tell how far out a good sample "
             f"may lie. {_REMAKE}"
-        )
-    if model.baseline is None and model.preparation.columns is not None:
-        say(
-            f"The reference ({name}) describes only the {len(old.genes):,} genes that it used, so a foreign "
-            f"sample may pass. {_REMAKE}."
         )
     return Placed(scores, residuals, model.baseline.left_out if model.baseline else None)
 

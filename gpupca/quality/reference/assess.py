@@ -57,6 +57,13 @@ def against_reference(own: Assessment, table: pd.DataFrame, new: Placed, referen
         own, n_informative=study.n_above_noise, components=components, associations=study.associations
     )
     likeness = check_likeness(table.index.to_numpy(), new, old, reference.subjects)
+    n_used, n_genes = len(study.pca.genes), study.pca.method.n_input_genes
+    if likeness.check.status == "pass" and old.deviations is None and n_used < n_genes:
+        reason = (
+            f"No sample stands out, but the reference describes only the {n_used:,} genes that it used, on "
+            "which even another tissue can look ordinary. Make the reference again with qc."
+        )
+        likeness = not_testable(likeness.check.kind, reason, **likeness.metrics)
     results = [replace(likeness, metrics={"residual": new.residuals, **likeness.metrics})]
     if reference.labels:
         given = [_labels_in(table, str(column.name)) for column in reference.labels]

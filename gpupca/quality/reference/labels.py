@@ -81,7 +81,10 @@ class _Margins:
     def odds(self, own: int, other: int, distances: np.ndarray) -> float:
         """The likelihood ratio of `other` to `own` at those distances, from two t distributions."""
         with np.errstate(invalid="ignore"):  # a group that was left out whole is infinitely far
-            sides = [self.distances[np.ix_(self.members[g], [own, other])] @ [1, -1] for g in (own, other)]
+            sides = [
+                self.distances[self.members[g], own] - self.distances[self.members[g], other]
+                for g in (own, other)
+            ]
         sides = [side[np.isfinite(side)] for side in sides]
         if min(map(len, sides)) < _FEWEST_MEMBERS:
             return 1.0

@@ -46,8 +46,8 @@ def check_likeness(names: np.ndarray, new: Placed, old: Placed, subjects: pd.Ser
         ratio = ratios[name][row]
         severity: Severity = "fail" if ratio >= FAIL_RATIO else "warn"
         message = (
-            f"{names[row]} is unlike the reference: it lies {ratio:.1f} times as far {_WORDS[name]} as "
-            f"a left-out reference sample usually does. The limit is {limits[name]:.1f}."
+            f"{names[row]} is unlike the reference: it lies {ratio:.2f} times as far {_WORDS[name]} as "
+            f"a left-out reference sample usually does. The limit is {limits[name]:.2f}."
         )
         findings.append(Finding(KIND, severity, (names[row],), message))
     all_clear = f"No sample lies farther out than the reference's {n:,} samples do when left out."
