@@ -99,7 +99,7 @@ class _Margins:
         margin = np.clip(distances[own] - distances[other], *centres)
         variance, df = variance * (1 + 2 / (df + 2)), min(df, _MOST_DF)  # the centres are estimates too
         misfit = np.log1p((margin - centres) ** 2 / (df * variance))
-        return float(np.exp(min((df + 1) / 2 * (misfit[0] - misfit[1]), 100)))
+        return float(np.exp(min((df + 1) / 2 * (misfit[0] - misfit[1]), 50)))
 
     def could_tell(self, own: int) -> bool:
         """Whether a typical sample of one of the farthest groups would be doubted under this label."""
