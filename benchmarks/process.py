@@ -1,11 +1,13 @@
 """Running a command in a fresh process, and measuring it."""
 
+import re
 import shutil
 import subprocess
 import tempfile
 import time
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 import psutil
 
@@ -56,6 +58,18 @@ def _high_water(process: psutil.Process) -> int:
     """Not `getrusage`, whose figure a child inherits from its parent."""
     with open(f"/proc/{process.pid}/status") as status:  # noqa: PTH123
         return next((int(line.split()[1]) * 1024 for line in status if line.startswith("VmHWM")), 0)
+
+
+def describe_processor() -> str:
+    """Its name, and the kernel that NumPy's BLAS chose for it."""
+    import numpy  # noqa: F401 (which loads BLAS)
+    from threadpoolctl import threadpool_info
+
+    names = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    blas = next(library for library in threadpool_info() if library["user_api"] == "blas")
+    cores = len(psutil.Process().cpu_affinity())
+    kernel = f"{blas['internal_api']} with kernel {blas.get('architecture')}"
+    return f"{cores} cores of {(names or ['a CPU'])[0]}; {kernel}"
 
 
 def flags(options: dict) -> list[str]:

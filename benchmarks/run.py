@@ -13,7 +13,7 @@ import numpy as np
 
 import gpupca
 from benchmarks.data import FOLDER
-from benchmarks.process import GPUPCA, Run, flags, measure
+from benchmarks.process import GPUPCA, Run, describe_processor, flags, measure
 from benchmarks.reference import errors, meets_contract
 from benchmarks.workloads import GROUPS, WORKLOADS, Workload
 from gpupca.backend.choose import gpu_problem
@@ -45,6 +45,10 @@ class Row:
 @click.option("--peers/--no-peers", default=True)
 @click.option("--solvers", is_flag=True, help="Also time each solver whose matrices stay small enough.")
 def main(names: tuple[str, ...], peers: bool, solvers: bool) -> None:
+    # These would hold every contestant's BLAS to one processor's kernel.
+    if any([os.environ.pop(name, None) for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")]):  # noqa: C419
+        os.execv(sys.executable, sys.orig_argv)
+    click.echo(describe_processor())
     for key in (key for name in names for key in GROUPS.get(name, [name])):
         work = WORKLOADS[key]
         click.echo(f"{key}: {work.title}")

@@ -9,7 +9,7 @@ from gpupca.api.arguments import Cluster, Data, FilePath, Names, Selection, Shee
 from gpupca.api.outputs import MATRIX_MARK, check_matrix_file, input_files
 from gpupca.choices import GeneSelection, Normalize, Orientation
 from gpupca.io.output.atomic import atomic_file
-from gpupca.io.output.h5ad import anndata_of, write_h5ad
+from gpupca.io.output.h5ad import Slots, storable, write_h5ad
 from gpupca.messages import count, say
 from gpupca.pipeline.load import read
 from gpupca.pipeline.normalized import Normalized, normalized
@@ -81,10 +81,14 @@ def normalize(
     target = None if output is None else check_matrix_file(output, input_files(data, keywords))
     with normalized(read(data, options, orient_frames=True), options) as values:
         if target is None:
-            return anndata_of(values.samples, values.genes, X=values.whole(), uns=values.notes)
+            return _slots(values).to_anndata(values.whole())
         _write(values, target, with_symbols=annotation is not None)
     say(f"Wrote {count(len(values.genes), 'gene')} of {count(len(values.samples), 'sample')} to {output}.")
     return None
+
+
+def _slots(values: Normalized) -> Slots:
+    return Slots(storable(values.samples), storable(values.genes), values.notes)
 
 
 def _write(values: Normalized, path: Path, *, with_symbols: bool) -> None:
@@ -95,5 +99,4 @@ def _write(values: Normalized, path: Path, *, with_symbols: bool) -> None:
                 staged, delimiter, genes, values.samples.index, values.gene_blocks(), values.threads
             )
         else:
-            adata = anndata_of(values.samples, values.genes, uns=values.notes)
-            write_h5ad(adata, staged, values.sample_blocks(), {MATRIX_MARK: __version__})
+            write_h5ad(_slots(values), staged, values.sample_blocks(), {MATRIX_MARK: __version__})

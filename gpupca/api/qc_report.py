@@ -17,6 +17,7 @@ from gpupca.choices import FigureFormat
 from gpupca.errors import InputError
 from gpupca.io.output.atomic import atomic_folder
 from gpupca.io.output.h5ad import write_h5ad
+from gpupca.pipeline import saved
 from gpupca.quality.assessment import Assessment, Check, Finding
 from gpupca.quality.gene_sets import GeneSetScores
 from gpupca.report import page, terminal
@@ -90,7 +91,7 @@ class QCReport:
             write_folder(self.content, staged, formats)
             for name, result in ((MODEL_FILE, self.result), (CORRECTED_MODEL_FILE, self.corrected)):
                 if result is not None:
-                    write_h5ad(result.to_anndata(), staged / name)
+                    write_h5ad(saved.to_slots(result, result.model, result.metrics), staged / name)
 
     def __repr__(self) -> str:
         return terminal.summary(self.content)

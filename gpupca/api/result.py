@@ -18,7 +18,7 @@ from gpupca.choices import Orientation
 from gpupca.decomposition import Decomposition
 from gpupca.io.output.atomic import atomic_file
 from gpupca.io.output.h5ad import write_h5ad
-from gpupca.pipeline import saved, saved_metrics
+from gpupca.pipeline import saved
 from gpupca.pipeline.model import Model
 from gpupca.pipeline.options import InputOptions
 from gpupca.pipeline.project import RESIDUAL, project
@@ -188,10 +188,7 @@ class PCAResult(Decomposition):
 
     def to_anndata(self) -> AnnData:
         """An AnnData without `X`, with scanpy's PCA slots: what `save` writes."""
-        adata = saved.to_anndata(self, self.model)
-        if self.metrics is not None:
-            saved_metrics.add(adata, self.metrics)
-        return adata
+        return saved.to_slots(self, self.model, self.metrics).to_anndata()
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write an h5ad file, or the scores alone if `path` ends in .tsv or .csv.
@@ -206,7 +203,7 @@ class PCAResult(Decomposition):
                     tables.scores_table(self, [RESIDUAL] if self.projected else []), staged, delimiter
                 )
             else:
-                write_h5ad(self.to_anndata(), staged)
+                write_h5ad(saved.to_slots(self, self.model, self.metrics), staged)
 
     def __repr__(self) -> str:
         leading = ", ".join(f"{fraction:.1%}" for fraction in self.variance_ratio[:3])
@@ -229,8 +226,5 @@ def load(path: str | PathLike[str]) -> PCAResult:
         ...     gpupca.load(f"{folder}/pca.h5ad").scores.shape
         (3, 2)
     """
-    file = Path(path).expanduser()
-    decomposition, model = saved.read(file)
-    return PCAResult(
-        **vars(decomposition), model=model, inputs=input_paths(path), metrics=saved_metrics.read(file)
-    )
+    decomposition, model, metrics = saved.read(Path(path).expanduser())
+    return PCAResult(**vars(decomposition), model=model, inputs=input_paths(path), metrics=metrics)

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import DTypeLike
 
-from gpupca.backend.block import Array, Block, Csr, Form, to_host, values_of, with_values
+from gpupca.backend.block import Array, Block, Csr, Form, take_columns, to_host, values_of, with_values
 from gpupca.backend.profile import Profile
 
 Span = TypeVar("Span")
@@ -93,6 +93,10 @@ class Backend(ABC):
         by_row: bool = False,
     ) -> Array:
         """`(block - shift) * scale`, dense, with a value of each for every column or else for every row."""
+
+    def take_columns(self, block: Form, positions: np.ndarray) -> Form:
+        """The columns at `positions`, which rise."""
+        return take_columns(block, positions)
 
     def map_values(self, block: Form, function: Callable[[Array], Array]) -> Form:
         """`function` of every entry. It must take zero to zero."""

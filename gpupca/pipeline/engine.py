@@ -17,7 +17,8 @@ from gpupca.blocks.passes import Runner
 from gpupca.blocks.source import Source
 from gpupca.errors import InputError
 from gpupca.pipeline.options import InputOptions
-from gpupca.solvers.plan import Workload, quickest_seconds
+from gpupca.solvers.cost import Workload
+from gpupca.solvers.plan import rough_seconds
 
 
 class Engine:
@@ -73,5 +74,5 @@ def refuse_oversized_scores(n_samples: int, n_comps: int, dtype: np.dtype) -> No
 def _cpu_seconds(cpu: Profile, source: Source, n_genes: int, n_comps: int) -> float:
     n_values = source.n_stored
     density = None if source.nnz is None else np.full(n_genes, n_values / math.prod(source.shape))
-    work = Workload(source.shape[0], n_genes, n_comps, density, 0)
-    return quickest_seconds(work, cpu) + n_values * cpu.rates.read / cpu.threads
+    work = Workload(source.shape[0], n_genes, n_comps, density)
+    return rough_seconds(work, cpu) + n_values * cpu.rates.read / cpu.threads

@@ -26,7 +26,8 @@ from gpupca.preprocess.batches import ONE_BATCH, Batches
 from gpupca.preprocess.count_statistics import CountStatistics, count_statistics
 from gpupca.preprocess.preparation import Clip, Preparation
 from gpupca.preprocess.values.detect import MOST_NEGATIVE
-from gpupca.solvers.plan import Workload, choose_plan
+from gpupca.solvers.cost import Workload
+from gpupca.solvers.plan import plans_that_fit
 from gpupca.solvers.regression import Regression
 from gpupca.solvers.scaling import ConstantError, Standardization
 from gpupca.solvers.solve import is_small, score_dtype
@@ -196,7 +197,7 @@ def _refuse_what_cannot_fit(raw: Matrix, recipe: Recipe, n_used: int) -> None:
     """The solver is chosen later, from the prepared values. Its need of memory is known now."""
     n_samples = raw.shape[0]
     n_comps = recipe.n_comps(n_samples, n_used)
-    choose_plan(Workload(n_samples, n_used, n_comps, None, 0), recipe.options.solver, raw.runner)
+    plans_that_fit(Workload(n_samples, n_used, n_comps), recipe.options.solver, raw.runner)
     refuse_oversized_scores(n_samples, n_comps, score_dtype(raw.runner.source, n_used))
 
 

@@ -3,7 +3,7 @@
 from dataclasses import MISSING, asdict, fields, replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,8 +11,10 @@ import pandas as pd
 from gpupca import choices
 from gpupca.decomposition import Decomposition, Method
 from gpupca.errors import InputError
+from gpupca.io.annotations import table_of
+from gpupca.io.binary.encoding import read_element
 from gpupca.io.genes.names import with_symbols
-from gpupca.io.output.h5ad import anndata_of, storable
+from gpupca.io.output.h5ad import Slots, storable
 from gpupca.pipeline.baseline import Baseline
 from gpupca.pipeline.model import InputValues, Model
 from gpupca.pipeline.pseudobulk import column_names
@@ -22,15 +24,13 @@ from gpupca.preprocess.preparation import Clip, Correction, Preparation
 from gpupca.preprocess.values.scale import Scale
 from gpupca.version import __version__
 
-if TYPE_CHECKING:
-    from anndata import AnnData
-
 FORMAT_VERSION = 2  # the newest; a file gets the oldest that can hold its model
-_PREFIX = "gpupca_"
+_PREFIX, _METRICS = "gpupca_", "gpupca_metrics"
 _REFERENCE_FIELDS = ("residuals", "groups", "subject")
 
 
-def to_anndata(pca: Decomposition, model: Model) -> "AnnData":
+def to_slots(pca: Decomposition, model: Model, metrics: pd.DataFrame | None) -> Slots:
+    """`metrics` is what `qc` measured for each sample."""
     normalization, clip = model.preparation.normalization, model.preparation.clip
     per_gene = {"used": np.ones(len(model.used), bool), "variance": pca.gene_variance}
     per_gene |= {"mean": model.mean, "centre": model.shift, "weight": model.inverse_scale}
@@ -62,8 +62,13 @@ def to_anndata(pca: Decomposition, model: Model) -> "AnnData":
         own["effects"] = correction.effects
         own["covariates"] = {str(number): _without_none(vars(c)) for number, c in enumerate(model.covariates)}
     summary = {"params": params, "variance": pca.variance, "variance_ratio": pca.variance_ratio}
-    slots = {"obsm": {"X_pca": pca.scores}, "varm": {"PCs": model.for_all_genes(pca.loadings)}}
-    return anndata_of(pca.samples, var, **slots, uns={"pca": summary, "gpupca": own})
+    obs, obsm = storable(pca.samples), {"X_pca": pca.scores}
+    if metrics is not None:  # as categories, a million statuses take a megabyte
+        columns = (
+            (name, c if c.dtype.kind in "iuf" else c.astype("category")) for name, c in metrics.items()
+        )
+        obsm[_METRICS] = table_of(obs.index, columns).set_axis(obs.index)
+    return Slots(obs, var, {"pca": summary, "gpupca": own}, obsm, {"PCs": model.for_all_genes(pca.loadings)})
 
 
 def is_result(path: Path) -> bool:
@@ -81,9 +86,9 @@ def is_result(path: Path) -> bool:
         return False
 
 
-def read(path: Path) -> tuple[Decomposition, Model]:
+def read(path: Path) -> tuple[Decomposition, Model, pd.DataFrame | None]:
+    """What `to_slots` was given."""
     import h5py
-    from anndata.io import read_elem
 
     if not path.is_file():
         raise InputError(f"{path}: no such file")
@@ -91,15 +96,17 @@ def read(path: Path) -> tuple[Decomposition, Model]:
         with path.open("rb") as handle, h5py.File(handle) as file:  # a Python file needs no HDF5 lock
             if "uns/gpupca" not in file:
                 raise InputError(f"{path} is not a gpupca result. Make one with `gpupca pca` or `gpupca qc`")
-            own = read_elem(file["uns/gpupca"])
+            own = read_element(file["uns/gpupca"])
             if own["format_version"] > FORMAT_VERSION:
                 raise InputError(
                     f"{path} was written by the newer gpupca {own['version']}. Upgrade to read it"
                 )
             parts = [
-                read_elem(file[key]) for key in ("obs", "var", "obsm/X_pca", "varm/PCs", "uns/pca/variance")
+                read_element(file[key])
+                for key in ("obs", "var", "obsm/X_pca", "varm/PCs", "uns/pca/variance")
             ]
-        return _restored(own, *parts)
+            metrics = read_element(file["obsm"][_METRICS]) if _METRICS in file["obsm"] else None
+        return *_restored(own, *parts), metrics
     except (OSError, KeyError) as error:
         raise InputError(f"{path} is damaged or not a gpupca result: {error}") from error
 

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from gpupca.backend.base import Backend
-from gpupca.backend.block import Block, take_columns
+from gpupca.backend.block import Block
 from gpupca.blocks.design_matrix import DesignMatrix, times
 from gpupca.blocks.matrix import Matrix
 from gpupca.preprocess import negatives
@@ -63,7 +63,7 @@ class Preparation:
             factors = self.normalization.sample_factors(backend, block)
         normalization = self.normalization
         if self.columns is not None:
-            block = take_columns(block, self.columns)
+            block = backend.take_columns(block, self.columns)
             normalization = normalization and normalization.for_columns(self.columns)
         if normalization:
             block = normalization.apply(backend, block, factors)

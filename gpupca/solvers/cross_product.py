@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gpupca.backend.base import Backend
-from gpupca.backend.block import Array, Block, Csr, take_columns
+from gpupca.backend.block import Array, Block, Csr
 from gpupca.backend.cpu import Cpu
 from gpupca.blocks.design_matrix import DesignMatrix, add_totals
 from gpupca.blocks.matrix import Matrix
@@ -90,9 +90,9 @@ def _add_cross_product(
     if design is not None:
         add_totals(backend, block, sums, design)
     dense = backend.convert(
-        take_columns(block, common) if rare.size else block, layout.precision, shift, scale
+        backend.take_columns(block, common) if rare.size else block, layout.precision, shift, scale
     )
     backend.add_square(sums["common"], dense)
     if isinstance(block, Csr) and rare.size:
         assert isinstance(backend, Cpu)  # no other device has a rate for pairs, so none has rare columns
-        backend.add_rare_products(sums["rare"], take_columns(block, rare), dense)
+        backend.add_rare_products(sums["rare"], backend.take_columns(block, rare), dense)

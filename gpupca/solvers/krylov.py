@@ -19,6 +19,14 @@ def basis_size(n_vectors: int, width: int) -> int:
     return 2 * n_vectors + min(20 * width, max(6 * width, 1024))
 
 
+def expected_steps(n_pairs: int, width: int, tolerance: float) -> float:
+    """About two for each digit, once the basis holds a few vectors for each pair.
+
+    A clear spectrum takes two thirds of this, and one of mere noise up to half as much again.
+    """
+    return -2.1 * math.log10(tolerance) + 3.5 * n_pairs / width
+
+
 def leading_eigenpairs(
     multiply: Multiply,
     size: int,

@@ -14,11 +14,12 @@ from gpupca.blocks.source import Source
 from gpupca.blocks.transposed_matrix import transposes_freely
 from gpupca.messages import logger
 from gpupca.solvers.certificate import COVERED, Goal
+from gpupca.solvers.cost import Workload
 from gpupca.solvers.cross_product import CrossProduct
 from gpupca.solvers.first_block import FirstBlock, first_block_statistics
 from gpupca.solvers.krylov import MOST_STEPS, inverse_cholesky
 from gpupca.solvers.operator import Operator
-from gpupca.solvers.plan import Plan, Workload, choose_plan
+from gpupca.solvers.plan import Plan, choose_plan
 from gpupca.solvers.refine import Certified, Refinement, signs
 from gpupca.solvers.regression import Effects, Regression
 from gpupca.solvers.scaling import Scaling, Standardization
@@ -72,19 +73,21 @@ def solve(
     if options.precision != "auto":
         precisions = tuple(dict.fromkeys([np.dtype(options.precision), DOUBLE]))
     first = first_block_statistics(matrix)
-    file_values = 0 if runner.source.in_memory and not matrix.rearranges else runner.source.n_stored
+    tolerance = _SMALL_VECTOR_TOLERANCE if small else _VECTOR_TOLERANCE
     work = Workload(
         *matrix.shape,
         options.n_comps,
         first.density,
-        file_values,
-        transposes_freely(matrix),
-        HALF in precisions,
+        tolerance,
+        in_double=precisions[0] == DOUBLE,
+        may_use_half=HALF in precisions,
+        file_values=0 if runner.source.in_memory and not matrix.rearranges else runner.source.n_stored,
+        recomputed=matrix.view.base is not None,
+        transposes_freely=transposes_freely(matrix),
     )
-    plan = choose_plan(work, options.solver, runner)
+    plan, step_seconds = choose_plan(work, options.solver, runner)
     precisions = tuple(precision for precision in precisions if plan.half or precision != HALF)
-    tolerance = _SMALL_VECTOR_TOLERANCE if small else _VECTOR_TOLERANCE
-    goal = Goal(options.n_comps, plan.n_vectors, tolerance, options.seed, MOST_STEPS, plan.step_seconds)
+    goal = Goal(options.n_comps, plan.n_vectors, tolerance, options.seed, MOST_STEPS, step_seconds)
     job = _Job(standardization, regression, plan, goal, matrix.dtype)
 
     # After a threaded call, BLAS threads spin for a while and take the cores from the next pass.

@@ -71,7 +71,8 @@ def write_element(parent: Element, key: str, value: Any) -> None:
         kinds = ("string", "string-array") if is_text else ("numeric-scalar", "array")
         encoding = kinds[array.ndim > 0], "0.2.0"
         parent[key], members = array.astype(h5py.string_dtype()) if is_text else array, {}
-    element = parent[key] if key in parent else parent.create_group(key)
+    # Tracking the order also lifts HDF5's limit on an attribute, which the titles of a wide table exceed.
+    element = parent[key] if key in parent else parent.create_group(key, track_order=len(members) > 1000)
     element.attrs.update({"encoding-type": encoding[0], "encoding-version": encoding[1], **attributes})
     for name, member in members.items():
         write_element(element, name, member)

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from itertools import chain, takewhile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,6 +12,7 @@ import pandas as pd
 
 from gpupca.backend.block import Block, Csr
 from gpupca.io.annotations import table_of
+from gpupca.io.binary.encoding import write_element
 from gpupca.io.output.hdf5 import ForgivingFile, write_hdf5
 
 if TYPE_CHECKING:
@@ -20,13 +22,22 @@ if TYPE_CHECKING:
 _CHUNK_VALUES = 2**16
 
 
-def anndata_of(samples: pd.DataFrame, genes: pd.DataFrame, **slots: Any) -> "AnnData":
-    """An AnnData whose tables can be written."""
-    from anndata import AnnData
+@dataclass(frozen=True, eq=False)
+class Slots:
+    """What an AnnData holds beside `X`. Writing it needs no anndata, whose import is slow."""
 
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".* names are not unique")
-        return AnnData(obs=storable(samples), var=storable(genes), **slots)
+    obs: pd.DataFrame  # both tables come from `storable`
+    var: pd.DataFrame
+    uns: dict[str, Any]
+    obsm: dict[str, Any] = field(default_factory=dict)
+    varm: dict[str, Any] = field(default_factory=dict)
+
+    def to_anndata(self, matrix: Any = None) -> "AnnData":
+        from anndata import AnnData
+
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".* names are not unique")
+            return AnnData(matrix, **vars(self))
 
 
 def storable(table: pd.DataFrame) -> pd.DataFrame:
@@ -36,23 +47,20 @@ def storable(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def write_h5ad(
-    adata: "AnnData", path: Path, blocks: Iterable[Block] = (), attributes: Mapping[str, str] | None = None
+    slots: Slots, path: Path, blocks: Iterable[Block] = (), attributes: Mapping[str, str] | None = None
 ) -> None:
-    """Write all of `adata` but its `X`, which is the `blocks`, if there are any."""
-    import anndata
+    """`X` is the `blocks`, if there are any."""
     import h5py
 
     def fill(stream: ForgivingFile) -> None:
-        with h5py.File(stream, "w") as file, anndata.settings.override(allow_write_nullable_strings=True):
+        with h5py.File(stream, "w") as file:
             file.attrs.update({"encoding-type": "anndata", "encoding-version": "0.1.0", **(attributes or {})})
-            for name in ("obs", "var"):
-                anndata.io.write_elem(file, name, getattr(adata, name))
-            for name in ("obsm", "varm", "obsp", "varp", "layers", "uns"):
-                anndata.io.write_elem(file, name, dict(getattr(adata, name)))
+            for name in ("obs", "var", "obsm", "varm", "obsp", "varp", "layers", "uns"):
+                write_element(file, name, getattr(slots, name, {}))
             rest = takewhile(lambda _: stream.failure is None, blocks)
             if (first := next(rest, None)) is not None:
                 write = _write_sparse if isinstance(first, Csr) else _write_dense
-                write(file, adata.shape, first.dtype, chain([first], rest))
+                write(file, (len(slots.obs), len(slots.var)), first.dtype, chain([first], rest))
 
     write_hdf5(path, fill)
 

@@ -75,3 +75,9 @@ def test_mappings(tmp_path):
 def test_nullable_strings(tmp_path, values):
     with written(tmp_path / "a.h5", anndata.io.write_elem, pd.array(values, "string")) as file:
         assert [None if pd.isna(value) else value for value in read_element(file["it"])] == values
+
+
+def test_a_table_whose_titles_exceed_an_attribute(tmp_path):
+    table = pd.DataFrame(np.ones((1, 4200)), ["a"]).rename(columns=str)
+    with written(tmp_path / "a.h5", write_element, table) as file:
+        assert list(anndata.io.read_elem(file["it"])) == list(table)
