@@ -112,6 +112,10 @@ class Backend(ABC):
         """1 where the block is not 0."""
         return self.map_values(block, lambda values: self.xp.astype(values != 0, self.xp.float32))
 
+    def count_true(self, mask: Array) -> Array:
+        """In each row, as a float64 column."""
+        return self.cast(self.xp.count_nonzero(mask, axis=1, keepdims=True), np.float64)
+
     def row_sums(self, block: Block) -> Array:
         """In float64."""
         return self.xp.sum(self.dense(block, np.float64), axis=1)

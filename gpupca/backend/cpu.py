@@ -84,6 +84,9 @@ class Cpu(Backend):
     def by_row(self, block: Block, per_row: Array) -> Array:
         return np.repeat(per_row, np.diff(block.indptr)) if isinstance(block, Csr) else per_row[:, None]
 
+    def count_true(self, mask: Array) -> Array:
+        return np.bitwise_count(np.packbits(mask, axis=1)).sum(axis=1, keepdims=True, dtype=np.float64)
+
     def row_sums(self, block: Block) -> Array:
         if not isinstance(block, Csr):
             return block.sum(axis=1, dtype=np.float64)

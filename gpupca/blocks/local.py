@@ -22,7 +22,7 @@ from gpupca.messages import logger
 from gpupca.progress import progress
 
 _MOST_SHRINKING = 64
-_TILE_VALUES, _LEAST_TILE_ROWS = 2**19, 128
+_TILE_VALUES = 2**19
 
 
 class LocalRunner:
@@ -41,7 +41,7 @@ class LocalRunner:
         watch: Callable[[str, int], AbstractContextManager[Callable[[int], object]]] = progress,
     ):
         self.source, self.backend, self.worker, self._watch = source, backend, backend.profile, watch
-        self._dense, self._shrink = dense, 1
+        self._first_row, self._dense, self._shrink = first_row, dense, 1
         self._spans = plan_spans(source, self.worker, dense=dense)
         self._cache = BlockCache()
         self._blocks = CachedBlocks(source, backend, self._cache, first_row)
@@ -80,6 +80,10 @@ class LocalRunner:
         self._blocks.evict_others(view, self._spans)
         self._cache.resize(self._cache_capacity(task.reserved + n_threads * task.scratch))
         stop = threading.Event()
+        # What is not cached is transformed a tile at a time, which spares large temporary arrays.
+        late = (
+            self.source.nnz is None and self._cuts_tiles(task) and not any(each.keep for each in view.chain)
+        )
         with (
             self.backend.activate(n_threads),
             self._watch(task.label, len(spans)) as advance,
@@ -89,12 +93,16 @@ class LocalRunner:
 
             def work_through(own_spans: list[Span]) -> Sums:
                 sums = Sums()
-                blocks = self._blocks.of(view, own_spans, len(self._spans), last=task.last)
+                blocks = self._blocks.of(
+                    View() if late else view, own_spans, len(self._spans), last=task.last
+                )
                 with closing(blocks), np.errstate(all="ignore"):
                     for span, block in zip(own_spans, blocks, strict=True):
                         if stop.is_set():
                             break
-                        for rows, tile in self._tiles(span, block) if task.tiled else [(span, block)]:
+                        for rows, tile in self._tiles(span, block, task):
+                            if late:
+                                tile = view.apply(self.backend, tile, slice(*np.add(rows, self._first_row)))
                             per_row = {k: self._on_device(v[slice(*rows)]) for k, v in task.per_row.items()}
                             made = task.function(self.backend, tile, sums, **arguments, **per_row)
                             if made is not None:
@@ -107,11 +115,14 @@ class LocalRunner:
             with np.errstate(all="ignore"):
                 return PassResult(reduce(Sums.merge, partial_sums), output.rows)
 
-    def _tiles(self, span: Span, block: Block) -> list[tuple[Span, Block]]:
+    def _cuts_tiles(self, task: Pass) -> bool:
+        return task.tile_rows is not None and self.worker.kind == "cpu"
+
+    def _tiles(self, span: Span, block: Block, task: Pass) -> list[tuple[Span, Block]]:
         """Runs of a dense block's rows, each of which stays in a CPU's cache while it is worked on."""
-        if isinstance(block, Csr) or self.worker.kind != "cpu":
+        if isinstance(block, Csr) or not self._cuts_tiles(task):
             return [(span, block)]
-        step = max(_LEAST_TILE_ROWS, _TILE_VALUES // block.shape[1])
+        step = max(task.tile_rows or 1, _TILE_VALUES // block.shape[1])
         tiles = pairwise([*range(*span, step), span[1]])
         return [((start, stop), block[start - span[0] : stop - span[0], :]) for start, stop in tiles]
 

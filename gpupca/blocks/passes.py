@@ -15,6 +15,8 @@ from gpupca.blocks.source import Source
 # Called with the backend, a block, and which rows of the source it holds.
 Transform = Callable[[Backend, Block, slice], Block]
 
+PRODUCT_ROWS = 128  # that a tile needs for a product with a thin matrix to run at full speed
+
 
 class Sums(dict[str, Any]):
     """Named running totals: arrays, numbers, or anything else with `+=`."""
@@ -64,7 +66,7 @@ class Pass:
     reserved: int = 0  # bytes that the caller holds meanwhile
     first_block_only: bool = False
     last: bool = False  # no pass follows, so there is no point in caching more
-    tiled: bool = False  # a CPU may cut dense blocks smaller, because the function copies them
+    tile_rows: int | None = 16  # a CPU may cut dense blocks to this few rows; None if they must stay whole
     rows_stay: bool = False  # on the device of a local runner
 
 

@@ -47,7 +47,13 @@ def sum_cross_product(
         conversion = conversion.without_shift_of(rare)
         arguments = {name: values[common] for name, values in conversion.arrays.items()}
     layout = _Layout(common, rare, conversion.precision, moments)
-    task = Pass(label, _add_cross_product, arguments | {"layout": layout}, scratch=_SUM_BYTES * n_columns**2)
+    task = Pass(
+        label,
+        _add_cross_product,
+        arguments | {"layout": layout},
+        scratch=_SUM_BYTES * n_columns**2,
+        tile_rows=None,
+    )
     if design is not None:
         task = design.given_to(replace(task, scratch=task.scratch + 8 * design.n_columns * n_columns))
     outcome = matrix.run_pass(task)

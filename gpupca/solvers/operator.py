@@ -20,7 +20,7 @@ from gpupca.backend.profile import DOUBLE, HALF, SINGLE
 from gpupca.blocks.design_matrix import DesignMatrix, add_totals, times
 from gpupca.blocks.matrix import Matrix
 from gpupca.blocks.moments import Moments
-from gpupca.blocks.passes import Pass, Sums
+from gpupca.blocks.passes import PRODUCT_ROWS, Pass, Sums
 from gpupca.blocks.transposed_matrix import transposed_matrix
 from gpupca.solvers.conversion import Conversion
 from gpupca.solvers.cross_product import CrossProduct, sum_cross_product
@@ -93,7 +93,11 @@ class Operator:
         arguments = {"wanted": wanted, "combinations": combinations}
         task = Pass(label, _add_products, arguments, reserved=reserved, last=rows is not None)
         on_gpu = self.matrix.backend.gpu is not None
-        task = replace(task, tiled=self.matrix.dtype != DOUBLE, rows_stay=self.by_rows and on_gpu)
+        task = replace(
+            task,
+            tile_rows=None if self.matrix.dtype == DOUBLE else PRODUCT_ROWS,
+            rows_stay=self.by_rows and on_gpu,
+        )
         return self._multiply(conversion.of(self.matrix), conversion, vectors, task)
 
     def implicit_square(self, precision: np.dtype, reserved: int) -> Callable[[Array], Array] | None:
@@ -103,7 +107,9 @@ class Operator:
             return None  # float64 costs a sparse matrix less than being made dense
         # Float16 blocks are small and slow to make. Other shifted blocks would double the memory in use.
         matrix = conversion.of(self.matrix, keep=precision == HALF)
-        task = Pass("Iterating", _add_products, {"wanted": _Wanted(precision)}, reserved=reserved)
+        task = Pass(
+            "Iterating", _add_products, {"wanted": _Wanted(precision)}, reserved=reserved, tile_rows=None
+        )
         return lambda vectors: self._multiply(matrix, conversion, vectors, task).multiplied
 
     def sum_cross_product(

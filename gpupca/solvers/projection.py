@@ -7,7 +7,7 @@ import numpy as np
 from gpupca.backend.base import Backend
 from gpupca.backend.block import Array, Block, Csr
 from gpupca.blocks.matrix import Matrix, NotFiniteError
-from gpupca.blocks.passes import Pass, Sums
+from gpupca.blocks.passes import PRODUCT_ROWS, Pass, Sums
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +28,7 @@ def scores_and_residuals(
     filled[genes] = 0
     arguments = {name: getattr(components, name)[genes] for name in ("shift", "inverse_scale", "loadings")}
     arguments |= {"filled_scores": filled @ components.loadings, "filled_squares": float(filled @ filled)}
-    task = Pass("Projecting", _project, arguments | {"dtype": dtype}, last=True, tiled=True)
+    task = Pass("Projecting", _project, arguments | {"dtype": dtype}, last=True, tile_rows=PRODUCT_ROWS)
     rows = matrix.run_pass(task).rows
     if not np.isfinite(rows[:, -1]).all():
         raise NotFiniteError

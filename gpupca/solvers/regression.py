@@ -45,7 +45,7 @@ class Regression:
     def fit(self, matrix: Matrix) -> "Effects":
         """One pass, which also measures the genes."""
         scratch = 8 * self.design.n_columns * matrix.shape[1]
-        task = Pass("Fitting covariates", _add_moments_and_totals, scratch=scratch, tiled=True)
+        task = Pass("Fitting covariates", _add_moments_and_totals, scratch=scratch)
         outcome = matrix.run_pass(self.design.given_to(task))
         return self.effects(matrix.finite_moments(outcome), matrix.backend.to_host(outcome.sums["totals"]))
 

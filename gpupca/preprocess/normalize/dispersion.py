@@ -3,17 +3,27 @@
 The estimators are those of Love, Huber and Anders (2014) for a design with an intercept alone.
 """
 
+from functools import partial
+
 import numpy as np
+
+from gpupca.threads import ordered_map
 
 _SMALLEST = 1e-8
 INFORMATIVE = 1e-6  # below this, a gene is Poisson as far as its counts can tell
 _SMALLEST_MEAN = 0.5
 _HALVINGS = 15  # of the range of log(alpha), which leaves an error below 0.1%
+_TILE_VALUES = 2**16
 _NEIGHBOURS = 0.7  # the fraction of genes in each local regression
 
 
-def gene_dispersions(counts: np.ndarray, factors: np.ndarray) -> np.ndarray:
+def gene_dispersions(counts: np.ndarray, factors: np.ndarray, threads: int = 1) -> np.ndarray:
     """Where the Cox-Reid adjusted likelihood of each column peaks. No column may be all zero."""
+    tiles = np.array_split(counts, counts.size // _TILE_VALUES + 1, axis=1)
+    return np.concatenate(list(ordered_map(partial(_dispersions, factors=factors), tiles, threads)))
+
+
+def _dispersions(counts: np.ndarray, factors: np.ndarray) -> np.ndarray:
     normalized = counts / factors[:, None]
     means, largest = normalized.mean(axis=0), max(10, len(counts))
     dispersions = _moment_estimates(normalized, factors).clip(_SMALLEST, largest)

@@ -17,7 +17,7 @@ from gpupca.blocks.passes import Sums
 from gpupca.errors import InputError
 from gpupca.preprocess.count_statistics import SMALLEST_DIVISOR, CountStatistics, reciprocal
 from gpupca.preprocess.normalize.base import Normalization
-from gpupca.preprocess.normalize.rowwise import by_tiles, count_true, pick, replace_unless
+from gpupca.preprocess.normalize.rowwise import by_tiles, pick, replace_unless
 
 _PRIOR_COUNT = 2
 _RATIO_TRIM, _ABUNDANCE_TRIM = 0.3, 0.05  # from each end
@@ -77,6 +77,7 @@ class _Tmm:
         genes, total = np.flatnonzero(reference), reference.sum()
         counts = reference[genes]
         self.backend, self.genes = backend, backend.asarray(genes)
+        self.least_log = backend.asarray(-1e4, np.float64)  # in place of an absent gene's minus infinity
         self.fractions, self.log_fractions, self.variances = map(
             backend.asarray, (counts / total, np.log2(counts / total), 1 / counts - 1 / total)
         )
@@ -84,34 +85,31 @@ class _Tmm:
     def __call__(self, tile: Array) -> Array:
         backend, xp = self.backend, self.backend.xp
         totals, counts = xp.sum(tile, axis=1, keepdims=True), xp.take(tile, self.genes, axis=1)
-        counts = replace_unless(backend, counts > SMALLEST_DIVISOR, counts, 0)
         if not counts.shape[1]:
             return xp.ones_like(totals[:, 0])
+        # Masks are multiplied in, because choosing by them takes several times as long.
+        present = counts > SMALLEST_DIVISOR
+        counts *= backend.cast(present, np.float64)
         # Which genes tie depends on rounding, so the order of these operations is part of the method.
-        fractions, present = counts / totals, counts > 0
+        fractions = counts / totals
         log_ratios = xp.log2(fractions / self.fractions)
         kept = self._middle(log_ratios, present, _RATIO_TRIM)
         kept &= self._middle(xp.log2(fractions) + self.log_fractions, present, _ABUNDANCE_TRIM)
-        weights = 1 / (1 / counts - 1 / totals + self.variances)
-        weighted, weight = (
-            xp.sum(replace_unless(backend, kept, terms, 0), axis=1)
-            for terms in (weights * log_ratios, weights)
-        )
-        return 2 ** replace_unless(backend, xp.isfinite(weighted / weight), weighted / weight, 0)
+        weights = backend.cast(kept, np.float64) / (1 / counts - 1 / totals + self.variances)
+        mean = xp.vecdot(weights, xp.maximum(log_ratios, self.least_log)) / xp.sum(weights, axis=1)
+        return 2 ** replace_unless(backend, xp.isfinite(mean), mean, 0)
 
     def _middle(self, values: Array, present: Array, trim: float) -> Array:
         """Which present values rank outside the trimmed ends. Equal values share their mean rank."""
         backend, xp = self.backend, self.backend.xp
         ordered = xp.sort(values, axis=1, stable=False)  # absent genes, at minus infinity, come first
-        n_present = count_true(backend, present)
+        n_present = backend.count_true(present)
         n_trimmed = xp.floor(n_present * trim)
         first, last = values.shape[1] - n_present + n_trimmed, values.shape[1] - 1 - n_trimmed
 
         def cut(position: Array) -> tuple[Array, Array]:
             value = pick(backend, ordered, position)
-            return value, (
-                count_true(backend, ordered < value) + count_true(backend, ordered <= value) - 1
-            ) / 2
+            return value, (backend.count_true(ordered < value) + backend.count_true(ordered <= value) - 1) / 2
 
         (low, low_rank), (high, high_rank) = cut(first), cut(last)
         above = (values > low) | ((values == low) & (low_rank >= first))

@@ -38,11 +38,6 @@ def row_runs(backend: Backend, block: Block) -> Iterator[tuple[slice, Block]]:
         yield slice(start, stop), block.rows(start, stop) if isinstance(block, Csr) else block[start:stop, :]
 
 
-def count_true(backend: Backend, mask: Array) -> Array:
-    """In each row, as a float64 column."""
-    return backend.cast(backend.xp.count_nonzero(mask, axis=1, keepdims=True), np.float64)
-
-
 def pick(backend: Backend, rows: Array, positions: Array) -> Array:
     """Each row's value at its own position, rounded down and kept inside the row. Both are columns."""
     inside = backend.xp.clip(positions, 0.0, rows.shape[1] - 1.0)

@@ -10,7 +10,7 @@ from gpupca.blocks.matrix import Matrix
 from gpupca.blocks.passes import Sums
 from gpupca.errors import InputError
 from gpupca.messages import say
-from gpupca.preprocess.normalize.rowwise import by_tiles, count_true, pick, replace_unless
+from gpupca.preprocess.normalize.rowwise import by_tiles, pick, replace_unless
 
 _ENOUGH_GENES = 100  # for a steady median; or a tenth of a small panel
 _FALLBACK_GENES = 1000  # or half of a small panel
@@ -41,7 +41,7 @@ def size_factors(backend: Backend, block: Block, reference: np.ndarray) -> Array
 
     def median_ratio(tile: Array) -> Array:
         ratios = xp.sort(whole_counts(backend, tile) / means, axis=1, stable=False)
-        middle = (count_true(backend, ratios <= 0) + used.size - 1) / 2
+        middle = (backend.count_true(ratios <= 0) + used.size - 1) / 2
         # The median is that of the logarithms, so two middle ratios meet at their geometric mean.
         median = xp.sqrt(pick(backend, ratios, middle) * pick(backend, ratios, middle + 0.5))
         return replace_unless(backend, median != 0, median, 1)[:, 0]

@@ -60,14 +60,21 @@ class Vst(Normalization):
         outcome = raw.run("Averaging genes", _add_normalized, rule=cls(reference))
         gene_means = raw.backend.to_host(outcome.sums["normalized"]) / filled.sum()
         trend_counts = _trend_counts(raw, gene_means, outcome.rows * filled)
-        return cls._with_trend(reference, gene_means, *trend_counts), outcome.rows
+        return cls._with_trend(
+            reference, gene_means, *trend_counts, raw.backend.profile.threads
+        ), outcome.rows
 
     @classmethod
     def _with_trend(
-        cls, reference: np.ndarray, gene_means: np.ndarray, counts: np.ndarray, factors: np.ndarray
+        cls,
+        reference: np.ndarray,
+        gene_means: np.ndarray,
+        counts: np.ndarray,
+        factors: np.ndarray,
+        threads: int,
     ) -> Self:
         means = (counts / factors[:, None]).mean(axis=0)
-        dispersions = gene_dispersions(counts, factors) if len(counts) > 1 else np.zeros_like(means)
+        dispersions = gene_dispersions(counts, factors, threads) if len(counts) > 1 else np.zeros_like(means)
         means, dispersions = (values[dispersions > INFORMATIVE] for values in (means, dispersions))
         if len(means) >= _FEWEST_GENES and (coefficients := parametric_trend(means, dispersions)):
             return cls(reference, *coefficients)
@@ -150,8 +157,7 @@ def _integrated_curve(
 
 def _add_normalized(backend: Backend, block: Block, sums: Sums, rule: Vst) -> Array:
     factors = rule.sample_factors(backend, block)
-    normalized = backend.scale_rows(whole_counts(backend, block), 1 / factors)
-    sums.add("normalized", backend.xp.sum(backend.dense(normalized, np.float64), axis=0))
+    sums.add("normalized", (1 / factors) @ backend.dense(whole_counts(backend, block), np.float64))
     return factors
 
 
