@@ -196,7 +196,7 @@ def _from_left_vectors(found: Certified, operator: Operator, dtype: np.dtype) ->
     scaled = backend.asarray(found.exact.rows)
     k = scaled.shape[1]
     if (inverse := inverse_cholesky(found.exact.inner[:k, :k], most_growth=10)) is not None:
-        loadings = scaled @ backend.asarray(inverse)
+        loadings = (backend.asarray(inverse).T @ scaled.T).T  # stored by columns, which `signs` scans
         loadings *= backend.asarray(chosen := signs(loadings, backend))
         scores = found.exact.multiplied[:, :k] @ backend.asarray(inverse * chosen)
         return loadings, backend.to_host(backend.cast(scores, dtype))
