@@ -14,7 +14,10 @@ source:
 build:
   number: 0
   noarch: python
-  script: ${{ PYTHON }} -m pip install . -vv --no-deps --no-build-isolation
+  script:
+    # conda-forge's python-isal tells pip that its version is 0.0.0, so only conda can hold it to the floor.
+    - sed -i.old 's/"isal>=[0-9.]*"/"isal"/' pyproject.toml
+    - ${{ PYTHON }} -m pip install . -vv --no-deps --no-build-isolation
   python:
     entry_points:
       - gpupca = gpupca.cli:main
