@@ -44,6 +44,8 @@ def fit_baseline(prepared: Prepared) -> Baseline | None:
     normalized = prepared.preparation.normalizing(given)
     moments = measured.moments or normalized.of(measured.raw, np.float64).moments()
     varying = np.flatnonzero(moments.variance > 0)
+    if not varying.size:
+        return None
     chosen = varying[top_positions(moments.mean[varying], _GENES)]
     genes, moments = chosen if given is None else given[chosen], moments.of(chosen)
     matrix = replace(normalized, columns=genes).of(measured.raw, np.float64)

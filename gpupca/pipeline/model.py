@@ -53,7 +53,10 @@ class Model:
         return np.arange(len(self.input_genes)) if columns is None else columns
 
     def components(self, loadings: np.ndarray) -> Components:
-        return Components(self.mean, self.shift, self.inverse_scale, loadings)
+        """A gene that was constant has no part in the scores, but counts, unscaled, in the residual."""
+        varied = self.inverse_scale > 0
+        inverse_scale = np.where(varied, self.inverse_scale, 1)
+        return Components(self.mean, self.shift, inverse_scale, loadings * varied[:, None])
 
     def for_all_genes(self, values: np.ndarray) -> np.ndarray:
         """A row for each input gene, zero where unused, from a row for each used one."""

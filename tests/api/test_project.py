@@ -71,11 +71,22 @@ def test_the_residual_is_the_distance_off_the_components(container, recipe, devi
 
     new = np.where(kept, new, old.mean(axis=0)) - old.mean(axis=0) * recipe.get("center", True)
     if "scale" in recipe:
-        new = np.divide(new, old.std(axis=0, ddof=1), out=np.zeros_like(new), where=old.any(axis=0))
-    else:
-        new *= old.any(axis=0)
+        new /= np.where(old.any(axis=0), old.std(axis=0, ddof=1), 1)
     off = new - new @ result.loadings @ result.loadings.T
     np.testing.assert_allclose(placed.samples["residual"], np.linalg.norm(off, axis=1))
+
+
+@pytest.mark.parametrize("scale", [False, True])
+def test_a_gene_that_was_constant_moves_the_residual_and_not_the_scores(scale):
+    old = np.column_stack([np.random.default_rng(0).normal(0, 1, (6, 3)), np.zeros(6), np.full(6, 2.0)])
+    result = gpupca.pca(old, 5, scale=scale)
+    placed = result.project(old + np.array([0, 0, 0, 3, 4]))
+    np.testing.assert_allclose(placed.scores, result.scores, atol=1e-9)
+    np.testing.assert_allclose(placed.samples["residual"], 5)
+
+
+def test_uncentred_samples_may_be_all_alike():
+    assert gpupca.pca(np.full((5, 8), 3.0), normalize="log2", center=False).model.baseline is None
 
 
 @pytest.mark.parametrize("n_comps", [3, None])
