@@ -110,13 +110,18 @@ def _summed_counts(raw: Matrix, groups: pd.Categorical) -> np.ndarray:
 
 
 def sample_table(cells: pd.DataFrame, groups: pd.Categorical) -> pd.DataFrame:
-    """The annotations that are constant within every sample, and the number of cells."""
+    """The annotations on which each sample's cells agree, if they have a value; and the number of cells."""
     rows = np.flatnonzero(groups.codes >= 0)
     codes = groups.codes[rows]
-    firsts = rows[np.unique(codes, return_index=True)[1]]
-    levels = (pd.factorize(column)[0] for _, column in cells.items())
-    constant = [np.array_equal(level[rows], level[firsts][codes]) for level in levels]
-    return cells.iloc[firsts].loc[:, constant].set_axis(groups.categories).assign(n_cells=np.bincount(codes))
+    table = pd.DataFrame(index=groups.categories)
+    for name, column in cells.items():
+        levels = pd.factorize(column)[0][rows]
+        known, witnesses = np.flatnonzero(levels >= 0), np.empty(len(table), np.intp)
+        witnesses[codes] = np.arange(len(rows))
+        witnesses[codes[known]] = known  # any cell of each sample, with a value if one has
+        if np.array_equal(levels[known], levels[witnesses][codes[known]]):
+            table[name] = column.iloc[rows[witnesses]].set_axis(table.index)
+    return table.assign(n_cells=np.bincount(codes))
 
 
 def add_cells(backend: Backend, block: Block, sums: Sums, n_groups: int, groups: Array) -> None:

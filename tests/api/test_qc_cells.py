@@ -195,3 +195,17 @@ def test_a_cluster_gives_the_same_verdicts(tmp_path):
 def test_interferon_is_not_taken_for_composition():
     report = gpupca.qc(shared("singlecell/kang_counts.h5ad"), subject="sample_id", group="group_id")
     assert not any(finding.message.startswith("PC1") for finding in found(report, "composition"))
+
+
+@pytest.mark.parametrize("how", ["subject", "pseudobulk"])
+def test_a_few_unlabelled_cells_do_not_hide_a_swap(how):
+    data = cells(swap=True)
+    data.obs.loc[["c0", "c5", f"c{N_CELLS - 1}"], "condition"] = None
+    assert status(gpupca.qc(data, group="condition", **{how: "donor"}), "mislabel") == "fail"
+
+
+def test_a_group_that_varies_within_samples_is_named():
+    data = cells()
+    data.obs["condition"] = data.uns["truth"]["kind"].astype(str)
+    report = gpupca.qc(data, group="condition", subject="donor")
+    assert "“condition” varies among the cells of one “donor”" in repr(report)
