@@ -24,6 +24,7 @@ _MEANINGS = {
     "residual_ratio": "That residual, over the usual one of a left-out reference sample",
     "nearest_ratio": "Its distance from the nearest reference sample, over the usual one",
     "deviation_ratio": "Its deviation from the reference on the most expressed genes, over the usual one",
+    "label_checked": "Whether the reference could check its label",
     "nearest_group": "The reference group that it is most like",
     "mito_fraction": "The fraction of counts in mitochondrial genes",
     "ribo_fraction": "The fraction of counts in ribosomal protein genes",

@@ -7,7 +7,15 @@ from gpupca.messages import count, listing
 from gpupca.quality.assessment import Assessment
 from gpupca.report.content import Content
 from gpupca.report.verdicts import verdicts
-from gpupca.report.wording import axis_titles, headline, not_checked, tally, unit
+from gpupca.report.wording import (
+    axis_titles,
+    check_title,
+    headline,
+    not_checked,
+    tally,
+    unchecked_labels,
+    unit,
+)
 
 _MOST_PCS, _MOST_GROUPS, _MOST_FINDINGS = 5, 10, 4  # findings of one check
 # Control characters, line separators, changes of writing direction, and undecodable bytes.
@@ -68,8 +76,12 @@ def _gene_sets(content: Content) -> list[str]:
 def _gaps(assessment: Assessment) -> list[str]:
     """Why the checks that the headline names could not be made."""
     missing = not_checked(assessment)
-    reasons = dict.fromkeys(check.reason for check in assessment.checks if check.kind in missing)
-    return [f"NOT CHECKED  {reason}" for reason in reasons]
+    titles: dict[str, list[str]] = {}
+    for check in assessment.checks:
+        if check.kind in missing:
+            reason = check.reason if check.status == "not_testable" else unchecked_labels(assessment)
+            titles.setdefault(reason, []).append(check_title(check.kind))
+    return [f"NOT CHECKED  {', '.join(names).capitalize()}: {reason}" for reason, names in titles.items()]
 
 
 def variance(pca: Decomposition) -> str:

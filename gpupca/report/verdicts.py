@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from gpupca.quality.assessment import Assessment, Finding
-from gpupca.report.wording import STATUS_LABELS, check_title
+from gpupca.report.wording import STATUS_LABELS, check_title, unchecked_labels
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,8 @@ def verdicts(assessment: Assessment) -> list[Verdict]:
         else:
             findings = [finding for finding in assessment.findings if finding.kind == check.kind]
             made.append(Verdict(check.status, check_title(check.kind), check.reason, findings))
+    if reason := unchecked_labels(assessment):
+        untested[reason] = ["Some labels"]
     made.sort(key=lambda verdict: list(STATUS_LABELS).index(verdict.status))
     return made + [
         Verdict("not_testable", ", ".join(titles).capitalize(), reason, [])

@@ -1,7 +1,7 @@
 """Names and phrases that the page, the figures and the terminal share."""
 
 from gpupca.decomposition import Decomposition
-from gpupca.messages import count
+from gpupca.messages import count, listing
 from gpupca.quality.assessment import Assessment
 
 STATUS_LABELS = {"fail": "Fail", "warn": "Warning", "pass": "Pass", "not_testable": "Not testable"}
@@ -58,9 +58,25 @@ def overall(assessment: Assessment) -> str:
 
 
 def not_checked(assessment: Assessment) -> list[str]:
-    """The kinds of check that a clean verdict needs, and that could not be made."""
+    """The kinds of check that a clean verdict needs, and that could not be made for every sample."""
     untested = {check.kind for check in assessment.checks if check.status == "not_testable"}
+    if unchecked_labels(assessment):
+        untested.add("mislabel")
     return [kind for kind in _ESSENTIAL if kind in untested]
+
+
+def unchecked_labels(assessment: Assessment) -> str:
+    """Names the samples whose labels a reference could not check, if the check ran and they did not fail."""
+    metrics = assessment.metrics
+    ran = any(check.kind == "mislabel" and check.status != "not_testable" for check in assessment.checks)
+    if not ran or "label_checked" not in metrics:
+        return ""
+    if not len(names := metrics.index[(metrics["label_checked"] == "no") & (metrics["status"] != "fail")]):
+        return ""
+    return (
+        f"The labels of {listing(names)} are missing, unknown to the reference, or of a group that it cannot "
+        "tell from the others."
+    )
 
 
 def headline(assessment: Assessment) -> str:
@@ -70,7 +86,8 @@ def headline(assessment: Assessment) -> str:
         for severity, noun in (("fail", "failure"), ("warn", "warning"))
         if severity in severities
     )
-    if not (missing := [_ESSENTIAL[kind] for kind in not_checked(assessment)]):
+    names = _ESSENTIAL | ({"mislabel": "some labels"} if unchecked_labels(assessment) else {})
+    if not (missing := [names[kind] for kind in not_checked(assessment)]):
         return found or ("No verdict" if overall(assessment) == "not_testable" else "No problems found")
     gaps = " and ".join(filter(None, [", ".join(missing[:-1]), missing[-1]])) + " not checked"
     return f"{found}; {gaps}" if found else gaps.capitalize()

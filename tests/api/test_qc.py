@@ -91,7 +91,7 @@ def test_writing_never_replaces_an_input(study, tmp_path):
 def test_the_summary_says_when_labels_were_not_checked(study):
     one_each = study[1].groupby("tissue").head(1)
     report = gpupca.qc(study[0][one_each["sample"]], sample_sheet=one_each, group="tissue")
-    assert "NOT CHECKED  Column “tissue” cannot be the group" in repr(report)
+    assert "NOT CHECKED  Sample labels: Column “tissue” cannot be the group" in repr(report)
     assert "No problems found" not in repr(report)
 
 

@@ -115,6 +115,26 @@ def test_a_single_sample_gets_a_verdict(study, reference, tmp_path, label, value
     assert summary["reference"]["n_samples"] == 60
 
 
+@pytest.mark.parametrize("label", [None, "spleen"])
+def test_one_unchecked_label_spoils_a_clean_headline(study, reference, tmp_path, label):
+    sheet = study[1].copy()
+    sheet.loc[61, "tissue"] = label
+    report = gpupca.qc(study[0].iloc[:, 60:64], sample_sheet=sheet, reference=reference)
+    report.write(tmp_path)
+    summary = json.loads((tmp_path / "summary.json").read_text())
+    assert (summary["headline"], summary["not_checked"]) == ("Some labels not checked", ["mislabel"])
+    assert list(gpupca.load(tmp_path / "pca.h5ad").metrics["label_checked"]) == ["yes", "no", "yes", "yes"]
+    assert "The labels of s61 are" in repr(report)
+    assert "The labels of s61 are" in (tmp_path / "report.html").read_text()
+
+
+@pytest.mark.parametrize("design", [{"batch": "donor"}, {"group": "n_cells"}])
+def test_a_column_that_the_new_samples_need_and_lack_is_refused(study, reference, design):
+    sheet = study[1].drop(columns="donor")
+    with pytest.raises(gpupca.InputError, match=r"no column .* The columns are tissue\."):
+        gpupca.qc(study[0].iloc[:, 60:64], sample_sheet=sheet, reference=reference, **design)
+
+
 def test_new_samples_are_still_compared_with_one_another(study, reference):
     new = study[0].iloc[:, 60:66].assign(copy=study[0]["s60"])
     assert {kind for kind, _ in flagged(gpupca.qc(new, reference=reference)).values()} == {"duplicate"}
@@ -186,7 +206,7 @@ def test_components_that_hold_the_samples_whole_need_no_stored_residuals(study):
     old = gpupca.qc(study[0].iloc[:, :20]).result
     bare = replace(old, model=replace(old.model, residuals=None, baseline=None))
     full, partial = (gpupca.qc(study[0].iloc[:, 60:63], reference=result) for result in (old, bare))
-    assert "NOT CHECKED  No sample stands out, but the reference describes only the 500" in repr(partial)
+    assert "reference: No sample stands out, but the reference describes only the 500" in repr(partial)
     np.testing.assert_allclose(*(report.assessment.metrics["residual_ratio"] for report in (full, partial)))
 
 

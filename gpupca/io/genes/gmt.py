@@ -34,8 +34,8 @@ def read_gmt(path: Path) -> GeneSets:
     code_of: dict[str, int] = defaultdict(count().__next__)
     with file.open() as text:
         # A description may hold a lone quotation mark.
-        quoting = csv.QUOTE_NONE if delimiter == "\t" else csv.QUOTE_MINIMAL
-        for row in csv.reader(text, delimiter=delimiter, quoting=quoting):
+        quote = None if delimiter == "\t" else '"'
+        for row in csv.reader(text, delimiter=delimiter, quotechar=quote):
             if any(genes := row[2:]) and not row[0].startswith("#"):
                 names.append(cleaned(row[0]).strip('"'))
                 codes.extend(map(code_of.__getitem__, filter(None, genes)))

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from gpupca.decomposition import Decomposition
 from gpupca.errors import InputError
-from gpupca.messages import say
+from gpupca.messages import count, say
 from gpupca.pipeline.covariates import check_regression
 from gpupca.pipeline.engine import Engine
 from gpupca.pipeline.fit import solve_components
@@ -79,4 +79,5 @@ def _summary(before: Decomposition, after: Decomposition, assessment: Assessment
     changes = [
         f"“{name}” explains {now[name]:.0%} of the variance, against {then[name]:.0%} before" for name in now
     ]
-    return "; ".join([f"{summary}, preserving {quoted(method.preserve)}", *changes]) + "."
+    basis = f" (adjusted R² on the first {count(min(_COMPARED, len(before.variance)), 'component')})."
+    return "; ".join([f"{summary}, preserving {quoted(method.preserve)}", *changes]) + basis

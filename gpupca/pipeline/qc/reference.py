@@ -40,8 +40,11 @@ def evaluate_against(
     """Place the samples on the reference's components, and judge them there and among themselves."""
     fitted = _fitted_samples(old, model, name)
     dataset = read_for(model, data, options)
-    columns = columns_after_summing(dataset)
-    check_design(design, pd.DataFrame(columns=list(dict.fromkeys([*columns, *map(str, old.samples)]))))
+    summed = options.pseudobulk or model.pseudobulk
+    columns = columns_after_summing(dataset) if summed else list(map(str, dataset.samples))
+    # The reference alone may have the groups and subjects: unlabelled samples still get a nearest group.
+    shared = [name for name in (*design.groups, design.subject) if name in old.samples]
+    check_design(design, pd.DataFrame(columns=list(dict.fromkeys([*columns, *shared]))))
     given = replace(design, groups=design.groups or model.groups, subject=model.subject or design.subject)
     reference = Reference.of(old, fitted, given, columns)
     with new_samples(model, dataset, options, len(old.variance)) as opened:

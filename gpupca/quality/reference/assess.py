@@ -14,8 +14,8 @@ from gpupca.quality.components import describe_components
 from gpupca.quality.covariates import read_labels
 from gpupca.quality.design import Design
 from gpupca.quality.reference.cohort import Placed
+from gpupca.quality.reference.labels import CHECKED, check_labels
 from gpupca.quality.reference.labels import KIND as MISLABEL
-from gpupca.quality.reference.labels import check_labels
 from gpupca.quality.reference.likeness import check_likeness
 from gpupca.quality.revision import results_of, revised
 from gpupca.quality.study import Study
@@ -110,7 +110,10 @@ def _check_columns(
     nearest = zip(
         *(result.metrics["nearest_group"] for result in results[: 1 if guessed else None]), strict=True
     )
+    # A guess may be no label at all, so then one column is enough.
+    checked = (np.any if guessed else np.all)([result.metrics[CHECKED] for result in results], axis=0)
     metrics = {
+        CHECKED: np.where(checked, "yes", "no").astype(object),
         "nearest_group": np.array([", ".join(groups) for groups in nearest], object),
         "suggested_label": np.array([suggested.get(name) for name in given[0].index], object),
     }

@@ -11,6 +11,7 @@ from gpupca.quality.reference.cohort import folds
 from gpupca.quality.statistics import level_means, members, squared_distances
 
 KIND = "mislabel"
+CHECKED = "label_checked"  # a metric
 # How many times likelier another group must be. About one label in a hundred is wrong.
 WARN_ODDS, FAIL_ODDS = 100, 1000
 _FEWEST_MEMBERS = 2  # one is left when the other is left out
@@ -42,7 +43,7 @@ def check_labels(
         checked[row] = margins.could_tell(own)
         if other == own or (odds := margins.odds(own, other, distances[row])) < WARN_ODDS:
             continue
-        name = str(labels.index[row])
+        name, checked[row] = str(labels.index[row]), True
         severity: Severity = "fail" if odds >= FAIL_ODDS and not guessed else "warn"
         message = (
             f"{name} is labelled “{levels[own]}” in the column “{column}”, but is like the reference's "
@@ -50,10 +51,9 @@ def check_labels(
         )
         findings.append(Finding(KIND, severity, (name,), message, (levels[other],), column=column))
 
-    metrics = {"nearest_group": levels[nearest]}
+    metrics = {"nearest_group": levels[nearest], CHECKED: checked}
     if findings or checked.any():
-        rest = f" Not checked: {listing(labels.index[~checked])}." if not checked.all() else ""
-        all_clear = f"The reference bears out the “{column}” of {count(int(checked.sum()), 'sample')}.{rest}"
+        all_clear = f"The reference bears out the “{column}” of {count(int(checked.sum()), 'sample')}."
         return conclude(KIND, findings, all_clear, **metrics)
     if labels.isna().all():
         reason = f"No sample has a “{column}” to compare with the reference's. A sample sheet can give it."
@@ -81,11 +81,11 @@ class _Margins:
     def odds(self, own: int, other: int, distances: np.ndarray) -> float:
         """The likelihood ratio of `other` to `own` at those distances, from two t distributions."""
         with np.errstate(invalid="ignore"):  # a group that was left out whole is infinitely far
-            sides = [
+            margins = [
                 self.distances[self.members[g], own] - self.distances[self.members[g], other]
                 for g in (own, other)
             ]
-        sides = [side[np.isfinite(side)] for side in sides]
+        sides = [side[np.isfinite(side)] for side in margins]
         if min(map(len, sides)) < _FEWEST_MEMBERS:
             return 1.0
         centres = np.array([np.median(side) for side in sides])
