@@ -10,7 +10,7 @@ import pandas as pd
 class Method:
     """How a decomposition was made."""
 
-    normalize: str  # "none", "lognorm", "vst", "logcpm", "log2" or "pearson"
+    normalize: str  # one of `choices.Normalize`, but never "auto"
     gene_selection: str  # "all", "given", "variance", "seurat", "seurat_v3" or "pearson"
     n_input_genes: int
     center: bool
