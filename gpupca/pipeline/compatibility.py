@@ -23,11 +23,12 @@ def check_coverage(model: Model, loadings: np.ndarray, present: np.ndarray, name
     lost = (loadings[~present] ** 2).sum(axis=0)
     missing = model.input_genes.index[model.used[~present]]
     fact = f"{name} lacks {len(missing):,} of the {len(present):,} genes in use ({listing(missing, 3)})"
-    harmed = np.flatnonzero(lost > _MOST_MISSING)
+    refused = lost[:2].max() > _MOST_MISSING
+    harmed = np.flatnonzero(lost[: 2 if refused else None] > _MOST_MISSING)
     fractions = ", ".join(
         f"{lost[pc]:.1%} of PC{pc + 1}" for pc in (harmed if harmed.size else [lost.argmax()])
     )
-    if lost[:2].max() > _MOST_MISSING:
+    if refused:
         raise InputError(
             f"{fact}, which carry {fractions}; at most {_MOST_MISSING:.0%} of PC1 or PC2 may be missing. "
             "Are its genes named the same way?"

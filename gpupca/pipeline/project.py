@@ -46,8 +46,10 @@ def project(
 
 def read_for(model: Model, data: Any, options: InputOptions) -> Dataset:
     """Read new data. The model's genes tell which way round it is."""
-    known = model.input_genes.index if model.named_genes else None
-    return read(data, options, orient_frames=_has_genes_in_rows(data, known), known_genes=known)
+    if not model.named_genes:
+        return read(data, options, orient_frames=False)
+    orient = _may_have_genes_in_rows(data, model, options)
+    return read(data, options, orient_frames=orient, known_genes=model.input_genes.index)
 
 
 def project_dataset(
@@ -152,11 +154,16 @@ def _summed_as_fitted(model: Model, dataset: Dataset, options: InputOptions) -> 
     return options
 
 
-def _has_genes_in_rows(data: Any, genes: pd.Index | None) -> bool:
+def _may_have_genes_in_rows(data: Any, model: Model, options: InputOptions) -> bool:
     """`qc` takes a data frame either way round, so its model must too."""
-    if genes is None or not isinstance(data, pd.DataFrame):
+    frame = data[0] if isinstance(data, list | tuple) and data else data
+    if not isinstance(frame, pd.DataFrame):
         return False
-    return genes.isin(data.index.astype(str)).sum() > genes.isin(data.columns.astype(str)).sum()
+    in_rows, in_columns = (
+        np.count_nonzero(match_genes(model.input_genes, pd.DataFrame(index=axis)) >= 0) for axis in frame.axes
+    )
+    # The genes may match only once they have their symbols.
+    return bool(in_rows > in_columns or (not in_columns and options.annotation is not None))
 
 
 def _positions(model: Model, dataset: Dataset) -> np.ndarray:

@@ -85,6 +85,25 @@ def test_a_gene_that_was_constant_moves_the_residual_and_not_the_scores(scale):
     np.testing.assert_allclose(placed.samples["residual"], 5)
 
 
+def test_a_frame_with_genes_in_rows_may_lack_their_versions(counts):
+    ids = [f"ENSG{number:011}" for number in range(counts.shape[1])]
+    result = gpupca.pca(counts.set_axis([f"{name}.7" for name in ids], axis=1), 3, normalize="logcpm")
+    np.testing.assert_allclose(
+        result.project(counts.set_axis(ids, axis=1).T).scores, result.scores, atol=1e-8
+    )
+
+
+def test_frames_with_genes_in_rows_may_be_several_or_need_annotation(counts):
+    result = gpupca.pca(counts, 3, normalize="logcpm")
+    np.testing.assert_allclose(result.project([counts[:4].T, counts[4:].T]).scores, result.scores, atol=1e-8)
+    ids = [f"ENSG{number:011}" for number in range(counts.shape[1])]
+    annotation = pd.DataFrame({"gene_id": ids, "symbol": counts.columns})
+    for frame in (counts.set_axis(ids, axis=1), counts.set_axis(ids, axis=1).T):
+        np.testing.assert_allclose(
+            result.project(frame, annotation=annotation).scores, result.scores, atol=1e-8
+        )
+
+
 def test_uncentred_samples_may_be_all_alike():
     assert gpupca.pca(np.full((5, 8), 3.0), normalize="log2", center=False).model.baseline is None
 
