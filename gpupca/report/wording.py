@@ -74,8 +74,8 @@ def unchecked_labels(assessment: Assessment) -> str:
     if not len(names := metrics.index[(metrics["label_checked"] == "no") & (metrics["status"] != "fail")]):
         return ""
     return (
-        f"The labels of {listing(names)} are missing, unknown to the reference, or of a group that it cannot "
-        "tell from the others."
+        f"The labels of {listing(names)} are missing, unknown to the reference, or of groups that it cannot "
+        "tell apart well enough."
     )
 
 

@@ -135,6 +135,15 @@ def test_a_column_that_the_new_samples_need_and_lack_is_refused(study, reference
         gpupca.qc(study[0].iloc[:, 60:64], sample_sheet=sheet, reference=reference, **design)
 
 
+def test_a_label_that_the_odds_are_against_is_not_borne_out(study, reference, monkeypatch):
+    monkeypatch.setattr("gpupca.quality.reference.labels.WARN_ODDS", np.inf)
+    monkeypatch.setattr("gpupca.quality.reference.labels._Margins.could_tell", lambda *_: True)
+    sheet = study[1].copy()
+    sheet.loc[61, "tissue"] = "skin"
+    report = gpupca.qc(study[0].iloc[:, 60:63], sample_sheet=sheet, reference=reference)
+    assert list(report.assessment.metrics["label_checked"]) == ["yes", "no", "yes"]
+
+
 def test_new_samples_are_still_compared_with_one_another(study, reference):
     new = study[0].iloc[:, 60:66].assign(copy=study[0]["s60"])
     assert {kind for kind, _ in flagged(gpupca.qc(new, reference=reference)).values()} == {"duplicate"}

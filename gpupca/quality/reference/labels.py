@@ -14,6 +14,7 @@ KIND = "mislabel"
 CHECKED = "label_checked"  # a metric
 # How many times likelier another group must be. About one label in a hundred is wrong.
 WARN_ODDS, FAIL_ODDS = 100, 1000
+_UNCLEAR_ODDS = 10  # too low for a warning, and too high to say that the label is borne out
 _FEWEST_MEMBERS = 2  # one is left when the other is left out
 _GROUPS_TRIED = 5
 _MOST_DF = 30  # real samples have longer tails than a normal distribution, however many there are
@@ -41,7 +42,9 @@ def check_labels(
     for row in np.flatnonzero(given >= 0):
         own, other = given[row], nearest[row]
         checked[row] = margins.could_tell(own)
-        if other == own or (odds := margins.odds(own, other, distances[row])) < WARN_ODDS:
+        odds = 1.0 if other == own else margins.odds(own, other, distances[row])
+        if odds < WARN_ODDS:
+            checked[row] &= odds < _UNCLEAR_ODDS
             continue
         name, checked[row] = str(labels.index[row]), True
         severity: Severity = "fail" if odds >= FAIL_ODDS and not guessed else "warn"
@@ -62,7 +65,7 @@ def check_labels(
             f"No sample is both like the reference and labelled with one of its groups ({listing(levels)})."
         )
     else:
-        reason = f"The reference's “{column}” groups are too small or too alike to show a wrong label."
+        reason = f"The reference's “{column}” groups are too small or too alike to settle these labels."
     return not_testable(KIND, reason, **metrics)
 
 
