@@ -46,9 +46,9 @@ ROWS = {  # each row's trials, and what is counted among them
     "Clean trials with a failed sample": ("fault == 'none'", "failed"),
 }
 KINDS = {  # of finding that count as naming the fault; any kind does for the others
-    **dict.fromkeys(("swap", "paired swap", "wrong label", "donors"), "mislabel"),
-    "twice": "duplicate",
-    "sex": "sex_mismatch",
+    **dict.fromkeys(("swap", "paired swap", "wrong label", "donors"), ("mislabel", "sex_mismatch")),
+    "twice": ("duplicate",),
+    "sex": ("sex_mismatch",),
 }
 
 
@@ -94,10 +94,11 @@ def faults_in_design(
 
 
 def judge(fault: str, trial: Trial) -> dict[str, object]:
-    design = {"subject": trial.subject} if trial.subject else {}
-    report = gpupca.qc(trial.values, sample_sheet=trial.sheet, group=trial.group, device="cpu", **design)
+    report = gpupca.qc(
+        trial.values, sample_sheet=trial.sheet, group=trial.group, subject=trial.subject, device="cpu"
+    )
     findings = [finding for finding in report.findings if finding.samples]
-    named = {sample for f in findings if KINDS.get(fault, f.kind) == f.kind for sample in f.samples}
+    named = {sample for f in findings if f.kind in KINDS.get(fault, [f.kind]) for sample in f.samples}
     return {
         "fault": fault,
         "hit": named == trial.planted,

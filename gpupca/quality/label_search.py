@@ -59,7 +59,10 @@ def search_labels(
                 changes, power = _Part(some, _kernel(points, some), strata).search(codes)
                 found += changes
                 powers.append(power)
-    return _pair_moves(_distinct(found), codes), float(np.mean(powers)) if powers else None
+    # Duplicates with the same label, such as lanes, are one sample.
+    return _pair_moves(_distinct(found, firsts * len(sizes) + codes), codes), float(
+        np.mean(powers)
+    ) if powers else None
 
 
 @dataclass(frozen=True, eq=False)
@@ -171,14 +174,14 @@ def _without_twins(rows: np.ndarray, firsts: np.ndarray) -> list[np.ndarray]:
     return turns[:1] if len(turns[0]) == len(rows) else turns
 
 
-def _distinct(changes: list[Change]) -> list[Change]:
-    """A sample that several parts name keeps its likeliest change."""
+def _distinct(changes: list[Change], keys: np.ndarray) -> list[Change]:
+    """Of the changes that name a sample, or another with its key, only the likeliest."""
     taken: set[int] = set()
     kept = []
     for change in sorted(changes, key=lambda change: -change.log_odds):
-        if taken.isdisjoint(change.rows):
+        if taken.isdisjoint(keys[change.rows]):
             kept.append(change)
-            taken.update(change.rows)
+            taken.update(keys[change.rows])
     return kept
 
 

@@ -6,9 +6,8 @@ import pandas as pd
 
 from gpupca.quality.design import Design
 
-_WHOSE = (
-    "first|last|middle|given|family|full|maiden|sur|fore|patient|subject|donor|participant|person|physician"
-)
+_WHO = "patient|subject|donor|participant|person|physician"
+_WHOSE = f"first|last|middle|given|family|full|maiden|sur|fore|{_WHO}"
 _TITLE = re.compile(
     rf"\b(({_WHOSE}) ?(s )?names?|name of ({_WHOSE})|initials"
     r"|dob|d o b|born|birth ?(date|day|year|place)|(date|year|place) ?of ?birth"
@@ -16,6 +15,7 @@ _TITLE = re.compile(
     r"|address|street|post(al)? ?code|zip ?code|zip$|(tele)?phone|e ?mail)\b"
 )
 _EMAIL = re.compile(r"[^@\s]+@[^@\s]+\.[a-zA-Z]{2,}")
+_FULL_NAME = re.compile(r"([^\W\d_][^\s\d_]+,? )+[^\W\d_][^\s\d_]+")
 _ROWS_READ = 100
 
 
@@ -35,5 +35,7 @@ def split_words(name: str) -> list[str]:
 
 
 def _is_personal(name: str, column: pd.Series) -> bool:
-    texts = (value for value in column.iloc[:_ROWS_READ] if isinstance(value, str))
-    return bool(_TITLE.search(" ".join(split_words(name))) or any(map(_EMAIL.fullmatch, texts)))
+    title = " ".join(split_words(name))
+    texts = [value.strip() for value in column.iloc[:_ROWS_READ] if isinstance(value, str) and value.strip()]
+    full_names = re.fullmatch(f"name|{_WHO}", title) and texts and all(map(_FULL_NAME.fullmatch, texts))
+    return bool(_TITLE.search(title) or full_names or any(map(_EMAIL.fullmatch, texts)))

@@ -81,7 +81,7 @@ def prediction_errors(expression: np.ndarray, codes: np.ndarray) -> np.ndarray:
 def _over_typical(distance: np.ndarray, codes: np.ndarray) -> np.ndarray:
     ratio = np.full(len(codes), np.nan)
     if (distance > 0).any():
-        pooled = np.median(distance[distance > 0])
+        pooled = np.quantile(distance[distance > 0], 0.5, method="lower")
         for rows in members(codes).values():
             own = np.quantile(distance[rows], 0.5, method="lower") if len(rows) > 2 else 0
             ratio[rows] = distance[rows] / (own if len(rows) >= LARGE_SET and own > 0 else max(own, pooled))

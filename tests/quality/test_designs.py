@@ -103,8 +103,10 @@ def test_personal_details_are_known_by_title_or_value():
         "gzip",
         "ZIP4_status",
     ]
-    sheet = pd.DataFrame(dict.fromkeys(personal + others, "x") | {"contact": "a@example.org"}, index=[0])
-    assert personal_columns(sheet, Design()) == (*personal, "contact")
+    sheet = pd.DataFrame(
+        dict.fromkeys(personal + others, "x") | {"contact": "a@example.org", "Donor": "Doe, Jane"}, index=[0]
+    )
+    assert personal_columns(sheet, Design()) == (*personal, "contact", "Donor")
     assert "DOB" not in personal_columns(sheet, Design(subject="DOB"))
 
 

@@ -59,6 +59,14 @@ def test_several_samples_with_the_same_wrong_label():
     ]
 
 
+def test_lanes_do_not_vouch_for_one_another():
+    sheet = sheet_of(a=12, b=12)
+    values = np.repeat(swapped(sheet_of(a=4, b=4), 0, 4), 3, axis=0)
+    found = verdicts(judge(values, sheet))
+    assert found[0] == ("mislabel", "fail", "s0", "s1", "s2", "s12", "s13", "s14")
+    assert [verdict[:2] for verdict in found[1:]] == [("duplicate", "warn")] * 8
+
+
 def test_missing_labels_and_lone_groups_do_not_hide_a_swap():
     sheet = sheet_of(a=8, b=8, c=1)
     values = swapped(sheet, 0, 8)

@@ -23,6 +23,15 @@ def test_an_outlier_names_the_genes_and_the_component_that_set_it_apart():
     assert finding.pcs[0] == 2
 
 
+@pytest.mark.parametrize("n_genes", [100, 1000])
+@pytest.mark.parametrize("sizes", [{"a": 2, "b": 2}, {"a": 4}, {"a": 3, "b": 1}])
+def test_the_smallest_study_that_can_pass_shows_a_scrambled_sample(sizes, n_genes):
+    sheet = sheet_of(**sizes)
+    values = values_of(sheet, group=0.8)[:, :n_genes]
+    values[1] = np.random.default_rng(0).permutation(values[1])
+    assert verdicts(judge(values, sheet)) == [("outlier", "fail", "s1")]
+
+
 def test_of_two_replicates_the_stray_is_blamed_and_only_warned():
     sheet = sheet_of(a=2, b=2, c=2, d=2)
     values = values_of(sheet)

@@ -98,6 +98,11 @@ def test_a_wrong_sex_fails_when_both_kinds_of_marker_agree(genes, severity):
     assert verdicts(judge_sex(stated, genes=genes)) == [("sex_mismatch", severity, "s0")]
 
 
+def test_opposite_wrong_sexes_suggest_a_swap():
+    found = judge_sex(np.where(FEMALE ^ np.isin(np.arange(12), [2, 5]), "F", "M"))
+    assert [f.message.endswith("s2 and s5 may be swapped.") for f in found.findings] == [True, True]
+
+
 def test_one_sex_only():
     everyone = np.ones(12, dtype=bool)
     found = judge_sex(["male"] + ["female"] * 11, everyone, column="characteristics")

@@ -26,21 +26,21 @@ def check_duplicates(study: Study) -> tuple[CheckResult, np.ndarray]:
         return not_testable("duplicate", "It takes two samples with counts."), np.arange(len(study.names))
     neighbours, distances = _nearest(study, rows)
     same = distances <= IDENTICAL * np.abs(study.variable[rows[:ROWS_AT_ONCE]]).mean()
+    clear = "No two samples are copies or suspiciously alike."
     if study.counts is None:
         alike = _too_close(rows, neighbours, np.where(same, np.inf, distances))
-        claim = (
-            f"differ by under {TOO_CLOSE:.0%} of what neighbouring samples do, like one library read twice"
-        )
+        claim = f"differ by under {TOO_CLOSE:.0%} of what neighbours do, like one library read twice"
     else:
-        alike = (
-            np.column_stack([_dispersion(study.counts, rows, others) for others in neighbours.T]) <= POISSON
-        )
+        dispersions = np.column_stack([_dispersion(study.counts, rows, others) for others in neighbours.T])
+        alike = dispersions <= POISSON
         claim = "differ no more than counting noise does, like one library sequenced twice"
+        if np.isinf(dispersions).all():
+            clear = "No two samples are copies. Counts are too few to show a library sequenced twice."
     copies = _link(rows, neighbours, same, len(study.names))
     firsts = _link(rows, neighbours, same | alike, len(study.names))
     twins = [party for party in members(firsts).values() if len(party) > 1]
     findings = [_finding(study, party, claim if np.ptp(copies[party]) else None) for party in twins]
-    return conclude("duplicate", findings, "No two samples are copies or suspiciously alike."), firsts
+    return conclude("duplicate", findings, clear), firsts
 
 
 def _nearest(study: Study, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

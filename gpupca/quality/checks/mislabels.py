@@ -43,8 +43,10 @@ def check_mislabels(study: Study, firsts: np.ndarray) -> tuple[CheckResult, np.n
             arbitrary = not influential and (column.guessed or column is roles.subject)
             if arbitrary and (rival or change.power < LEAST_POWER):
                 continue
-            findings.append(_finding(study, column, change, rival))
-            doubted[change.rows], suggested[change.rows] = True, findings[-1].suggested
+            lanes = [np.flatnonzero((firsts == firsts[row]) & (labels == labels[row])) for row in change.rows]
+            findings.append(_finding(study, column, change, rival, lanes))
+            rows = np.concatenate(lanes)
+            doubted[rows], suggested[rows] = True, findings[-1].suggested
     if not tested:
         return not_testable("mislabel", roles.group_reason), doubted
     # A given group is what the user asks about, so subjects alone cannot earn a pass.
@@ -89,7 +91,10 @@ def _rival(study: Study, column: Factor, change: Change) -> Factor | None:
     return next((factor for factor in others if all(explains(factor, *move) for move in moves)), None)
 
 
-def _finding(study: Study, column: Factor, change: Change, rival: Factor | None) -> Finding:
+def _finding(
+    study: Study, column: Factor, change: Change, rival: Factor | None, lanes: list[np.ndarray]
+) -> Finding:
+    """`lanes` has each changed sample together with its duplicates of the same label."""
     names, suggested = study.named(change.rows), tuple(column.levels[level] for level in change.levels)
     between = change.position < LEAST_POSITION
     certain = change.log_odds > CERTAIN and study.variable.shape[1] >= FEW_GENES
@@ -108,5 +113,8 @@ def _finding(study: Study, column: Factor, change: Change, rival: Factor | None)
         message += f" Column “{rival.name}” could also explain this."
     if change.alternative:
         message += f" A swap of {joined(study.named(change.alternative))} would look the same."
+    if len(rows := np.concatenate(lanes)) > len(names):
+        message += " The same holds for the duplicates."
+        names, suggested = study.named(rows), tuple(np.repeat(suggested, list(map(len, lanes))).tolist())
     severe = certain and not column.guessed
     return Finding("mislabel", "fail" if severe else "warn", names, message, suggested, column.name)

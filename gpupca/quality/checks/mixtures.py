@@ -13,7 +13,7 @@ from gpupca.quality.study import Study
 MARKERS = 50
 LEAST_RISE = 1.25  # standard deviations of its replicates, by which three quarters of the markers must rise
 LEAST_FRACTION = 0.02  # a trace of a very different sample is common, and harmless
-MOST_FRACTION = 0.75  # past this, it is a matter for the check of labels
+MOST_FRACTION = 2 / 3  # past this, it is a matter for the check of labels
 # Biology can move a sample towards another group too, but seldom in genes that its own barely expresses,
 # and not all by the same fraction.
 EXCLUSIVE = 2.5  # log2 units between the groups

@@ -13,7 +13,7 @@ from gpupca.quality.checks.mixtures import find_mixtures
 from gpupca.quality.peers import Peers
 from gpupca.quality.roles import joined
 from gpupca.quality.spacing import LARGE_SET, MOST_REFERENCES, Spacing, peer_distances, prediction_errors
-from gpupca.quality.statistics import MOST_TOGETHER, extreme, members, squared_distances, subset
+from gpupca.quality.statistics import MOST_TOGETHER, extreme, fraction, members, squared_distances, subset
 from gpupca.quality.study import Study
 
 LEAST_SAMPLES = 4
@@ -24,7 +24,7 @@ UNPREDICTED = 3  # times the usual prediction error
 SEVERE = 2.5  # the ratio at which an unpredicted sample fails; any sample does at twice the far ratio
 TOGETHER = 0.8  # strays' distance from one another, over that from their peers
 SUBGROUP_WITHIN = 10  # among fewer peers, three strays would be one another's usual distance
-GENES_NAMED = 5
+GENES_NAMED, MOST_AGREEING = 5, 20
 
 
 def check_outliers(study: Study, peers: Peers, repeats: np.ndarray) -> tuple[CheckResult, CheckResult]:
@@ -141,11 +141,12 @@ class _PeerSet:
 
     def _is_unrelated(self, row: int) -> bool:
         """Samples of any tissue agree on which genes are high. Scrambled or foreign values do not."""
-        others = self.study.expression[self._ordinary]
+        others = self.study.expression[self._ordinary[:MOST_AGREEING]]
         table = np.vstack([np.median(others, axis=0), self.study.expression[row], others])
         table -= table.mean(axis=1, keepdims=True)
-        agreement = table @ table[0] / np.maximum(np.linalg.norm(table, axis=1), 1e-30)
-        return bool(agreement[1] < np.median(agreement[2:]) / 2)
+        table = fraction(table, np.linalg.norm(table, axis=1, keepdims=True))
+        own, usual = table[1] @ table[0], np.median(table[2:] @ table[0])
+        return bool(usual > 0.5 and own < usual / 2)  # centred values agree on nothing
 
     def _outlier(self, row: int, party: np.ndarray, cause: str) -> Finding:
         names, ratio, lone = self.study.names, self.spacing.ratio[row], len(self.rows) == 1
@@ -156,10 +157,8 @@ class _PeerSet:
         message += ". It is the only sample with its label." if lone else f".{cause}"
         if len(party) > 1:
             message += f" It resembles {listing(names[party[party != row]])}."
-        if cause or len(self.rows) < 3:
-            severe = self._is_unrelated(row)
-        else:
-            severe = bool(ratio >= 2 * self.limit or (ratio >= SEVERE and self._unpredicted(row)))
+        very_far = ratio >= 2 * self.limit or (ratio >= SEVERE and self._unpredicted(row))
+        severe = (very_far and len(self.rows) > 2 and not cause) or self._is_unrelated(row)
         genes, sentence = self._telling_genes(np.array([row]))
         return Finding(
             "outlier", "fail" if severe else "warn", (names[row],), message + sentence, genes=genes

@@ -11,7 +11,7 @@ from gpupca.quality.study import Study
 
 GENES_USED = 3  # of each kind; the others may be silent in this tissue
 LEAST_GAP = 2  # log2 units between a marker's expressed and silent levels
-UNAIDED_GAP = 3  # the same, where only a gap in its own values shows the two sexes
+UNAIDED_GAP = 3  # the same, where the sheet does not show the two levels
 CLEAR = 0.6  # of the way from one level to the other
 _EXPRESSED_IN = {"XIST": "female", "W": "female", "Y": "male"}
 _TITLES = {"XIST": "XIST", "W": "W genes", "Y": "Y genes"}
@@ -39,13 +39,19 @@ def check_sex(study: Study) -> CheckResult:
         [both, (female > 0) & (male == 0), (male > 0) & (female == 0)], ["both", "female", "male"], ""
     )
     findings = []
-    for row in np.flatnonzero(both | ((called != "") & (stated != "") & (stated != called))).tolist():
+    wrong = np.flatnonzero(~both & (called != "") & (stated != "") & (stated != called))
+    swap = (
+        f" {joined(study.named(wrong))} may be swapped."
+        if sorted(stated[wrong]) == ["female", "male"]
+        else ""
+    )
+    for row in np.union1d(wrong, np.flatnonzero(both)).tolist():
         values = ", ".join(f"{_TITLES[kind]} {level[row]:.1f}" for kind, level in levels.items())
         evidence = f"({values}, in log2 units)"
         if both[row]:
             text = f"expresses the genes of both sexes {evidence}, as a mixed or an XXY sample would."
         else:
-            text = f"is {stated[row]} in column “{column}” but its genes look {called[row]} {evidence}."
+            text = f"is {stated[row]} in column “{column}” but its genes look {called[row]} {evidence}.{swap}"
         severe = not both[row] and max(female[row], male[row]) > 1
         message = f"{study.names[row]} {text}"
         findings.append(Finding("sex_mismatch", "fail" if severe else "warn", study.named([row]), message))
@@ -71,13 +77,14 @@ def _references(
 ) -> tuple[float, float] | None:
     """A marker's silent and expressed levels: from the sheet's two sexes, the other marker, or a gap."""
     level, expressing = levels[kind], stated == _EXPRESSED_IN[kind]
-    candidates = [(level[(stated != "") & ~expressing], level[expressing])]
+    candidates = [(level[(stated != "") & ~expressing], level[expressing], LEAST_GAP)]
     if kind != "W" and {"XIST", "Y"} <= levels.keys():
-        candidates.append(tuple(np.sort([levels["XIST"][present], levels["Y"][present]], axis=0)))
+        lower, higher = np.sort([levels["XIST"][present], levels["Y"][present]], axis=0)
+        candidates.append((lower, higher, UNAIDED_GAP))
     elif (gaps := np.diff(ordered := np.sort(level[present]))).max(initial=0) >= UNAIDED_GAP:
-        candidates.append((ordered[: gaps.argmax() + 1], ordered[gaps.argmax() + 1 :]))
-    for low, high in candidates:
-        if low.size and high.size and np.median(high) - np.median(low) >= LEAST_GAP:
+        candidates.append((ordered[: gaps.argmax() + 1], ordered[gaps.argmax() + 1 :], UNAIDED_GAP))
+    for low, high, least in candidates:
+        if low.size and high.size and np.median(high) - np.median(low) >= least:
             return float(np.median(low)), float(np.median(high))
     return None
 
