@@ -77,13 +77,19 @@ def _check_samples(study: Study) -> tuple[list[CheckResult], np.ndarray, Separat
     Each check allows for what those before it found, so that one fault is reported once.
     """
     duplicates, firsts = check_duplicates(study)
-    repeats = firsts != np.arange(len(firsts))  # which add no replicate
+    repeats = _repeats(study, firsts)
     labels, doubted = check_mislabels(study, firsts)
     separation = check_separation(study, doubted, repeats)
     peers = choose_peers(study, doubted)
     outliers = check_outliers(study, peers, repeats)
     results = [separation.result, labels, *outliers, duplicates, check_sex(study), check_depth(study, peers)]
     return _with_components(results, study, peers.codes), doubted, separation
+
+
+def _repeats(study: Study, firsts: np.ndarray) -> np.ndarray:
+    """The duplicates that add no replicate. If a study has hardly any other replicates, they must serve."""
+    repeats, condition = firsts != np.arange(len(firsts)), study.roles.condition
+    return repeats & (np.count_nonzero(~repeats) > 2 * max(len(condition.levels) if condition else 0, 2))
 
 
 def _with_components(results: list[CheckResult], study: Study, peers: np.ndarray) -> list[CheckResult]:

@@ -171,7 +171,10 @@ def _parts(points: np.ndarray, codes: np.ndarray, seed: int) -> Iterator[np.ndar
 def _without_twins(rows: np.ndarray, firsts: np.ndarray) -> list[np.ndarray]:
     """A duplicate would vouch for its twin's label or overrule it, so they are judged in turn."""
     turns = [np.sort(some[np.unique(firsts[some], return_index=True)[1]]) for some in (rows, rows[::-1])]
-    return turns[:1] if len(turns[0]) == len(rows) else turns
+    if len(turns[0]) == len(rows):
+        return [rows]
+    # Where the replicates themselves are technical, those are all that there is to go by.
+    return [*turns, rows] if 2 * len(turns[0]) <= len(rows) else turns
 
 
 def _distinct(changes: list[Change], keys: np.ndarray) -> list[Change]:

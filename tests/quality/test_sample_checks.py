@@ -1,6 +1,7 @@
 """Duplicates, depth and sex."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import gpupca
@@ -30,6 +31,20 @@ def test_a_library_sequenced_twice_at_unequal_depths():
     counts["liver_01"] -= counts["liver_02"]
     found = gpupca.qc(counts, sample_sheet=sheet, group="tissue").assessment
     assert verdicts(found) == [("duplicate", "warn", "liver_01", "liver_02")]
+
+
+@pytest.mark.parametrize("n_batches", [1, 3])
+def test_a_study_of_technical_replicates_is_still_checked(n_batches):
+    rng, sheet = np.random.default_rng(0), sheet_of(a=9, b=9).assign(day=np.arange(18) % n_batches)
+    levels = rng.normal(6, 1, 1500) + rng.normal(0, 0.5, (2, 1500))[np.arange(18) // 9]
+    levels += rng.normal(0, 0.2, (3, 1500))[sheet["day"]]
+    levels[[4, 13]], levels[8] = levels[[13, 4]], rng.permutation(levels[8])
+    counts = pd.DataFrame(rng.poisson(np.exp(levels)), sheet.index).add_prefix("gene")
+    found = verdicts(gpupca.qc(counts, sample_sheet=sheet, group="group").assessment)
+    assert [v for v in found if v[0] in ("mislabel", "outlier")] == [
+        ("mislabel", "fail", "s4", "s13"),
+        ("outlier", "fail", "s8"),
+    ]
 
 
 def test_a_shallow_sample_is_no_duplicate():

@@ -35,7 +35,7 @@ def check_outliers(study: Study, peers: Peers, repeats: np.ndarray) -> tuple[Che
         peer_distances(study.variable, codes, study.design.seed) if len(cohort) >= LEAST_SAMPLES else None
     )
     if spacing is None or not (ratios := spacing.ratio[spacing.ratio > 0]).size:
-        reason = f"It takes {LEAST_SAMPLES} or more samples that are not duplicates of one another."
+        reason = f"It takes {LEAST_SAMPLES} or more samples that are not all copies."
         return not_testable("outlier", reason), not_testable("subgroup", reason)
     by_chance = np.exp(extreme(np.log(ratios), USUAL_SD))
     limit = min(max(FAR + FAR_IF_FEW / len(ratios), by_chance), ALWAYS_FAR)
@@ -146,7 +146,7 @@ class _PeerSet:
         table -= table.mean(axis=1, keepdims=True)
         table = fraction(table, np.linalg.norm(table, axis=1, keepdims=True))
         own, usual = table[1] @ table[0], np.median(table[2:] @ table[0])
-        return bool(usual > 0.5 and own < usual / 2)  # centred values agree on nothing
+        return bool(usual > 0.5 and own < usual / 4)  # centred values agree on nothing
 
     def _outlier(self, row: int, party: np.ndarray, cause: str) -> Finding:
         names, ratio, lone = self.study.names, self.spacing.ratio[row], len(self.rows) == 1
@@ -158,7 +158,9 @@ class _PeerSet:
         if len(party) > 1:
             message += f" It resembles {listing(names[party[party != row]])}."
         very_far = ratio >= 2 * self.limit or (ratio >= SEVERE and self._unpredicted(row))
-        severe = (very_far and len(self.rows) > 2 and not cause) or self._is_unrelated(row)
+        severe = (very_far and len(self.rows) > 2 and not cause) or (
+            ratio >= self.limit and self._is_unrelated(row)
+        )
         genes, sentence = self._telling_genes(np.array([row]))
         return Finding(
             "outlier", "fail" if severe else "warn", (names[row],), message + sentence, genes=genes
