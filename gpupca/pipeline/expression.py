@@ -13,6 +13,7 @@ from gpupca.decomposition import Decomposition, labels_of
 from gpupca.io.genes import classes
 from gpupca.messages import say
 from gpupca.pipeline.prepare import Measured, Prepared
+from gpupca.preprocess.count_statistics import SMALLEST_DIVISOR
 from gpupca.preprocess.gene_selection import top_positions
 from gpupca.preprocess.normalize.vst import Vst
 from gpupca.preprocess.preparation import Preparation
@@ -52,7 +53,7 @@ def _with_expression(study: Study, prepared: Prepared) -> Study:
         expression *= np.float32(np.log2(normalised.normalization.log_base))
     if measured.counts is not None:  # vst squeezes low counts, and with them the gap between the sexes
         totals = measured.counts.totals[:, None]
-        scale = np.median(totals) / np.where(totals > 0, totals, 1)
+        scale = np.median(totals) / np.where(totals > SMALLEST_DIVISOR * np.median(totals), totals, 1)
         levels = [np.log2(np.maximum(values, 0) * scale + 1) for values in levels]
     return replace(
         study,

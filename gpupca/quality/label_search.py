@@ -60,9 +60,8 @@ def search_labels(
                 found += changes
                 powers.append(power)
     # Duplicates with the same label, such as lanes, are one sample.
-    return _pair_moves(_distinct(found, firsts * len(sizes) + codes), codes), float(
-        np.mean(powers)
-    ) if powers else None
+    distinct = _distinct(found, firsts * len(sizes) + codes)
+    return _pair_moves(distinct, codes), float(np.mean(powers)) if powers else None
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,20 +110,15 @@ class _Part:
             return self._swap(swaps, codes), seen
         row, level = divmod(int(moves.argmax()), len(levels))
         log_odds, position = float(moves[row, level]), float(ratios.positions[row, level])
-        return Change(
-            [int(self.rows[row])], [int(levels[level])], log_odds, position
-        ) if log_odds > 0 else None, seen
+        move = Change([int(self.rows[row])], [int(levels[level])], log_odds, position)
+        return move if log_odds > 0 else None, seen
 
     def _swap(self, log_odds: np.ndarray, codes: np.ndarray) -> Change:
         pair = self.rows[sorted(divmod(int(log_odds.argmax()), len(self.rows)))]
         others = np.setdiff1d(self.rows[np.isin(codes[self.rows], codes[pair])], pair)
-        tied = sorted(codes[others]) == sorted(codes[pair])
-        return Change(
-            pair.tolist(),
-            codes[pair[::-1]].tolist(),
-            float(log_odds.max()),
-            alternative=others.tolist() * tied,
-        )
+        alternative = others.tolist() if sorted(codes[others]) == sorted(codes[pair]) else []
+        levels = codes[pair[::-1]].tolist()
+        return Change(pair.tolist(), levels, float(log_odds.max()), alternative=alternative)
 
 
 def _kernel(expression: np.ndarray, rows: np.ndarray) -> np.ndarray:
@@ -142,6 +136,7 @@ def _kernel(expression: np.ndarray, rows: np.ndarray) -> np.ndarray:
 
 
 def _power(seen: np.ndarray) -> float:
+    """The fraction of the counted swaps that would be seen."""
     return float(np.nanmean(seen)) if np.isfinite(seen).any() else 1
 
 

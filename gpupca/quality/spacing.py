@@ -17,7 +17,7 @@ from gpupca.quality.statistics import (
 
 MOST_REFERENCES = 200  # members of a set that every other member is measured against
 LARGE_SET = 5  # a smaller one may be tight by luck, so it is never held to less than the whole cohort
-LEAST_GENES = 200  # for a median over genes to be steady
+LEAST_GENES = 200  # for the errors to be steady
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +56,7 @@ def peer_distances(expression: np.ndarray, codes: np.ndarray, seed: int) -> Spac
 
 
 def prediction_errors(expression: np.ndarray, codes: np.ndarray) -> np.ndarray:
-    """How badly the other samples, in any combination, predict each sample's median gene.
+    """How badly the other samples, in any combination, predict each sample.
 
     Other samples share a sample's biology but not its damage, so this tells the two apart.
     It is NaN for a study so large that distances alone are sharp enough.
@@ -64,7 +64,7 @@ def prediction_errors(expression: np.ndarray, codes: np.ndarray) -> np.ndarray:
     rows, errors = np.flatnonzero(codes >= 0), np.full(len(codes), np.nan)
     if len(rows) > MOST_TOGETHER or expression.shape[1] < LEAST_GENES:
         return errors
-    level = np.median(expression[rows], axis=0)
+    level = expression[rows].max(axis=0)
     values, n = (
         expression[np.ix_(rows, level >= np.median(level))],
         len(rows),
@@ -74,7 +74,7 @@ def prediction_errors(expression: np.ndarray, codes: np.ndarray) -> np.ndarray:
     precision = np.linalg.inv(kernel + 100 * kernel.max())  # the constant gives the regression an intercept
     left_out = (precision / np.diag(precision)[:, None]).astype(values.dtype) @ values
     variance = np.maximum(n * values.var(axis=0) - values**2 * n / (n - 1), 0)  # among the other samples
-    errors[rows] = np.sqrt(np.median(fraction(left_out**2, variance + np.median(variance)), axis=1))
+    errors[rows] = _trimmed_root_mean(fraction(left_out**2, variance + np.median(variance)))
     return _over_typical(errors, codes)
 
 
@@ -104,8 +104,11 @@ def _distance_to_peers(points: np.ndarray, references: np.ndarray) -> np.ndarray
     """Root mean square difference from the peer that is a quarter of the way down the nearest."""
     rank = (len(references) + 2) // 4
     peer = np.argpartition(squared_distances(points, references), rank, axis=1)[:, rank]
-    squares = (points - references[peer]) ** 2
-    # Without its largest 1%, or the sex genes alone would make an outlier of the only female.
-    kept = points.shape[1] - points.shape[1] // 100
+    return _trimmed_root_mean((points - references[peer]) ** 2)
+
+
+def _trimmed_root_mean(squares: np.ndarray) -> np.ndarray:
+    """Of each row without its largest 1%, or the sex genes alone would make an outlier of the only female."""
+    kept = squares.shape[1] - squares.shape[1] // 100
     squares.partition(kept - 1, axis=1)
     return np.sqrt(squares[:, :kept].mean(axis=1))

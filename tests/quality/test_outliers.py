@@ -32,6 +32,15 @@ def test_the_smallest_study_that_can_pass_shows_a_scrambled_sample(sizes, n_gene
     assert verdicts(judge(values, sheet)) == [("outlier", "fail", "s1")]
 
 
+def test_a_tenth_of_the_genes_make_an_outlier_unless_other_samples_share_them():
+    sheet = sheet_of(a=6, b=6)
+    values = values_of(sheet)
+    values[1, :100] += 4
+    assert [verdict[::2] for verdict in verdicts(judge(values, sheet))] == [("outlier", "s1")]
+    values[9:, :100] += 4
+    assert verdicts(judge(values, sheet)) == []
+
+
 def test_of_two_replicates_the_stray_is_blamed_and_only_warned():
     sheet = sheet_of(a=2, b=2, c=2, d=2)
     values = values_of(sheet)

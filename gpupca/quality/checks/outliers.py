@@ -18,10 +18,10 @@ from gpupca.quality.study import Study
 
 LEAST_SAMPLES = 4
 USUAL_SD = 0.125  # of log distance ratios; 0.10 to 0.16 in public studies
-# In a small study the usual distance is uncertain, and a healthy sample is often the only one of its kind.
+# In a small study the usual distance is uncertain.
 FAR, FAR_IF_FEW, ALWAYS_FAR = 1.4, 25, 4  # the ratio must reach 1.4 + 25 / n, or else 4
-UNPREDICTED = 3  # times the usual prediction error
-SEVERE = 2.5  # the ratio at which an unpredicted sample fails; any sample does at twice the far ratio
+SMALL_STUDY = 30  # up to here, a healthy sample is often the only one of some kind that the sheet lacks
+UNPREDICTED, GROSS_ERROR = 3, 4.5  # times the usual prediction error; healthy samples seldom pass the first
 TOGETHER = 0.8  # strays' distance from one another, over that from their peers
 SUBGROUP_WITHIN = 10  # among fewer peers, three strays would be one another's usual distance
 GENES_NAMED, MOST_AGREEING = 5, 20
@@ -83,10 +83,10 @@ class _PeerSet:
             if len(party) >= min(LARGE_SET, max(3, 0.1 * len(self.rows))):
                 subgroups.append(self._subgroup(party, cause))
                 continue
+            # The only sample of its kind may well lie apart. It is sound if the others predict it.
+            rare = cause or (len(party) == 1 < len(self.rows) and len(self.cohort) <= SMALL_STUDY)
             for row in party.tolist():
-                if not (
-                    cause and self.errors[row] < UNPREDICTED
-                ):  # the only one of its kind may well lie apart
+                if not (rare and self.errors[row] < UNPREDICTED):
                     outliers[row] = self._outlier(row, party, cause)
         return outliers, subgroups
 
@@ -157,10 +157,9 @@ class _PeerSet:
         message += ". It is the only sample with its label." if lone else f".{cause}"
         if len(party) > 1:
             message += f" It resembles {listing(names[party[party != row]])}."
-        very_far = ratio >= 2 * self.limit or (ratio >= SEVERE and self._unpredicted(row))
-        severe = (very_far and len(self.rows) > 2 and not cause) or (
-            ratio >= self.limit and self._is_unrelated(row)
-        )
+        far, error = ratio >= self.limit, self.errors[row]
+        gross = ratio >= 2 * self.limit or error >= GROSS_ERROR or (far and error >= UNPREDICTED)
+        severe = (gross and len(self.rows) > 2 and not cause) or (far and self._is_unrelated(row))
         genes, sentence = self._telling_genes(np.array([row]))
         return Finding(
             "outlier", "fail" if severe else "warn", (names[row],), message + sentence, genes=genes
