@@ -15,6 +15,7 @@ from gpupca.blocks.passes import Sums
 from gpupca.errors import InputError
 from gpupca.io.dataset import Dataset
 from gpupca.io.genes.names import match_genes
+from gpupca.io.sheets.sheet import attach_sheet
 from gpupca.messages import listing, say
 from gpupca.pipeline.compatibility import check_coverage, check_values
 from gpupca.pipeline.covariates import design_for_new
@@ -46,6 +47,8 @@ def project(
 
 def read_for(model: Model, data: Any, options: InputOptions) -> Dataset:
     """Read new data. The model's genes tell which way round it is."""
+    if model.pseudobulk and options.pseudobulk is None:  # the sheet may describe the sums
+        options = replace(options, pseudobulk=model.pseudobulk)
     if not model.named_genes:
         return read(data, options, orient_frames=False)
     orient = _may_have_genes_in_rows(data, model, options)
@@ -76,6 +79,9 @@ def new_samples(
 ) -> Iterator["NewSamples"]:
     """Match the genes, start the engine and select the samples."""
     options, positions = _summed_as_fitted(model, dataset, options), _positions(model, dataset)
+    if dataset.pending_sheet is not None and not options.pseudobulk:
+        samples = attach_sheet(dataset.samples, dataset.pending_sheet, dataset.name)
+        dataset = replace(dataset, samples=samples, pending_sheet=None)
     with start_engine(options, dataset.matrix, n_genes=1, n_comps=n_comps) as engine:
         dataset = select_samples(dataset, options, engine)
         yield NewSamples(model, dataset, positions, options, engine)

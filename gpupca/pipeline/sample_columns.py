@@ -93,6 +93,7 @@ def _matched(labels: pd.Index, levels: tuple[str, ...]) -> np.ndarray:
     """Each label's level, or -1. As in fitting, letter case matters only in labels of one or two letters."""
 
     def key(label: str) -> str:
+        label = label.removesuffix(" 00:00:00")  # a date from a workbook, against one from a CSV file
         return label.casefold() if len(label) > 2 else label
 
     positions = {key(level): position for position, level in enumerate(levels)}

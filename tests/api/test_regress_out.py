@@ -247,3 +247,11 @@ def test_in_place_of_scanpys_two_calls():
     assert adata.uns["pca"]["params"]["regress_out"] == ["batch"]
     with pytest.raises(InputError, match="needs an AnnData"):
         gpupca.pp.pca(adata.X, 5, regress_out="batch")
+
+
+def test_a_date_matches_whether_it_was_read_as_text_or_not():
+    adata = logged(np.asarray)
+    adata.obs["day"] = pd.to_datetime(np.resize(["2024-03-01", "2024-04-02"], len(adata)))
+    result = gpupca.pca(adata, 3, regress_out="day")
+    adata.obs["day"] = adata.obs["day"].dt.strftime("%Y-%m-%d")
+    np.testing.assert_allclose(result.project(adata).scores, result.scores, atol=1e-8)

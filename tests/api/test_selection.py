@@ -204,3 +204,9 @@ def test_genes_without_names_are_excluded_by_position(tmp_path):
 def test_qc_takes_a_sheet_of_the_summed_samples(cells):
     sheet = pd.DataFrame({"donor": [f"d{i}" for i in range(6)], "site": list("xxxzzz")})
     assert len(gpupca.qc(cells, sample_sheet=sheet, pseudobulk="donor", group="site").result.samples) == 6
+
+
+def test_a_model_of_sums_takes_a_sheet_of_the_new_sums(cells):
+    result = gpupca.pca(cells, 3, pseudobulk=["donor", "type"], normalize="logcpm")
+    sheet = pd.DataFrame({"sample": result.samples.index, "site": np.resize(["x", "z"], 30)})
+    assert list(result.project(cells, sample_sheet=sheet, cells=True).samples["site"]) == list(sheet["site"])
