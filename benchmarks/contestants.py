@@ -28,9 +28,11 @@ def gpupca(matrix, work: Workload, solver="auto"):
     return call
 
 
-def scanpy(matrix, work: Workload, solver=None):
+def scanpy(matrix, work: Workload, solver=None, dtype=None):
     import anndata
     import scanpy as sc
+
+    matrix = matrix if dtype is None else matrix.astype(dtype)
 
     def call():
         adata = anndata.AnnData(matrix.copy() if work.options.get("scale") else matrix)
@@ -147,6 +149,8 @@ CALLS = {
     "scanpy atlas": scanpy_atlas,
     "scanpy atlas covariance_eigh": partial(scanpy_atlas, solver="covariance_eigh"),
     "plain PCA": partial(gpupca_atlas, plain=True),
+    "scanpy float64": partial(scanpy, dtype=np.float64),
+    "scanpy covariance_eigh float64": partial(scanpy, solver="covariance_eigh", dtype=np.float64),
     "scranpy": scranpy,
     "scikit-learn full": partial(scikit_learn, svd_solver="full"),
     "scikit-learn iterated": scikit_learn_iterated,

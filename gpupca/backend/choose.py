@@ -12,8 +12,8 @@ from gpupca.messages import logger
 
 _CUDA_START_SECONDS = 1.5  # importing CuPy and loading cuBLAS and cuSOLVER
 _CUDA_CALL_SECONDS = 0.1  # once that is done
-_WORTH_NUMBA = 0.6  # about what loading it takes
-_WORTH_THREADS = 0.03  # on a busy machine, BLAS threads can wait for each other longer than this
+_WORTH_NUMBA = 0.08  # SciPy takes about four times as long, which is what loading numba does
+_WORTH_THREADS = 0.01  # on a busy machine, BLAS threads can wait for each other longer than this
 
 
 def choose_backend(resources: Resources, *, cpu_seconds: float, data_on: int | None = None) -> Backend:

@@ -17,18 +17,19 @@ from gpupca.backend.block import Array, Block, Csr, Form, take_columns
 from gpupca.backend.profile import DOUBLE, SINGLE, Profile
 from gpupca.backend.rates import Rates
 
-# For one AVX2 core in float32.
+# For one core in float32, from `benchmarks/rates.py` on Zen 5. The dense rates lie between those of AVX2 and
+# AVX-512, which differ 1.8-fold. A slower processor is slower at all of them, so its choices are the same.
 CORE_RATES = Rates(
-    square=4.6e-11,
-    thin=6e-11,
-    sparse=1.7e-10,
-    pair=1.5e-9,
-    touch=5e-10,
-    read=1.2e-8,
-    eigh=2e-10,
+    square=1.4e-11,
+    thin=1.8e-11,
+    sparse=4.4e-11,
+    pair=7e-10,
+    touch=1.4e-10,
+    read=1e-8,
+    eigh=1.4e-10,
     full_eigh_up_to=700,
 )
-_SCIPY_SPARSE_RATE = 3.3e-10
+_SCIPY_SPARSE_RATE = 1.1e-10
 _BLOCK_VALUES = 2**22
 _RARE_TILE_VALUES = 2**19
 _CACHE_VALUES = 2**16  # a float64 tile of this many stays in a core's own cache

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-_WORTH_COMPILING = 1.0  # seconds of dense products, below which loading numba costs more than it saves
+_WORTH_COMPILING = 0.4  # seconds of dense products, below which loading numba costs more than it saves
 
 
 @dataclass(frozen=True)

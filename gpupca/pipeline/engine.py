@@ -75,4 +75,5 @@ def _cpu_seconds(cpu: Profile, source: Source, n_genes: int, n_comps: int) -> fl
     n_values = source.n_stored
     density = None if source.nnz is None else np.full(n_genes, n_values / math.prod(source.shape))
     work = Workload(source.shape[0], n_genes, n_comps, density)
-    return rough_seconds(work, cpu) + n_values * cpu.rates.read / cpu.threads
+    per_value = 10 * cpu.rates.touch if source.in_memory else cpu.rates.read  # to prepare it
+    return rough_seconds(work, cpu) + n_values * per_value / cpu.threads

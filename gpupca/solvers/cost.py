@@ -82,14 +82,14 @@ class Costs:
         row = size**2 * rates.half if half else rates.square_row(stored, common) * self._double
         seconds = length * (row + 2 * common * rates.touch)
         if common < size:  # parting rare columns from common ones, and sorting them by column
-            seconds += 20 * work.stored * rates.touch
-        return self._pass(seconds) + 50 * size**2 * rates.touch
+            seconds += 40 * work.stored * rates.touch
+        return self._pass(seconds) + 100 * size**2 * rates.touch
 
     def step(self, size: int, width: int) -> float:
         """Lanczos's own work in a step, which is mostly keeping its basis orthogonal."""
         rates = self.driver.rates
         waiting = _LAUNCHES_PER_STEP * rates.launch + _STALLS_PER_STEP * rates.stall
-        return self.algebra(size * width * (4 * self._mean_basis(size, width) + 10 * width)) + waiting
+        return self.algebra(size * width * (3 * self._mean_basis(size, width) + 10 * width)) + waiting
 
     def lanczos(self, size: int, width: int, step_seconds: float, more_steps: int = 0) -> float:
         """All steps, and the tests for convergence, which never take longer than the steps."""

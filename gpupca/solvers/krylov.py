@@ -12,6 +12,7 @@ from gpupca.solvers.certificate import COVERED, Eigenpairs, Goal, allowed_residu
 
 MOST_STEPS = 500
 _MOST_REPEATS = 4  # of orthogonalising a block
+_MOST_GROWTH = 30  # of rounding errors in a block, before it is orthogonalised again
 Multiply = Callable[[Array], Array]
 
 
@@ -43,20 +44,15 @@ def leading_eigenpairs(
 
     basis, projected = backend.zeros(capacity, size), backend.zeros(capacity, capacity)
     block, multiplied = start or (_random_block(size, width, goal.seed, backend), None)
-    filled, next_check, error_ratio, best = 0, 0, math.inf, (math.inf, 0)
+    filled, recent, next_check, error_ratio, best = 0, 0, 0, math.inf, (math.inf, 0)
     checks: list[tuple[int, float]] = []
     for step in range(MOST_STEPS):
         newest = slice(filled, filled := filled + width)
         basis[newest, :] = block.T
         known = basis[:filled, :]
         multiplied = multiply(block) if step or multiplied is None else multiplied
-        overlap = known @ multiplied
-        block, remainder = _orthonormal(multiplied - known.T @ overlap, backend, most_growth=1e5)
-        # Again: when the product lies almost within the basis, what was left of it is mostly rounding.
-        for _ in range(_MOST_REPEATS):
-            block, left = _orthonormal(block - known.T @ (known @ block), backend, most_growth=10)
-            if np.abs(np.diag(left)).min() > 0.5:
-                break
+        block, overlap, remainder = _extended(known, multiplied, recent, backend)
+        recent = newest.start
         projected[newest, :filled], projected[:filled, newest] = overlap.T, overlap
 
         full = filled + width > capacity
@@ -83,7 +79,7 @@ def leading_eigenpairs(
             break
         next_check = step + _steps_to_next_check(checks, k / (k + 2 * width), filled, goal, backend)
         if full:
-            filled = n_kept
+            filled, recent = n_kept, 0
             basis[:filled, :] = ritz.vectors.T @ known
             projected[:filled, :filled] = backend.asarray(np.diag(ritz.values[:filled]))
     raise ConvergenceError(
@@ -111,6 +107,28 @@ def _steps_to_next_check(
     if len(checks) > 1 and (gained := checks[-2][1] - digits) > 0:
         wait = min(wait, math.ceil(digits / gained * (step - checks[-2][0])))
     return int(max(wait, digits * least_steps_per_digit))
+
+
+def _extended(known: Array, product: Array, recent: int, backend: Backend) -> tuple[Array, Array, np.ndarray]:
+    """The next block Q, with S and R for which product = knownᵀ S + Q R.
+
+    But for rounding, the product overlaps only the rows of `known` from `recent` on. With those taken out
+    first, one sweep over the whole basis is enough unless hardly anything is left.
+    """
+    near = known[recent:, :] @ product
+    product = product - (near.T @ known[recent:, :]).T
+    overlap = known @ product
+    block, remainder = _orthonormal(product - (overlap.T @ known).T, backend, most_growth=1e5)
+    sizes = np.linalg.svdvals(remainder) if np.isfinite(remainder).all() else np.zeros(1)
+    swept = float(backend.to_host(backend.xp.max(backend.xp.abs(overlap))))
+    overlap[recent:, :] += near
+    if sizes[-1] > max(sizes[0] / _MOST_GROWTH, swept * _MOST_GROWTH):
+        return block, overlap, remainder
+    for _ in range(_MOST_REPEATS):
+        block, left = _orthonormal(block - ((known @ block).T @ known).T, backend, most_growth=10)
+        if np.abs(np.diag(left)).min() > 0.5:
+            break
+    return block, overlap, remainder
 
 
 def _random_block(size: int, width: int, seed: int, backend: Backend) -> Array:

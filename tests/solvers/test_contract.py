@@ -25,8 +25,8 @@ def case(shape):
 
 
 def only_plans(monkeypatch, wanted):
-    plans = plan._Estimates.plans
-    monkeypatch.setattr(plan._Estimates, "plans", lambda self: filter(wanted, plans(self)))
+    plans = plan._plans
+    monkeypatch.setattr(plan, "_plans", lambda *arguments: filter(wanted, plans(*arguments)))
 
 
 @pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])

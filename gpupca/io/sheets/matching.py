@@ -116,7 +116,8 @@ def _holds_ids(title: str, cells: list[str]) -> bool:
 
 
 def as_text(column: pd.Series) -> list[str]:
-    values = column.convert_dtypes() if column.dtype.kind == "f" else column  # so that 7.0 reads 7
+    with np.errstate(invalid="ignore"):  # pandas tries an infinity as an integer
+        values = column.convert_dtypes() if column.dtype.kind == "f" else column  # so that 7.0 reads 7
     return np.where(column.isna(), "", values.astype(object).map(str)).tolist()
 
 

@@ -33,7 +33,7 @@ def check_depth(study: Study, peers: Peers) -> CheckResult:
             found[row] = "fail" if depth[row] <= FAIL_DEPTH * median else "warn", text
         seen.insert(0, f"{depth.min():,.0f} to {depth.max():,.0f} counts")
     for row in np.flatnonzero(~study.present).tolist():
-        found[row] = "fail", "is zero for every gene. It distorts the PCA: exclude it and run again"
+        found[row] = "fail", "is zero for every gene. Exclude it and run again"
     findings = [
         Finding("low_depth", severity, study.named([row]), f"{study.names[row]} {text}.")
         for row, (severity, text) in sorted(found.items())
