@@ -17,7 +17,7 @@ class Workload:
     data: Data | None  # None for the airway study
     peers: tuple[str, ...] = _ITERATIVE
     options: dict = field(default_factory=dict)  # gpupca's keywords
-    target: float = 1
+    target: float = 2
     place: str = "cpu"  # "gpu": the data starts on the card; "host": it starts in host memory or a file
     memory_target: float | None = None  # the most of the fastest peer's peak that gpupca may take
 
@@ -55,15 +55,15 @@ GPU = {
 }
 CPU = {
     "C1": Workload("500k x 2,000 CSR", Data(500_000, 2000, 0.16), CPU_PEERS[:1], target=15),
-    "C2": Workload("100k x 2,000 CSR", Data(100_000, 2000, 0.16), CPU_PEERS, target=2),
-    "C3": Workload("100k x 20,000 CSR", Data(100_000, 20_000, 0.095), target=2),
-    "C4": _file("gzip h5ad, 100k x 20,000", 100_000, "gzip.h5ad", target=3),
-    "C5": Workload("QC report, airway", None, ("DESeq2",), target=3),
+    "C2": Workload("100k x 2,000 CSR", Data(100_000, 2000, 0.16), CPU_PEERS, target=5),
+    "C3": Workload("100k x 20,000 CSR", Data(100_000, 20_000, 0.095), target=10),
+    "C4": _file("gzip h5ad, 100k x 20,000", 100_000, "gzip.h5ad", target=5),
+    "C5": Workload("QC report, airway", None, ("DESeq2",), target=5),
 }
 WIDE = {
     "1%": Workload("50k x 5,000, 1% dense", Data(50_000, 5000, 0.01)),
     "50%": Workload("30k x 1,000, 50% dense", Data(30_000, 1000, 0.5)),
-    "small": Workload("2,700 x 2,000, 9% dense", Data(2700, 2000, 0.09)),
+    "small": Workload("2,700 x 2,000, 9% dense", Data(2700, 2000, 0.09), (*_ITERATIVE, "scanpy float64")),
     "30k-genes": Workload("5,000 x 30,000, 3% dense", Data(5000, 30_000, 0.03)),
     "2M": Workload("2M x 500, 5% dense", Data(2_000_000, 500, 0.05), CPU_PEERS[1:2]),
     "k2": Workload("30k x 3,000, 2 components", Data(30_000, 3000, 0.12), options={"n_comps": 2}),
@@ -80,10 +80,12 @@ WIDE = {
         {"scale": True, "max_value": 10},
     ),
     "csc": Workload("30k x 3,000 CSC", Data(30_000, 3000, 0.12, form="csc")),
-    "tall": Workload("50k x 1,000 dense", Data(50_000, 1000, 1), DENSE_PEERS[:2]),
+    "tall": Workload(
+        "50k x 1,000 dense", Data(50_000, 1000, 1), (*DENSE_PEERS[:2], "scanpy covariance_eigh float64")
+    ),
     "square": Workload("6,000 x 8,000 dense", Data(6000, 8000, 1)),
     "800": Workload("800 x 30,000 dense", Data(800, 30_000, 1), DENSE_PEERS[::2]),
-    "12": Workload("12 x 30,000 dense", Data(12, 30_000, 1, dtype="float64"), DENSE_PEERS[::2]),
+    "12": Workload("12 x 30,000 dense", Data(12, 30_000, 1, dtype="float64"), DENSE_PEERS[::2], target=1),
 }
 FILES = {
     "plain": _file("plain h5ad, 20k x 20,000", 20_000, "plain.h5ad"),

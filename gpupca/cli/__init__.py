@@ -1,5 +1,6 @@
 """The command line: flags in, exit status out."""
 
+import gc
 import io
 import signal
 import sys
@@ -35,6 +36,8 @@ def main() -> None:
         _fail(f"Out of memory ({error}). Give the job more, or set a lower --memory", 1)
     except (click.Abort, KeyboardInterrupt):
         _fail("Interrupted. No partial output was left", 1)
+    finally:
+        gc.freeze()  # or Python spends up to 0.4 s collecting the libraries' objects as it exits
 
 
 def _unwind(*_: object) -> NoReturn:

@@ -15,6 +15,8 @@ SOURCE = "source"  # the column that says which of several inputs a sample came 
 
 def text_index(names: Iterable[object]) -> pd.Index:
     """Without NULs, which would end a string in HDF5."""
+    if isinstance(names, pd.Index):  # iterating over Arrow's strings takes ten times as long
+        names = names.tolist()
     return pd.Index([str(name).replace("\0", "") for name in names], dtype=object)
 
 
