@@ -12,22 +12,21 @@ from benchmarks.workloads import WORKLOADS
 
 def main(image: str) -> None:
     results, ratios = json.loads(RESULTS.read_text()), {}
-    print(
-        "| Workload | gpupca | First call | Fastest peer | Ratio | Peak GB | Variance error |\n"
-        + "|---" * 7
-        + "|"
-    )
+    titles = "Workload", "gpupca", "First call", "Fastest peer", "Ratio", "At equal accuracy", "Peak GB"
+    print(f"| {' | '.join(titles)} |\n" + "|---" * len(titles) + "|")
     for key in filter(results.__contains__, WORKLOADS):
         ours, *others = results[key]
-        peer = min((row for row in others if "gpupca" not in row["name"]), key=lambda row: row["seconds"])
-        title = WORKLOADS[key].title
-        ratios[title] = peer["seconds"] / ours["seconds"]
-        inexact = "" if peer["errors"] is None or meets_contract(*peer["errors"]) else " *"
-        errors = "" if peer["errors"] is None else f"{ours['errors'][0]:.0e} / {peer['errors'][0]:.0e}"
+        peers = sorted((row for row in others if "gpupca" not in row["name"]), key=lambda row: row["seconds"])
+        exact = [row for row in peers if row["errors"] is None or meets_contract(*row["errors"])]
+        peer, title = peers[0], WORKLOADS[key].title
+        ratio = peer["seconds"] / ours["seconds"]
+        if peer["name"] != "plain PCA":
+            ratios[title] = ratio
+        fair = f"{exact[0]['seconds'] / ours['seconds']:.1f}" if exact else "none is"
         print(
             f"| `{key}` {title} | {ours['seconds']:.3g} s | {ours['first_seconds']:.3g} s "
-            f"| {peer['name']}{inexact} {peer['seconds']:.3g} s | {ratios[title]:.1f} "
-            f"| {ours['host_bytes'] / 1e9:.1f} / {peer['host_bytes'] / 1e9:.1f} | {errors} |"
+            f"| {peer['name']}{'' if peer in exact else ' *'} {peer['seconds']:.3g} s | {ratio:.1f} | {fair} "
+            f"| {ours['host_bytes'] / 1e9:.1f} / {peer['host_bytes'] / 1e9:.1f} |"
         )
     figure = Figure(figsize=(8, 0.26 * len(ratios) + 0.9), layout="constrained")
     axes = figure.subplots()

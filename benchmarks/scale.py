@@ -1,11 +1,10 @@
 """Workers, memory budgets and very large inputs: `python -m benchmarks.scale --help`."""
 
+import logging
 import sys
 import tempfile
 import time
-from contextlib import contextmanager
 from pathlib import Path
-from unittest import mock
 
 import click
 import h5py
@@ -15,8 +14,6 @@ import pandas as pd
 import gpupca
 from benchmarks.data import Data, gene_names, made
 from benchmarks.process import GPUPCA, Run, flags, measure
-from gpupca import simulate
-from gpupca.api import qc as qc_module
 
 _VARIABLE_GENES = Data(100_000, 2000, 0.16)
 _ALL_GENES = Data(100_000, 20_000, 0.095, logged=False)
@@ -61,32 +58,22 @@ def gpu() -> None:
 
 
 @main.command()
-def qc() -> None:
-    """What the checks and the report add to the PCA, for 20,000 samples and for a million cells."""
-    counts, sheet = simulate.clean_cohort(20_000, seed=0)
-    inputs = {"20,000 samples": (counts.T, sheet), "a million cells": (_repeated(_VARIABLE_GENES, 10), None)}
-    for name, (data, sheet) in inputs.items():
-        with _spent_in("gather_evidence") as gathering, _spent_in("assess") as assessing:
-            report = gpupca.qc(data, sample_sheet=sheet)
-        with tempfile.TemporaryDirectory() as folder:
-            writing, size = _timed(report.write, folder)[1], (Path(folder) / "report.html").stat().st_size
-        click.echo(
-            f"{name}: checks {gathering[0] + assessing[0]:.1f} s, files {writing:.1f} s, "
-            f"page {size / 1e6:.1f} MB"
-        )
-
-
-@contextmanager
-def _spent_in(name: str):
-    function, seconds = getattr(qc_module, name), []
-
-    def timed(*arguments):
-        value, spent = _timed(function, *arguments)
-        seconds.append(spent)
-        return value
-
-    with mock.patch.object(qc_module, name, timed):
-        yield seconds
+def bulk() -> None:
+    """Each normalisation of 2,000, 5,000 and 20,000 samples of 20,000 genes, and placing as many new ones."""
+    logging.getLogger("gpupca").setLevel(logging.WARNING)
+    rng = np.random.default_rng(0)
+    means = np.exp(rng.normal(3, 2, 20_000) + rng.normal(0, 0.3, (20, 20_000)))
+    depths = rng.uniform(0.5, 2, (250, 1))
+    drawn = [rng.poisson(rng.gamma(8, group / 8, (250, 20_000)) * depths).astype(np.int32) for group in means]
+    for n_samples in (2000, 5000, 20_000):
+        counts = np.concatenate((drawn * 4)[: n_samples // 250])
+        for name in ("log2", "vst", "logcpm"):
+            runs = [_timed(gpupca.pca, counts, normalize=name, top_genes=500, device="cpu") for _ in range(2)]
+            fitting, placing = (
+                min(run[1] for run in runs),
+                _timed(runs[0][0].project, counts, device="cpu")[1],
+            )
+            click.echo(f"{n_samples:,} samples, {name}: pca {fitting:.2f} s, project {placing:.2f} s")
 
 
 def _timed(function, *arguments, **keywords):

@@ -138,7 +138,7 @@ def _points(scores: np.ndarray, labels: pd.Series, names: Iterable[str]) -> list
 
 
 def _variance(content: Content) -> dict[str, Any]:
-    shares = 100 * content.pca.variance_ratio[:_MOST_PCS]
+    percentages = 100 * content.pca.variance_ratio[:_MOST_PCS]
     return {
         "section_name": "Variance explained",
         "plot_type": "bargraph",
@@ -149,7 +149,8 @@ def _variance(content: Content) -> dict[str, Any]:
             "cpswitch": False,
         },
         "data": {
-            name: {"Variance": share} for name, share in zip(pc_names(len(shares)), shares, strict=True)
+            name: {"Variance": percentage}
+            for name, percentage in zip(pc_names(len(percentages)), percentages, strict=True)
         },
     }
 

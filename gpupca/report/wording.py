@@ -48,7 +48,7 @@ def pc_names(count: int) -> list[str]:
 
 
 def axis_titles(pca: Decomposition) -> list[str]:
-    return [f"PC{number} ({share:.1%})" for number, share in enumerate(pca.variance_ratio, start=1)]
+    return [f"PC{number} ({fraction:.1%})" for number, fraction in enumerate(pca.variance_ratio, start=1)]
 
 
 def overall(assessment: Assessment) -> str:

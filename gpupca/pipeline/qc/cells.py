@@ -36,8 +36,8 @@ def evaluate_cells(dataset: Dataset, recipe: Recipe, design: Design, engine: Eng
     if samples is not None:
         refuse_oversized_sums(dataset, len(samples.categories), f"'{design.subject}'")
     fractions = cell_sums.excluded_fractions(dataset, engine) if are_counts else {}
-    rider = partial(cell_sums.counting_cells, samples=samples) if are_counts else None
-    prepared, pca, model = fit_finite_genes(dataset, recipe, engine, rider)
+    extra = partial(cell_sums.counting_cells, samples=samples) if are_counts else None
+    prepared, pca, model = fit_finite_genes(dataset, recipe, engine, extra)
     if fractions is None:
         counts = prepared.measured.counts
         assert counts is not None and counts.also is not None

@@ -27,7 +27,7 @@ from gpupca.quality.evaluation import Evaluation
 from gpupca.quality.study import Study
 
 # Makes, for the dataset as it is when it is first read, a pass that shares that read.
-Rider = Callable[[Dataset], Pass]
+ExtraPass = Callable[[Dataset], Pass]
 # The report can colour by the genes at the ends of the first components. Cells have many rows, so fewer.
 _COMPONENTS, _SAMPLE_GENES, _CELL_GENES = 5, 12, 3
 
@@ -53,18 +53,18 @@ class Run:
 
 
 def fit_finite_genes(
-    dataset: Dataset, recipe: Recipe, engine: Engine, rider: Rider | None = None
+    dataset: Dataset, recipe: Recipe, engine: Engine, extra: ExtraPass | None = None
 ) -> tuple[Prepared, Decomposition, Model]:
     """Fit the components. Genes with missing values are set aside before anything is fitted."""
     with refusing_constant(dataset, recipe):
         try:
-            measured = _first_pass(dataset, recipe, engine, rider)
+            measured = _first_pass(dataset, recipe, engine, extra)
         except NotFiniteError:
             kept = finite_genes(dataset, engine)
             step = set_aside_step(len(dataset.genes) - len(kept))
             recipe, dataset = recipe.with_genes(kept, dataset), with_genes(dataset, kept).after(step)
             with locating_non_finite(dataset, engine):
-                measured = _first_pass(dataset, recipe, engine, rider)
+                measured = _first_pass(dataset, recipe, engine, extra)
         with locating_non_finite(dataset, engine):
             prepared = prepare(measured)
             return prepared, *solve_components(prepared, engine)
@@ -84,9 +84,9 @@ def evaluation_of(study: Study, assessment: Assessment, prepared: Prepared) -> E
     )
 
 
-def _first_pass(dataset: Dataset, recipe: Recipe, engine: Engine, rider: Rider | None) -> Measured:
+def _first_pass(dataset: Dataset, recipe: Recipe, engine: Engine, extra: ExtraPass | None) -> Measured:
     if recipe.normalization is not None or recipe.held in UNLOGGED:
-        return measure(dataset, recipe, engine, count_detected=True, also=rider(dataset) if rider else None)
+        return measure(dataset, recipe, engine, count_detected=True, also=extra(dataset) if extra else None)
     measured = measure(dataset, recipe, engine)
     return replace(
         measured, moments=Preparation(columns=recipe.given_genes).of(measured.raw, np.float64).moments()
