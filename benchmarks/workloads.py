@@ -84,7 +84,7 @@ WIDE = {
         "50k x 1,000 dense", Data(50_000, 1000, 1), (*DENSE_PEERS[:2], "scanpy covariance_eigh float64")
     ),
     "square": Workload("6,000 x 8,000 dense", Data(6000, 8000, 1)),
-    "800": Workload("800 x 30,000 dense", Data(800, 30_000, 1), DENSE_PEERS[::2]),
+    "800": Workload("800 x 30,000 dense", Data(800, 30_000, 1), (*DENSE_PEERS[::2], "scanpy float64")),
     "12": Workload("12 x 30,000 dense", Data(12, 30_000, 1, dtype="float64"), DENSE_PEERS[::2], target=1),
 }
 FILES = {
