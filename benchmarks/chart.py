@@ -22,10 +22,11 @@ def main(image: str) -> None:
         ratio = peer["seconds"] / ours["seconds"]
         if peer["name"] != "plain PCA":
             ratios[title] = ratio
-        fair = f"{exact[0]['seconds'] / ours['seconds']:.1f}" if exact else "none is"
+        name = peer["name"].replace(" atlas", "") + ("" if peer in exact else " *")
+        fair = f"{exact[0]['seconds'] / ours['seconds']:.1f}" if exact else ""
         print(
             f"| `{key}` {title} | {ours['seconds']:.3g} s | {ours['first_seconds']:.3g} s "
-            f"| {peer['name']}{'' if peer in exact else ' *'} {peer['seconds']:.3g} s | {ratio:.1f} | {fair} "
+            f"| {name} {peer['seconds']:.3g} s | {ratio:.1f} | {fair} "
             f"| {ours['host_bytes'] / 1e9:.1f} / {peer['host_bytes'] / 1e9:.1f} |"
         )
     figure = Figure(figsize=(8, 0.26 * len(ratios) + 0.9), layout="constrained")
