@@ -45,6 +45,8 @@ def with_plain_values(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def _is_plain(values: pd.Index | pd.Series) -> bool:
+    if isinstance(values.dtype, pd.StringDtype):  # what pandas 3 makes of text
+        return not values.str.contains("\0", regex=False).any()
     if values.dtype != object:
         return True
     try:

@@ -45,7 +45,9 @@ def test_a_lone_sample_has_no_figures(tmp_path):
 def test_legends_are_sorted(column, order):
     codes, labels = display.sorted_levels(column)
     assert labels == order
-    assert [labels[code] for code in codes] == [value or "(missing)" for value in column]
+    assert [labels[code] for code in codes] == [
+        value or "(missing)" for value in column.astype(object).fillna("")
+    ]
 
 
 def test_users_text_stays_text_in_saved_figures(tmp_path):

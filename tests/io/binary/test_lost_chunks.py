@@ -19,7 +19,7 @@ def store(folder, matrix, **layout):
     group = zarr.open_group(path := folder / "a.zarr", mode="w", zarr_format=3)
     with ad.settings.override(auto_shard_zarr_v3=False):
         ad.io.write_elem(group, "/", ad.AnnData(obs=obs, var=pd.DataFrame(index=list(map(str, range(50))))))
-        ad.io.write_elem(group, "obs/depth", X.sum(axis=1), dataset_kwargs={"chunks": (40,)})
+        ad.io.write_elem(group["obs"], "depth", X.sum(axis=1), dataset_kwargs={"chunks": (40,)})
         ad.io.write_elem(group, "X", matrix, dataset_kwargs=layout)
     return path
 
@@ -39,15 +39,17 @@ def store(folder, matrix, **layout):
         (np.asarray, {"chunks": (10, 25), "shards": (40, 50)}, "X/c/2/0"),
         (np.asarray, {}, "X/c/0/0"),
         (np.asarray, {}, "obs/kind/codes/c/0"),
-        (np.asarray, {}, "obs/_index/c/0"),
+        (np.asarray, {}, "obs/_index/**/c/0"),
         (np.asarray, {}, "obs/depth/c/1"),
     ],
 )
 def test_a_lost_chunk_is_refused(tmp_path, form, layout, lost):
     path = store(tmp_path, form(X), **layout)
     np.testing.assert_array_equal(values(read(path).matrix, 120), X)
-    (path / lost).unlink()
-    with pytest.raises(InputError, match=f"{lost.partition('/c/')[0]} lacks some of its chunks"):
+    (chunk,) = path.glob(lost)  # pandas 3's names are stored one level deeper
+    chunk.unlink()
+    array = chunk.relative_to(path).as_posix().partition("/c/")[0]
+    with pytest.raises(InputError, match=f"{array} lacks some of its chunks"):
         read(path)
 
 
