@@ -13,7 +13,7 @@ from gpupca.messages import listing
 from gpupca.pipeline.options import InputOptions
 
 _PATH_FLAGS = ("-o", "--output")  # their folder may not exist yet
-_ADDRESS = "client"  # a scheduler's address names a machine
+_ADDRESS, _ADDRESS_FLAG = "client", "--scheduler"  # a scheduler's address names a machine
 _FOLDERS = re.compile(r"(?<![\w./:])(?:~|\.\.?)?/(?:[^\s/'\"]+/)+")
 
 
@@ -49,7 +49,7 @@ def shell_command(command: str) -> str:
         joined = re.match(r"--[\w-]+=|-o(?=.)", word)
         start = joined[0] if joined else ""
         flag, value = start.rstrip("=") or flag, word[len(start) :]
-        if flag == f"--{_ADDRESS}":
+        if flag == _ADDRESS_FLAG:
             value = "CLUSTER"
         elif flag in _PATH_FLAGS or input_paths(value):
             value = _name(value)
