@@ -47,6 +47,11 @@ class Csr:
             self.n_columns,
         )
 
+    def transposed(self) -> "Csr":
+        """A copy of a host block, with its columns as rows."""
+        by_columns = self.to_scipy().tocsc()
+        return Csr(by_columns.data, by_columns.indices, by_columns.indptr, self.shape[0])
+
     def moved(self, move: Callable[[Array], Array]) -> "Csr":
         return Csr(move(self.data), move(self.indices), move(self.indptr), self.n_columns)
 

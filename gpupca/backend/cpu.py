@@ -18,7 +18,7 @@ from gpupca.backend.profile import DOUBLE, SINGLE, Profile
 from gpupca.backend.rates import Rates
 
 # For one core in float32, from `benchmarks/rates.py` on Zen 5. The dense rates lie between those of AVX2 and
-# AVX-512, which differ 1.8-fold. A slower processor is slower at all of them, so its choices are the same.
+# AVX-512, which differ 1.8-fold. The choice of solver depends only on their ratios.
 CORE_RATES = Rates(
     square=1.4e-11,
     thin=1.8e-11,
@@ -149,8 +149,7 @@ class Cpu(Backend):
         n_tiles = math.ceil(rare.data.size / max(_RARE_TILE_VALUES, total.size / 4))
         for start, stop in pairwise(np.linspace(0, rare.shape[0], n_tiles + 1, dtype=int)):
             rows = rare.rows(start, stop)
-            by_columns = rows.to_scipy().tocsc()
-            columns = Csr(by_columns.data, by_columns.indices, by_columns.indptr, stop - start)
+            columns = rows.transposed()
             total[:, : dense.shape[1]] += _kernels().product(columns, dense[start:stop])
             _kernels().add_pairs(total, dense.shape[1], *rows.parts, columns.indices, columns.indptr)
 

@@ -49,9 +49,7 @@ def column_sums(block: Csr, row_factors: np.ndarray) -> np.ndarray:
 def add_weighted_rows(total: np.ndarray, weights: Csr, block: Csr) -> None:
     """Add `weights.T @ block` to `total`."""
     # Taking the rows column by column of the weights keeps one row of `total` in cache.
-    by_columns = weights.to_scipy().tocsc()
-    columns = Csr(by_columns.data, by_columns.indices, by_columns.indptr, weights.shape[0])
-    _add_weighted_rows(total, *_readable(columns), *_readable(block))
+    _add_weighted_rows(total, *_readable(weights.transposed()), *_readable(block))
 
 
 def _aligned_panel(n_rows: int, dtype: np.dtype) -> np.ndarray:

@@ -42,11 +42,11 @@ def times(backend: Backend, design: Csr, coefficients: Array) -> Array:
     return backend.product(backend.for_products(design, np.float64), coefficients)
 
 
-def add_totals(backend: Backend, block: Block, sums: Sums, design: Csr) -> None:
-    """Add `design.T @ block` to the "totals": for a level, they are the sums over its samples."""
-    if "totals" not in sums:
-        sums["totals"] = backend.zeros(design.n_columns, block.shape[1])
-    backend.add_weighted_rows(sums["totals"], design, block)
+def add_totals(backend: Backend, block: Block, sums: Sums, design: Csr, name: str = "totals") -> None:
+    """Add `design.T @ block` to `sums[name]`: for a level, they are the sums over its samples."""
+    if name not in sums:
+        sums[name] = backend.zeros(design.n_columns, block.shape[1])
+    backend.add_weighted_rows(sums[name], design, block)
 
 
 def _with_design(

@@ -24,7 +24,10 @@ def stack(sources: Sequence[Source]) -> Source:
 
 
 class Stack(Source):
-    """Its blocks are sparse if those of any part are. `dtype` and `as_sparse` are a larger stack's."""
+    """Its blocks are sparse if those of any part are.
+
+    A worker gets only some of the parts. `dtype` and `as_sparse` keep its blocks like those of the whole.
+    """
 
     def __init__(
         self, sources: Sequence[Source], dtype: np.dtype | None = None, as_sparse: bool = False

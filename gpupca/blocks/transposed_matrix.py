@@ -5,7 +5,7 @@ import threading
 import numpy as np
 
 from gpupca.backend.base import Backend
-from gpupca.backend.block import Array, Block, Csr, stack_rows, to_host
+from gpupca.backend.block import Array, Block, Csr, stack_rows, to_host, values_of
 from gpupca.backend.cpu import Cpu
 from gpupca.blocks.matrix import Matrix
 from gpupca.blocks.memory import DenseSource
@@ -26,7 +26,7 @@ def transposed_matrix(matrix: Matrix, *, dense: bool, reserved: int) -> Matrix:
     source, backend = _by_columns(matrix), matrix.backend
     if _fits_gpu(matrix, reserved) and (source is None or source.gpu is None):
         matrix.runner.reserve(reserved := reserved + _dense_bytes(matrix))
-        whole = matrix.run_pass(Pass("Transposing", _dense_rows, last=True, rows_stay=True)).rows
+        whole = matrix.run_pass(Pass("Transposing", dense_rows, last=True, rows_stay=True)).rows
         source = DenseSource(whole.T, backend.gpu)
     matrix.runner.close()
     if source is None:
@@ -53,8 +53,8 @@ def _fits_gpu(matrix: Matrix, reserved: int) -> bool:
     )
 
 
-def _dense_rows(backend: Backend, block: Block, sums: Sums) -> Array:
-    return backend.dense(block, block.dtype)
+def dense_rows(backend: Backend, block: Block, sums: Sums) -> Array:
+    return backend.dense(block, backend.host_dtype(values_of(block)))
 
 
 class Transformed(Source):

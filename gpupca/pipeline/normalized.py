@@ -21,7 +21,6 @@ from gpupca.blocks.transpose import transpose
 from gpupca.blocks.transposed_matrix import Transformed
 from gpupca.errors import InputError
 from gpupca.io.dataset import Dataset
-from gpupca.pipeline.covariates import check_columns
 from gpupca.pipeline.defaults import resolve_defaults
 from gpupca.pipeline.engine import start_engine
 from gpupca.pipeline.given_genes import given_genes
@@ -30,6 +29,7 @@ from gpupca.pipeline.non_finite import locating_non_finite
 from gpupca.pipeline.options import Options
 from gpupca.pipeline.prepare import Prepared, corrected, measure, prepare, refusing_constant
 from gpupca.pipeline.pseudobulk import column_names, columns_after_summing
+from gpupca.pipeline.sample_columns import check_columns
 from gpupca.pipeline.values import Inspection
 from gpupca.progress import progress
 from gpupca.threads import ordered_map

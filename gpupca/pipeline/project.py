@@ -8,10 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gpupca.backend.base import Backend
-from gpupca.backend.block import Array, Block
 from gpupca.blocks.matrix import Matrix
-from gpupca.blocks.passes import Sums
+from gpupca.blocks.transposed_matrix import dense_rows
 from gpupca.errors import InputError
 from gpupca.io.dataset import Dataset
 from gpupca.io.genes.names import match_genes
@@ -39,7 +37,8 @@ def project(
 ) -> tuple[np.ndarray, pd.DataFrame]:
     """The new samples' scores, and their table with each one's `residual` off the components."""
     dataset = read_for(model, data, options)
-    scores, residuals, samples = project_dataset(model, loadings, dataset, options)
+    with new_samples(model, dataset, options, loadings.shape[1]) as new:
+        (scores, residuals), samples = new.scores(loadings), new.dataset.samples
     if RESIDUAL in samples:
         say(f"The column '{RESIDUAL}' of {dataset.name} is replaced in the result.")
     return scores, samples.assign(**{RESIDUAL: residuals})
@@ -53,14 +52,6 @@ def read_for(model: Model, data: Any, options: InputOptions) -> Dataset:
         return read(data, options, orient_frames=False)
     orient = _may_have_genes_in_rows(data, model, options)
     return read(data, options, orient_frames=orient, known_genes=model.input_genes.index)
-
-
-def project_dataset(
-    model: Model, loadings: np.ndarray, dataset: Dataset, options: InputOptions
-) -> tuple[np.ndarray, np.ndarray, pd.DataFrame]:
-    """The scores, the residuals and the table of the samples that the options select."""
-    with new_samples(model, dataset, options, loadings.shape[1]) as new:
-        return *new.scores(loadings), new.dataset.samples
 
 
 def gene_values(
@@ -114,7 +105,9 @@ class NewSamples:
         if present.any():
             distinct, asked = np.unique(genes[present], return_inverse=True)
             with self._prepared(self.model.preparation.normalizing(distinct)) as (matrix, order):
-                values[:, present] = matrix.run("Collecting genes", _dense).rows[:, np.argsort(order)[asked]]
+                values[:, present] = matrix.run("Collecting genes", dense_rows).rows[
+                    :, np.argsort(order)[asked]
+                ]
         return values
 
     def normalizing(self) -> tuple[Dataset, Preparation]:
@@ -136,10 +129,6 @@ class NewSamples:
                     factors = counts.totals if method == "lognorm" else None
                     preparation = replace(preparation, floor=False, factors=factors)
             yield preparation.of(raw, np.float64), order
-
-
-def _dense(backend: Backend, block: Block, sums: Sums) -> Array:
-    return backend.dense(block, np.float64)
 
 
 def _summed_as_fitted(model: Model, dataset: Dataset, options: InputOptions) -> InputOptions:

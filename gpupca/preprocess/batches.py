@@ -6,6 +6,7 @@ import numpy as np
 
 from gpupca.backend.base import Backend
 from gpupca.backend.block import Array, Block, Csr
+from gpupca.blocks.design_matrix import add_totals
 from gpupca.blocks.matrix import Matrix, NotFiniteError
 from gpupca.blocks.moments import Moments, add_moments
 from gpupca.blocks.passes import Pass, PassResult, Sums
@@ -65,15 +66,9 @@ def add_batch_moments(
         return
     weights = backend.membership(batches, n_batches)
     weights = weights if row_factors is None else weights.with_data(row_factors)
-    add_batch_sums(backend, sums, "sums", weights, block)
+    add_totals(backend, block, sums, weights, "sums")
     squared = backend.map_values(backend.cast(block, np.float64), backend.xp.square)
-    add_batch_sums(backend, sums, "squares", weights.with_data(weights.data**2), squared)
-
-
-def add_batch_sums(backend: Backend, sums: Sums, name: str, weights: Csr, block: Block) -> None:
-    if name not in sums:
-        sums[name] = backend.zeros(weights.n_columns, block.shape[1])
-    backend.add_weighted_rows(sums[name], weights, block)
+    add_totals(backend, squared, sums, weights.with_data(weights.data**2), "squares")
 
 
 def by_batch(backend: Backend, block: Block, table: Array, batches: Array | None) -> Array:

@@ -10,7 +10,7 @@ from gpupca.blocks.spans import CACHE_FRACTION
 from gpupca.solvers.krylov import basis_size, expected_steps
 
 _SCALING = 0.8  # n cores are n to this power as fast as one, since they share the memory's bandwidth
-_LAUNCHES_PER_BLOCK, _LAUNCHES_PER_STEP, _STALLS_PER_STEP = 8, 25, 2  # counted in traces of a GPU
+_LAUNCHES_PER_BLOCK, _LAUNCHES_PER_STEP, _STALLS_PER_STEP = 8, 25, 2  # roughly, on a GPU
 
 
 @dataclass(frozen=True, eq=False)

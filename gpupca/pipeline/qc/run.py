@@ -8,7 +8,7 @@ import pandas as pd
 
 from gpupca.io.dataset import Dataset
 from gpupca.messages import count
-from gpupca.pipeline.covariates import check_columns, check_regression
+from gpupca.pipeline.covariates import check_regression
 from gpupca.pipeline.defaults import Recipe, resolve_defaults
 from gpupca.pipeline.fit import start_fitting
 from gpupca.pipeline.given_genes import given_genes
@@ -20,6 +20,7 @@ from gpupca.pipeline.qc.correction import with_correction
 from gpupca.pipeline.qc.mixtures import Mixtures
 from gpupca.pipeline.qc.samples import evaluate_lone_sample, evaluate_samples
 from gpupca.pipeline.qc.stages import Run
+from gpupca.pipeline.sample_columns import check_columns
 from gpupca.pipeline.values import Inspection
 from gpupca.quality.assess import check_design
 from gpupca.quality.design import Design

@@ -11,10 +11,11 @@ from numpy.polynomial import chebyshev
 
 from gpupca.backend.base import Backend
 from gpupca.backend.block import Array, Block, values_of, with_values
+from gpupca.blocks.design_matrix import add_totals
 from gpupca.blocks.matrix import Matrix
 from gpupca.blocks.moments import Moments
 from gpupca.blocks.passes import Pass, Sums
-from gpupca.preprocess.batches import Batches, add_batch_sums, by_batch
+from gpupca.preprocess.batches import Batches, by_batch
 from gpupca.preprocess.normalize.pearson import THETA, clipped, deviation
 from gpupca.preprocess.normalize.rowwise import row_runs
 
@@ -61,8 +62,8 @@ def _add_changes(
         of_zero = backend.xp.maximum(-expected / spread, -limit)
         of_count = clipped(backend, (counts - expected) / spread, limit)
         change, members = of_count - of_zero, backend.membership(codes[rows], n_batches)
-        add_batch_sums(backend, sums, "sums", members, with_values(run, change))
-        add_batch_sums(backend, sums, "squares", members, with_values(run, change * (of_count + of_zero)))
+        add_totals(backend, with_values(run, change), sums, members, "sums")
+        add_totals(backend, with_values(run, change * (of_count + of_zero)), sums, members, "squares")
     return totals
 
 
