@@ -29,7 +29,7 @@ lint: .venv/.installed-test
 
 # The tests on the oldest versions that pyproject.toml allows. Needs uv.
 test-lowest:
-	uv venv --clear --python 3.11 .venv-lowest
+	uv venv --clear --python 3.14 .venv-lowest
 	uv pip install --python .venv-lowest --compile-bytecode --resolution lowest-direct --editable '.[test]'
 	.venv-lowest/bin/pytest $(TESTS)
 

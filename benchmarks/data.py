@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from scipy import sparse
 
-from benchmarks import counts
+from gpupca.check_gpu.data import gene_names, lognorm, simulate_bulk, simulate_counts
 
 FOLDER = Path(os.environ.get("GPUPCA_BENCHMARK_DATA", Path(__file__).parent / "data"))
 
@@ -28,11 +28,9 @@ class Data:
 
     def matrix(self):
         if self.density == 1:
-            return np.load(made(f"{self.stem}.npy", lambda path: np.save(path, self._bulk()))).astype(
-                self.dtype, copy=False
-            )
+            return np.load(made(f"{self.stem}.npy", self._save_bulk)).astype(self.dtype, copy=False)
         matrix = sparse.load_npz(made(f"{self.stem}.npz", self._save_counts))
-        matrix = (counts.lognorm(matrix) if self.logged else matrix).astype(self.dtype, copy=False)
+        matrix = (lognorm(matrix) if self.logged else matrix).astype(self.dtype, copy=False)
         return matrix.toarray() if self.form == "dense" else matrix.tocsc() if self.form == "csc" else matrix
 
     def cells(self):
@@ -53,24 +51,10 @@ class Data:
         )
 
     def _save_counts(self, path: Path) -> None:
-        sparse.save_npz(path, counts.simulate(self.n_rows, self.n_genes, self.density, flat=self.flat), False)
+        sparse.save_npz(path, simulate_counts(self.n_rows, self.n_genes, self.density, flat=self.flat), False)
 
-    def _bulk(self) -> np.ndarray:
-        """Log-scale values: gene levels, 100 ever weaker programmes, and noise."""
-        rng = np.random.default_rng(0)
-        values = rng.standard_normal((self.n_rows, self.n_genes), dtype=np.float32)
-        values += rng.uniform(4, 12, self.n_genes).astype(np.float32)
-        if not self.flat:
-            programmes = (
-                rng.standard_normal((100, self.n_genes), dtype=np.float32)
-                / np.arange(1, 101, dtype="f")[:, None] ** 0.7
-            )
-            values += rng.standard_normal((self.n_rows, 100), dtype=np.float32) @ programmes
-        return values
-
-
-def gene_names(n_genes: int) -> list[str]:
-    return [f"ENSG{number:011}" for number in range(n_genes)]
+    def _save_bulk(self, path: Path) -> None:
+        np.save(path, simulate_bulk(self.n_rows, self.n_genes, flat=self.flat))
 
 
 def made(name: str, write) -> Path:

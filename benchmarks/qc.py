@@ -12,9 +12,9 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from benchmarks import counts
-from benchmarks.data import Data, gene_names, made
+from benchmarks.data import Data, made
 from benchmarks.process import GPUPCA, measure
+from gpupca.check_gpu.data import gene_names, simulate_counts
 
 _GENES, _DENSITY, _DONORS, _DISTINCT_CELLS = 5000, 0.04, 100, 100_000
 
@@ -23,7 +23,7 @@ def write_cells(n_cells: int, path: Path) -> None:
     """Simulated cells, repeated and dealt to donors, with mitochondrial and ribosomal genes."""
     import anndata
 
-    distinct = counts.simulate(min(n_cells, _DISTINCT_CELLS), _GENES, _DENSITY)
+    distinct = simulate_counts(min(n_cells, _DISTINCT_CELLS), _GENES, _DENSITY)
     matrix = sparse.vstack([distinct] * -(-n_cells // distinct.shape[0]), format="csr")[:n_cells]
     donors = np.random.default_rng(0).integers(_DONORS, size=n_cells)
     obs = pd.DataFrame({"donor": donors, "condition": donors % 2}, np.arange(n_cells).astype(str))

@@ -9,9 +9,9 @@ import pandas as pd
 from scipy import linalg, sparse
 from scipy.sparse.linalg import LinearOperator, eigsh
 
-from benchmarks import counts
 from benchmarks.data import FOLDER
 from benchmarks.workloads import Workload
+from gpupca.check_gpu.data import lognorm
 
 _ROWS = 5000
 _LARGEST_EXPLICIT = 3000
@@ -57,7 +57,7 @@ def _prepared(work: Workload, genes):
     if work.options.get("normalize") == "pearson":
         return _pearson_residuals(matrix[:, genes].toarray())
     if work.options.get("normalize"):
-        matrix = counts.lognorm(matrix)
+        matrix = lognorm(matrix)
     if genes is not None:
         matrix = matrix[:, genes]
     if names := work.options.get("regress_out"):

@@ -12,8 +12,9 @@ import numpy as np
 import pandas as pd
 
 import gpupca
-from benchmarks.data import Data, gene_names, made
+from benchmarks.data import Data, made
 from benchmarks.process import GPUPCA, Run, flags, measure
+from gpupca.check_gpu.data import gene_names
 
 _VARIABLE_GENES = Data(100_000, 2000, 0.16)
 _ALL_GENES = Data(100_000, 20_000, 0.095, logged=False)

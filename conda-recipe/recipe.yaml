@@ -1,8 +1,8 @@
 schema_version: 1
 
 context:
-  version: "0.1.0"
-  python_min: "3.11"
+  version: "0.3.0"
+  python_min: "3.14"
 
 package:
   name: gpupca

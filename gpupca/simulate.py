@@ -90,7 +90,7 @@ def clean_cohort(n_samples: int, seed: int, n_genes: int = 3000) -> tuple[pd.Dat
     rng = np.random.default_rng([n_samples, seed])
     n_groups = int(rng.integers(1, min(8, n_samples // 3) + 1))
     position = np.arange(n_samples)
-    effects = {"group": rng.choice([0.1, 0.4, 0.8, 1.6])}
+    effects = {"group": float(rng.choice([0.1, 0.4, 0.8, 1.6]))}
     if n_groups > 1 and rng.random() < 0.25:  # paired: each donor gives one sample to every group
         sheet = pd.DataFrame({"group": position % n_groups, "donor": position // n_groups})
         effects["donor"] = rng.uniform(0.2, 0.8)

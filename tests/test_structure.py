@@ -23,7 +23,8 @@ BUILDS_ON = {
     "api": {"pipeline", "report"},
     "pp": {"api"},
     "__init__": {"pp"},
-    "cli": {"__init__", "simulate"},
+    "check_gpu": {"__init__"},
+    "cli": {"check_gpu", "simulate"},
     "__main__": {"cli"},
 } | {leaf: set() for leaf in LEAVES}
 PARTS = sorted({path.relative_to(ROOT).parts[0].removesuffix(".py") for path in ROOT.rglob("*.py")})
@@ -69,5 +70,9 @@ def test_imports_point_one_way(part):
 
 
 def test_only_the_backend_imports_cupy():
+    """But for check-gpu, which makes CuPy's matrices as a user would."""
     cupy = {"cupy", "cupyx", "cupy_backends", "cupy_import"}
-    assert {part for part in PARTS for _, name in imports_of(part) if cupy & set(name)} == {"backend"}
+    assert {part for part in PARTS for _, name in imports_of(part) if cupy & set(name)} == {
+        "backend",
+        "check_gpu",
+    }

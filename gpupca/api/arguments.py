@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from difflib import get_close_matches
 from functools import wraps
 from os import PathLike
-from typing import TYPE_CHECKING, ParamSpec, TypeAlias, TypeVar
+from typing import TYPE_CHECKING
 
 import pandas as pd
 from numpy.typing import ArrayLike
@@ -17,20 +17,19 @@ if TYPE_CHECKING:
     from anndata import AnnData
     from distributed import Client
 
-FilePath: TypeAlias = str | PathLike[str]
+type FilePath = str | PathLike[str]
 # CuPy and Dask arrays are array-like.
-Input: TypeAlias = "FilePath | ArrayLike | sparse.sparray | sparse.spmatrix | pd.DataFrame | AnnData"
-Data: TypeAlias = "Input | Sequence[Input]"
-Sheet: TypeAlias = FilePath | pd.DataFrame
-Selection: TypeAlias = FilePath | ArrayLike  # names or a mask
-Names: TypeAlias = str | Sequence[str]
-Cluster: TypeAlias = "Client | FilePath"
-
-Parameters = ParamSpec("Parameters")
-Result = TypeVar("Result")
+type Input = FilePath | ArrayLike | sparse.sparray | sparse.spmatrix | pd.DataFrame | AnnData
+type Data = Input | Sequence[Input]
+type Sheet = FilePath | pd.DataFrame
+type Selection = FilePath | ArrayLike  # names or a mask
+type Names = str | Sequence[str]
+type Cluster = Client | FilePath
 
 
-def suggesting_keywords(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
+def suggesting_keywords[**Parameters, Result](
+    function: Callable[Parameters, Result],
+) -> Callable[Parameters, Result]:
     """Make a function answer an unknown keyword with the nearest one that it has."""
     known = [name for name in inspect.signature(function).parameters if name not in ("self", "data")]
 

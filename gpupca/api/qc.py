@@ -8,7 +8,7 @@ from dataclasses import fields, replace
 from importlib.metadata import version
 from os import PathLike
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from gpupca.api import record
 from gpupca.api.arguments import Cluster, Data, FilePath, Names, Selection, Sheet, suggesting_keywords
@@ -33,7 +33,6 @@ from gpupca.version import __version__
 
 _OWN_KEYWORDS = ("group", "subject", "batch", "reference", "gene_sets", "title")
 _WITH_REFERENCE = {"group", "subject", "batch", "categorical", "numeric", "reference", "title", "seed"}
-_Components = TypeVar("_Components", bound=Decomposition)
 
 
 @suggesting_keywords
@@ -189,7 +188,7 @@ def _result(
     return _without(result, assessment.personal)
 
 
-def _without(pca: _Components, personal: tuple[str, ...]) -> _Components:
+def _without[Components: Decomposition](pca: Components, personal: tuple[str, ...]) -> Components:
     """A report's folder gets passed on, so none of its files holds a column of personal details."""
     if not personal:
         return pca

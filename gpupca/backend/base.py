@@ -3,15 +3,13 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from gpupca.backend.block import Array, Block, Csr, Form, take_columns, to_host, values_of, with_values
+from gpupca.backend.block import Array, Block, Csr, take_columns, to_host, values_of, with_values
 from gpupca.backend.profile import Profile
-
-Span = TypeVar("Span")
 
 
 class Backend(ABC):
@@ -26,7 +24,9 @@ class Backend(ABC):
         """Entered around all work, with the number of threads that share the device."""
         return nullcontext()
 
-    def stream(self, read: Callable[[Span], Block], spans: Sequence[Span]) -> Generator[Block, None, None]:
+    def stream[Span](
+        self, read: Callable[[Span], Block], spans: Sequence[Span]
+    ) -> Generator[Block, None, None]:
         """Each span's block on the device, in order."""
         return (self.upload(read(span)) for span in spans)
 
@@ -73,10 +73,10 @@ class Backend(ABC):
         """The block without padding."""
         return block
 
-    def cast(self, block: Form, dtype: DTypeLike) -> Form:
+    def cast[Form: Block](self, block: Form, dtype: DTypeLike) -> Form:
         return self.map_values(block, lambda values: self.xp.astype(values, self.dtype(dtype), copy=False))
 
-    def as_float(self, block: Form) -> Form:
+    def as_float[Form: Block](self, block: Form) -> Form:
         return block if block.dtype == self.xp.float32 else self.cast(block, np.float64)
 
     def dense(self, block: Block, dtype: DTypeLike) -> Array:
@@ -94,21 +94,21 @@ class Backend(ABC):
     ) -> Array:
         """`(block - shift) * scale`, dense, with a value of each for every column or else for every row."""
 
-    def take_columns(self, block: Form, positions: np.ndarray) -> Form:
+    def take_columns[Form: Block](self, block: Form, positions: np.ndarray) -> Form:
         """The columns at `positions`, which rise."""
         return take_columns(block, positions)
 
-    def map_values(self, block: Form, function: Callable[[Array], Array]) -> Form:
+    def map_values[Form: Block](self, block: Form, function: Callable[[Array], Array]) -> Form:
         """`function` of every entry. It must take zero to zero."""
         return with_values(block, function(values_of(block)))
 
     def by_column(self, block: Block, per_column: Array) -> Array:
         return self.xp.take(per_column, block.indices) if isinstance(block, Csr) else per_column
 
-    def scale_rows(self, block: Form, factors: Array) -> Form:
+    def scale_rows[Form: Block](self, block: Form, factors: Array) -> Form:
         return self.map_values(block, lambda values: values * self.by_row(block, factors))
 
-    def nonzero(self, block: Form) -> Form:
+    def nonzero[Form: Block](self, block: Form) -> Form:
         """1 where the block is not 0."""
         return self.map_values(block, lambda values: self.xp.astype(values != 0, self.xp.float32))
 

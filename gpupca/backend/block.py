@@ -3,14 +3,14 @@
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias, TypeVar, cast
+from typing import Any, cast
 
 import numpy as np
 from array_api_compat import array_namespace, device
 from scipy import sparse
 
 # An array of the backend's namespace. CuPy ships no types, and its arrays follow NumPy's interface.
-Array: TypeAlias = np.ndarray
+type Array = np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,16 +72,15 @@ class Csr:
         return matrix
 
 
-Block: TypeAlias = Csr | Array
-Form = TypeVar("Form", bound=Block)  # for functions whose result is sparse if their argument is
-CupyArray: TypeAlias = Any  # where CuPy's own attributes are used
+type Block = Csr | Array
+type CupyArray = Any  # where CuPy's own attributes are used
 
 
 def values_of(block: Block) -> Array:
     return block.data if isinstance(block, Csr) else block
 
 
-def with_values(block: Form, values: Array) -> Form:
+def with_values[Form: Block](block: Form, values: Array) -> Form:
     """The block with other values in place of those that `values_of` gives."""
     return cast(Form, block.with_data(values) if isinstance(block, Csr) else values)
 
@@ -92,14 +91,14 @@ def size_in_bytes(block: Block) -> int:
     return block.size * getattr(block.dtype, "itemsize", 8)  # which the array API standard lacks
 
 
-def take_rows(block: Form, positions: np.ndarray) -> Form:
+def take_rows[Form: Block](block: Form, positions: np.ndarray) -> Form:
     """The rows at `positions`, which rise."""
     return cast(
         Form, _select(block, rows=positions) if isinstance(block, Csr) else _take(block, positions, 0)
     )
 
 
-def take_columns(block: Form, positions: np.ndarray) -> Form:
+def take_columns[Form: Block](block: Form, positions: np.ndarray) -> Form:
     """The columns at `positions`, which differ from one another."""
     return cast(
         Form, _select(block, columns=positions) if isinstance(block, Csr) else _take(block, positions, 1)
@@ -140,7 +139,7 @@ def is_on_gpu(matrix: object) -> bool:
     return any(kind.__module__.partition(".")[0] in ("cupy", "cupyx") for kind in type(matrix).__mro__)
 
 
-def to_host(block: Form) -> Form:
+def to_host[Form: Block](block: Form) -> Form:
     """A block or an array on the host, wherever it was."""
     if not is_on_gpu(values_of(block)):
         return block

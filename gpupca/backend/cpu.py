@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike
 
 from gpupca.backend import limits
 from gpupca.backend.base import Backend
-from gpupca.backend.block import Array, Block, Csr, Form, take_columns
+from gpupca.backend.block import Array, Block, Csr, take_columns
 from gpupca.backend.profile import DOUBLE, SINGLE, Profile
 from gpupca.backend.rates import Rates
 
@@ -77,7 +77,7 @@ class Cpu(Backend):
                 dense = operation(dense, values, out=None if dense is block else dense)
         return dense.astype(dtype, copy=False)
 
-    def take_columns(self, block: Form, positions: np.ndarray) -> Form:
+    def take_columns[Form: Block](self, block: Form, positions: np.ndarray) -> Form:
         if self.compiled and isinstance(block, Csr):
             return _kernels().take_columns(block, positions)
         return take_columns(block, positions)

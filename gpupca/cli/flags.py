@@ -3,17 +3,17 @@
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 from click import Choice
 
 from gpupca import choices
 
-Command = TypeVar("Command", bound=Callable[..., Any])
+type Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 
-def option(*names: str, **settings: Any) -> Callable[[Command], Command]:
+def option(*names: str, **settings: Any) -> Decorator:
     """Like `click.option`, which would silently keep the last of several values."""
     if settings.get("multiple"):
         return click.option(*names, **settings)
@@ -39,8 +39,10 @@ def _gene_lists(context: click.Context, flag: click.Parameter, values: tuple[str
     return tuple(item for items in lists for item in items)
 
 
-def _together(*flags: Callable[[Command], Command]) -> Callable[[Command], Command]:
-    def decorate(command: Command) -> Command:
+def _together(
+    *flags: Decorator,
+) -> Decorator:
+    def decorate(command: Callable[..., Any]) -> Callable[..., Any]:
         for flag in reversed(flags):
             command = flag(command)
         return command
@@ -48,15 +50,15 @@ def _together(*flags: Callable[[Command], Command]) -> Callable[[Command], Comma
     return decorate
 
 
-def columns(name: str, help: str) -> Callable[[Command], Command]:
+def columns(name: str, help: str) -> Decorator:
     return option(name, metavar="COL", multiple=True, help=f"{help} May be repeated.")
 
 
-def file(name: str, help: str) -> Callable[[Command], Command]:
+def file(name: str, help: str) -> Decorator:
     return option(name, type=click.Path(path_type=Path), metavar="FILE", help=help)
 
 
-def output(metavar: str, **settings: Any) -> Callable[[Command], Command]:
+def output(metavar: str, **settings: Any) -> Decorator:
     return option("-o", "--output", type=click.Path(), metavar=metavar, **settings)
 
 
@@ -66,7 +68,7 @@ inputs = click.argument(
 
 figures = option("--figures", type=Choice(choices.FIGURE_FORMATS), multiple=True, help="Also write figures.")
 
-reading: Callable[[Any], Any] = _together(
+reading = _together(
     file("--sample-sheet", help="A table with a row for each sample."),
     file("--annotation", help="A GTF file or a table with the genes' symbols and chromosomes."),
     option("--layer", metavar="NAME", help="Which matrix: a layer, raw, a measure, assay, genome or sheet."),
@@ -85,7 +87,7 @@ reading: Callable[[Any], Any] = _together(
     columns("--pseudobulk", help="Sum cells into samples by this column."),
 )
 
-preparing: Callable[[Any], Any] = _together(
+preparing = _together(
     option(
         "--normalize",
         type=Choice(choices.NORMALIZATIONS),
@@ -116,7 +118,7 @@ preparing: Callable[[Any], Any] = _together(
     columns("--numeric", help="Read this column as numbers."),
 )
 
-fitting: Callable[[Any], Any] = _together(
+fitting = _together(
     preparing,
     option(
         "--n-comps", type=int, metavar="K", help="Components to compute.  [default: 50, or all there are]"
@@ -129,7 +131,7 @@ fitting: Callable[[Any], Any] = _together(
     option("--seed", type=int, metavar="N", help="For all that is random.  [default: 0]"),
 )
 
-running: Callable[[Any], Any] = _together(
+running = _together(
     option("--device", metavar="DEVICE", help="auto, cpu, gpu, or like gpu:1.  [default: auto]"),
     option("--threads", type=int, metavar="N", help="[default: the cores allotted to this job]"),
     option("--memory", metavar="SIZE", help="Working memory of each process, such as 4GB."),

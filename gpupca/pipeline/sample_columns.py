@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TypeVar
 
 import numpy as np
 import pandas as pd
@@ -18,7 +17,6 @@ from gpupca.quality.roles import BATCH_WORDS
 MOST_COLUMNS = 2000  # of a design, and the most batches; the work grows with their cube
 _LABEL_WORDS = {*BATCH_WORDS, "donor", "patient", "subject", "library", "pool", "id"}
 _NEARLY_ALL = 0.8
-_Values = TypeVar("_Values", np.ndarray, pd.Categorical)
 
 
 @dataclass(frozen=True, eq=False)
@@ -140,7 +138,9 @@ def _column(samples: pd.DataFrame, name: str) -> pd.Series:
     return samples.iloc[:, list(map(str, samples.columns)).index(name)]
 
 
-def _complete(samples: pd.DataFrame, name: str, option: str, values: _Values) -> _Values:
+def _complete[Values: (np.ndarray, pd.Categorical)](
+    samples: pd.DataFrame, name: str, option: str, values: Values
+) -> Values:
     if len(missing := samples.index[pd.isna(values)]):
         raise InputError(
             f"{option}: '{name}' has no value for {listing(missing)}. Fill it in, or leave "

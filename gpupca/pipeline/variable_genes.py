@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -17,8 +17,6 @@ from gpupca.solvers.scaling import ConstantError
 
 if TYPE_CHECKING:
     from gpupca.pipeline.prepare import Measured
-
-_Ranking = TypeVar("_Ranking")
 
 
 def variable_genes(measured: Measured, preparation: Preparation, n_genes: int) -> np.ndarray:
@@ -74,7 +72,7 @@ def _moments_of_counts(measured: Measured) -> list[Moments]:
     )
 
 
-def _ranked(by_batch: list[_Ranking | None], measured: Measured) -> list[_Ranking]:
+def _ranked[Ranking](by_batch: list[Ranking | None], measured: Measured) -> list[Ranking]:
     """Without the batches that could not rank the genes, such as one of a single cell."""
     kept, key = [own for own in by_batch if own is not None], measured.recipe.options.batch_key
     if not kept and key is None:

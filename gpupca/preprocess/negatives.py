@@ -1,12 +1,12 @@
 """The few negative values that a correction leaves among unlogged ones."""
 
 from gpupca.backend.base import Backend
-from gpupca.backend.block import Array, Block, Form
+from gpupca.backend.block import Array, Block
 from gpupca.blocks.matrix import Matrix
 from gpupca.blocks.passes import Sums
 
 
-def floor(backend: Backend, block: Form, rows: slice) -> Form:
+def floor[Form: Block](backend: Backend, block: Form, rows: slice) -> Form:
     """Zero in place of each negative value. Multiplying turns -Inf into NaN; a maximum would hide it."""
     return backend.map_values(block, lambda values: values * backend.xp.astype(values >= 0, values.dtype))
 

@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from benchmarks import counts
-from benchmarks.data import Data
+from gpupca.check_gpu.data import lognorm, simulate_bulk, simulate_counts
 from tests.gpu.test_devices import on_simulator
 
 pytest.importorskip("softcuda")
@@ -27,11 +26,9 @@ def trace(name, cupy, times=1):
 
     n_rows, n_genes, planned_rows, density, place = WORKLOADS[name]
     if density == 1:
-        data = cupy.asarray(np.tile(Data(n_rows, n_genes, 1)._bulk(), (times, 1)))
+        data = cupy.asarray(np.tile(simulate_bulk(n_rows, n_genes), (times, 1)))
     else:
-        data = sparse.vstack(
-            [counts.lognorm(counts.simulate(n_rows, n_genes, density))] * times, format="csr"
-        )
+        data = sparse.vstack([lognorm(simulate_counts(n_rows, n_genes, density))] * times, format="csr")
         data = cupyx.scipy.sparse.csr_matrix(data) if place == "gpu" else data
     shrink = 2**29 / data.shape[1] / 500 if place == "gpu" else 100
     return traced(data, SOLVERS.get(name, {}), as_if_rows=planned_rows, shrink=shrink)[1]

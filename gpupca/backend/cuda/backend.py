@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from gpupca.backend.base import Backend, Span
+from gpupca.backend.base import Backend
 from gpupca.backend.block import Array, Block, Csr
 from gpupca.backend.cpu import CORE_RATES
 from gpupca.backend.cuda import blas, kernels
@@ -81,7 +81,9 @@ class Cuda(Backend):
                 + (self._pool or cupy.get_default_memory_pool()).free_bytes()
             )
 
-    def stream(self, read: Callable[[Span], Block], spans: Sequence[Span]) -> Generator[Block, None, None]:
+    def stream[Span](
+        self, read: Callable[[Span], Block], spans: Sequence[Span]
+    ) -> Generator[Block, None, None]:
         # A block's upload starts before the kernels of the one before are queued, so it runs beside them.
         uploads: deque[Any] = deque()
         try:

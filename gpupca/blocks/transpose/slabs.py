@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from typing import TypeVar
 
 import numpy as np
 from scipy import sparse
@@ -13,10 +12,8 @@ from gpupca.blocks.spans import Span, cut_evenly
 from gpupca.progress import progress
 from gpupca.threads import ordered_map
 
-Result = TypeVar("Result")
 
-
-def each_slab(work: Callable[[int, int], Result], spans: list[Span], threads: int) -> list[Result]:
+def each_slab[Result](work: Callable[[int, int], Result], spans: list[Span], threads: int) -> list[Result]:
     with progress("Transposing the matrix", len(spans)) as advance:
         results = []
         for result in ordered_map(lambda span: work(*span), spans, threads):

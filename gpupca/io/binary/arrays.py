@@ -6,20 +6,18 @@ from functools import lru_cache, partial
 from itertools import product
 from math import prod
 from threading import Lock
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import numpy as np
 
 from gpupca.errors import InputError
-
-Value = TypeVar("Value")
 
 _TALL_BYTES = 2**23  # a band of tiles beyond this size may be read by several blocks
 _MOST_BANDS = 4
 _STRIPS = 32  # of a band, so that as many threads can inflate it together
 
 
-class Once(Generic[Value]):
+class Once[Value]:
     """A value that the first thread to need it loads. Pickles leave it out; each process loads it once."""
 
     def __init__(self) -> None:

@@ -5,12 +5,12 @@ Importing anndata takes longer than most jobs, so it reads only what is rare: Za
 
 import warnings
 from collections.abc import Mapping
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-Element: TypeAlias = Any  # a group or an array, of h5py or of zarr
+type Element = Any  # a group or an array, of h5py or of zarr
 
 
 def is_zarr(element: Element) -> bool:

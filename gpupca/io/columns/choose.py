@@ -154,7 +154,7 @@ def _one_measure(table: Table, options: ReadOptions) -> Table:
     if measure == UNNAMED:
         return table
     names = {column: name for name, column in measures[measure].items()}
-    return replace(table, columns=renamed(table.columns, [names.get(at, titles[at]) for at in kept]))
+    return replace(table, columns=renamed(table.columns, [names.get(at, titles[at]) for at in kept.tolist()]))
 
 
 def _refuse_layer(table: Table, layer: str | None) -> None:

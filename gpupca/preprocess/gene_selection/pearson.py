@@ -79,7 +79,7 @@ def _sums_of_zeros(fractions: np.ndarray, totals: np.ndarray, limit: float) -> n
         magnitudes = _summed_directly(logs, totals, limit)
     else:
         middle, reach = (logs[-1] + logs[0]) / 2, (logs[-1] - logs[0]) / 2
-        series = chebyshev.chebinterpolate(
+        series: np.ndarray = chebyshev.chebinterpolate(
             lambda nodes: np.log(_summed_directly(middle + reach * nodes, totals, limit).T), n_nodes
         )
         magnitudes = np.exp(chebyshev.chebval((logs - middle) / reach, series))

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from gpupca.backend.base import Backend
-from gpupca.backend.block import Array, Block, Form, take_columns
+from gpupca.backend.block import Array, Block, take_columns
 from gpupca.blocks.matrix import Matrix
 from gpupca.blocks.passes import Sums
 from gpupca.errors import InputError
@@ -16,7 +16,7 @@ _ENOUGH_GENES = 100  # for a steady median; or a tenth of a small panel
 _FALLBACK_GENES = 1000  # or half of a small panel
 
 
-def whole_counts(backend: Backend, block: Form) -> Form:
+def whole_counts[Form: Block](backend: Backend, block: Form) -> Form:
     """Estimated counts are rounded, as they are on their way from tximport into DESeq2."""
     return backend.map_values(block, backend.xp.round)
 

@@ -20,7 +20,8 @@ def favours_whole_numbers(sample: RowSample) -> bool:
     """
     values = sample.positive[(sample.positive > 1.5) & (sample.positive < 100)]
     fractions = np.bincount(((values - np.floor(values)) * 1000).round().astype(np.intp), minlength=2)
-    n_whole, n_rival = np.count_nonzero(is_whole(values)), fractions[1:].max()
+    n_whole = int(np.count_nonzero(is_whole(values)))
+    n_rival = int(fractions[1:].max())
     return bool(n_whole > max(0.15 * values.size, 2 * n_rival + 4))
 
 

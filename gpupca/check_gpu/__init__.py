@@ -1,0 +1,1 @@
+"""`gpupca check-gpu`: verifying and timing the product on this machine's GPU."""
