@@ -16,7 +16,7 @@ from benchmarks.data import FOLDER
 from benchmarks.process import GPUPCA, Run, describe_processor, flags, measure
 from benchmarks.reference import errors, meets_contract
 from benchmarks.workloads import GROUPS, WORKLOADS, Workload
-from gpupca.backend.choose import gpu_problem
+from gpupca.backend.gpu_start import gpu_problem
 
 _REPEAT_SECONDS = 15  # a longer process hides its warming up in any case
 RESULTS = FOLDER / "results.json"

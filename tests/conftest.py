@@ -1,6 +1,6 @@
 import pytest
 
-from gpupca.backend.choose import gpu_problem
+from gpupca.backend.gpu_start import gpu_problem
 
 
 @pytest.fixture(params=["cpu", "strict", *(["gpu"] if gpu_problem() is None else [])])

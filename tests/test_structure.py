@@ -26,7 +26,7 @@ BUILDS_ON = {
     "check_gpu": {"__init__"},
     "cli": {"check_gpu", "simulate"},
     "__main__": {"cli"},
-} | {leaf: set() for leaf in LEAVES}
+} | {leaf: set() for leaf in sorted(LEAVES)}
 PARTS = sorted({path.relative_to(ROOT).parts[0].removesuffix(".py") for path in ROOT.rglob("*.py")})
 
 

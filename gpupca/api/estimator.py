@@ -1,6 +1,5 @@
 """`gpupca.PCA`, a scikit-learn estimator."""
 
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any, Self
@@ -99,7 +98,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         dtype = np.result_type(scores.dtype, np.float32)
         axes = (self._divisors()[:, None] * self.components_ * self.scale_).astype(dtype)
         xp = array_namespace(scores)
-        with _on_gpu_of(scores):
+        with beside(scores):
             return scores @ xp.asarray(axes) + xp.asarray(self.mean_.astype(dtype))
 
     def __sklearn_tags__(self) -> Tags:
@@ -180,9 +179,5 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             scores /= self._divisors()
         stored = matrix.data if hasattr(matrix, "nnz") and is_on_gpu(matrix) else matrix
         xp = array_namespace(stored) if is_on_gpu(stored) else np
-        with _on_gpu_of(stored):
+        with beside(stored):
             return xp.asarray(scores, dtype=np.float32 if matrix.dtype == np.float32 else scores.dtype)
-
-
-def _on_gpu_of(matrix: Any) -> AbstractContextManager[None]:
-    return beside(matrix) if is_on_gpu(matrix) else nullcontext()

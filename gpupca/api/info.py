@@ -3,7 +3,7 @@
 import platform
 from importlib.metadata import version
 
-from gpupca.backend.choose import gpu_problem
+from gpupca.backend.gpu_start import gpu_problem
 from gpupca.backend.limits import Resources, format_size, job_memory, job_threads
 from gpupca.version import __version__
 

@@ -16,6 +16,7 @@ from gpupca.report.tables import DELIMITERS
 
 MODEL_FILE, CORRECTED_MODEL_FILE = _MODEL_FILES = "pca.h5ad", "pca_corrected.h5ad"
 MATRIX_MARK = "gpupca_normalize"  # an attribute of the h5ad files that `normalize` writes
+GPU_CHECK_MARK = "gpupca_check_gpu"  # the key that holds the format version of check-gpu's JSON
 _FILE_KEYWORDS = ("sample_sheet", "annotation", "genes", "exclude_genes", "gene_sets", "reference")
 _HDF5_SUFFIXES = (".h5ad", ".h5", ".hdf5", "")
 
@@ -60,6 +61,15 @@ def check_matrix_file(output: str | PathLike[str], inputs: Iterable[Path]) -> Pa
         raise InputError(
             f"{path} exists and is not as gpupca normalize wrote it. Move it, or choose another output"
         )
+    return path
+
+
+def check_gpu_report_file(output: str | PathLike[str]) -> Path:
+    """The path of check-gpu's JSON file, if it may be written."""
+    path = _as_path(output)
+    check_writable(path, folder=False, inputs=())
+    if _has_content(path) and GPU_CHECK_MARK not in ownership.json_object(path):
+        raise InputError(f"{path} exists and is not from gpupca check-gpu. Move it, or choose another output")
     return path
 
 

@@ -1,8 +1,10 @@
 """What an algorithm may ask of a device, beyond its array namespace."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -69,10 +71,6 @@ class Backend(ABC):
     def finish_downloads(self) -> None:  # noqa: B027
         """Wait for the copies that `download` started."""
 
-    def compact(self, block: Block) -> Block:
-        """The block without padding."""
-        return block
-
     def cast[Form: Block](self, block: Form, dtype: DTypeLike) -> Form:
         return self.map_values(block, lambda values: self.xp.astype(values, self.dtype(dtype), copy=False))
 
@@ -125,6 +123,16 @@ class Backend(ABC):
         dense = self.dense(block if row_factors is None else self.scale_rows(block, row_factors), np.float64)
         mean = self.xp.mean(dense, axis=0)
         return mean, self.xp.sum((dense - mean) ** 2, axis=0)
+
+    def fused(self, formula: Callable[..., Any]) -> Callable[..., Any]:
+        """An elementwise `formula(xp, *arrays)` as a function of the arrays. A GPU runs it as one kernel."""
+        return partial(formula, self.xp)
+
+    def keeps_sparse(self, block: Block, dtype: DTypeLike) -> bool:
+        """Whether the block is sparse, and its products in that precision are quicker if it stays so."""
+        if not isinstance(block, Csr):
+            return False
+        return self.profile.rates.keeps_sparse(block.data.size / math.prod(block.shape), np.dtype(dtype))
 
     def for_products(self, block: Block, dtype: DTypeLike) -> Block:
         """The block in the form that multiplies fastest with thin matrices of that type."""

@@ -1,8 +1,11 @@
 """The two forms a block of rows takes, on the host or on a device."""
 
+import importlib
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
+from itertools import accumulate
+from types import ModuleType
 from typing import Any, cast
 
 import numpy as np
@@ -17,7 +20,7 @@ type Array = np.ndarray
 class Csr:
     """Sparse rows. `indptr` starts at 0; int32 `indices` are in range, never repeat, and rise on the host.
 
-    On a GPU the arrays are contiguous, and `data` and `indices` may be padded at the end with zeros.
+    On a GPU the arrays are contiguous.
     """
 
     data: Array
@@ -127,8 +130,10 @@ def _select(block: Csr, rows: np.ndarray | None = None, columns: np.ndarray | No
     return Csr.from_scipy(matrix)
 
 
-def beside(array: CupyArray) -> AbstractContextManager[None]:
-    """Make the GPU that holds a CuPy array this thread's current one, as all work on it needs."""
+def beside(array: Any) -> AbstractContextManager[None]:
+    """Make the GPU that holds an array, if one does, this thread's current one, as all work on it needs."""
+    if not is_on_gpu(array):
+        return nullcontext()
     from gpupca.backend.cuda.devices import using_gpu
 
     return using_gpu(array.device.id)
@@ -148,13 +153,48 @@ def to_host[Form: Block](block: Form) -> Form:
     with beside(values_of(block)):
         if not isinstance(block, Csr):
             return cast(Form, transfers.to_host(block))
-        matrix = block.moved(transfers.to_host).rows(0, block.shape[0]).to_scipy()
+        matrix = block.moved(transfers.to_host).to_scipy()
     matrix.sort_indices()
     return cast(Form, Csr.from_scipy(matrix))
 
 
+def conformed(block: Block, dtype: np.dtype, *, as_sparse: bool) -> Block:
+    """The block with values of that type, in sparse or in dense form, on the device that holds it."""
+    values = values_of(block)
+    with beside(values):
+        block = with_values(block, values.astype(dtype, copy=False))
+        if isinstance(block, Csr) == as_sparse:
+            return block
+        library = _sparse_library(values)
+        if isinstance(block, Csr):
+            return library.csr_matrix(block.parts, block.shape).toarray()
+        return Csr.from_scipy(library.csr_matrix(block))
+
+
 def stack_rows(blocks: list[Block]) -> Block:
-    """Host blocks of one form, one below the other."""
-    if sparse_blocks := [block.to_scipy() for block in blocks if isinstance(block, Csr)]:
-        return Csr.from_scipy(sparse.vstack(sparse_blocks, format="csr"))
-    return np.concatenate(cast(list[Array], blocks))
+    """Blocks of one form and on one device, one below the other."""
+    if len(blocks) == 1:
+        return blocks[0]
+    # NumPy hands CuPy's arrays on to CuPy.
+    with beside(values_of(blocks[0])):
+        values = np.concatenate([values_of(block) for block in blocks])
+        sparse_blocks = [block for block in blocks if isinstance(block, Csr)]
+        if not sparse_blocks:
+            return values
+        indices = np.concatenate([block.indices for block in sparse_blocks])
+        first = sparse_blocks[0]
+        starts = accumulate((block.data.size for block in sparse_blocks), initial=0)
+        ends = [block.indptr[1:] + start for block, start in zip(sparse_blocks, starts, strict=False)]
+        return Csr(values, indices, np.concatenate([first.indptr[:1], *ends]), first.n_columns)
+
+
+def side_by_side(matrices: list[Any]) -> Any:
+    """Matrices of NumPy, SciPy or CuPy with the same rows, as one. It is sparse if any of them is."""
+    if not any(hasattr(matrix, "tocsr") for matrix in matrices):
+        return np.hstack(matrices)
+    library = _sparse_library(matrices[0])
+    return library.hstack([library.csr_matrix(matrix) for matrix in matrices], format="csr")
+
+
+def _sparse_library(matrix: Any) -> ModuleType:
+    return importlib.import_module("cupyx.scipy.sparse") if is_on_gpu(matrix) else sparse

@@ -116,9 +116,7 @@ class Cpu(Backend):
         return mean, squares
 
     def for_products(self, block: Block, dtype: DTypeLike) -> Block:
-        if isinstance(block, Csr) and self.profile.rates.keeps_sparse(
-            block.data.size / math.prod(block.shape)
-        ):
+        if self.keeps_sparse(block, dtype):
             return block if self.compiled else self.cast(block, dtype)
         return self.dense(block, dtype)
 

@@ -22,6 +22,7 @@ class Rates:
     full_eigh_up_to: int  # beyond this size, iterating for the leading eigenvectors is quicker
     narrowest: int = 16  # a thin matrix costs as much as one of this many columns
     half: float = 0  # a multiply-add in float16, on a device that has it
+    slow_double: float = 0  # added to a float64 multiply-add, on a GPU with few units for those
     launch: float = 0  # starting a kernel
     stall: float = 0  # waiting for the device and working on the host meanwhile
     eigh_row: float = 0  # a GPU's eigendecomposition also launches kernels for each row
@@ -32,9 +33,15 @@ class Rates:
     def decomposes_fully(self, size: int, n_pairs: int) -> bool:
         return size <= max(self.full_eigh_up_to, 12 * n_pairs)
 
-    def keeps_sparse(self, density: float) -> bool:
+    def keeps_sparse(self, density: float, precision: np.dtype) -> bool:
         """Whether a sparse block is multiplied as it is. Making it dense about doubles the dense cost."""
-        return self.sparse is not None and density * self.sparse < 2 * self.thin
+        if self.sparse is None or precision == np.float16:
+            return False
+        return density * self.sparse < 2 * self.thin + self.slowdown(precision)
+
+    def slowdown(self, precision: np.dtype) -> float:
+        """What a dense multiply-add in that precision costs beyond the usual rates."""
+        return self.slow_double if precision == np.float64 else 0
 
     def square_row(self, rare_stored: Any, n_common: Any) -> Any:
         """One row's part of a symmetric product, given its stored values in the columns kept sparse."""

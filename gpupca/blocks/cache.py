@@ -54,8 +54,8 @@ class CachedBlocks:
         self.source, self.backend, self.cache, self.first_row = source, backend, cache, first_row
         self._kept_views: dict[int, str] = {}  # one for each number of transforms
         on_gpu = backend.profile.kind == "gpu"
-        # Blocks that are on the GPU already gain nothing from being read ahead or cached.
-        self._resident = on_gpu and source.gpu is not None
+        self._starts_on_gpu = on_gpu and source.gpu is not None
+        self._resident = self._starts_on_gpu and source.in_memory  # so caching its blocks gains nothing
         # A GPU has nothing better to hold. On the host, a large file is worth its memory only if it packs.
         small_file = not source.in_memory and source.n_stored * 8 < _SMALL_INPUT_BYTES
         self._keeps_input = not self._resident and (on_gpu or small_file)
@@ -69,8 +69,8 @@ class CachedBlocks:
                     self.cache.discard((kept, span))
                 self._kept_views[depth] = each.key
 
-    def of(self, view: View, spans: list[Span], n_blocks: int, *, last: bool) -> Generator[Block, None, None]:
-        """Each span's block, taken up from its latest transform that is cached. The source has `n_blocks`."""
+    def of(self, view: View, spans: list[Span], *, last: bool) -> Generator[Block, None, None]:
+        """Each span's block, taken up from its latest transform that is cached."""
         cache, views = self.cache, view.chain
         keys = [None, *(each.key for each in views)]
         cached = [
@@ -81,7 +81,10 @@ class CachedBlocks:
         def read(span: Span) -> Block:
             return self.source.read(*span)
 
-        stream = (read(span) for span in unread) if self._resident else self.backend.stream(read, unread)
+        if self._starts_on_gpu:  # which is read in turn with the other kernels, not ahead of them
+            stream = (self.backend.upload(read(span)) for span in unread)
+        else:
+            stream = self.backend.stream(read, unread)
         with closing(stream) as fresh:
             for span, done in zip(spans, cached, strict=True):
                 block = next(fresh) if done is None else cache[keys[done], span]
@@ -95,9 +98,6 @@ class CachedBlocks:
                     if each.transform is not None:
                         block = each.transform(self.backend, block, rows)
                     if each.keep and not last and not (self._resident and values_of(block) is given):
-                        # Compacting stalls a GPU, so it is done only if room is short.
-                        if size_in_bytes(block) * n_blocks > cache.capacity > cache.size:
-                            block = self.backend.compact(block)
                         cache.offer((each.key, span), block)
                 yield block
 

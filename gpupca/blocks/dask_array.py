@@ -9,10 +9,9 @@ from threading import Lock
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
-from gpupca.backend.block import Block, Csr, is_on_gpu
-from gpupca.blocks.memory import CsrSource, DenseSource
+from gpupca.backend.block import Block, conformed, is_on_gpu, side_by_side, stack_rows
+from gpupca.blocks.memory import held_source
 from gpupca.blocks.source import Source
 from gpupca.errors import InputError
 
@@ -43,10 +42,7 @@ class DaskSource(Source):
         for number in self._bands_of(start, stop):
             first, last = self._starts[number : number + 2].tolist()
             blocks.append(self._band(number).read(max(start, first) - first, min(stop, last) - first))
-        if self.nnz is None:
-            return np.concatenate([_as_matrix(block, dense=True) for block in blocks], dtype=self.dtype)
-        matrices = [_as_matrix(block, dense=False) for block in blocks]
-        return Csr.from_scipy(sparse.vstack(matrices, format="csr", dtype=self.dtype))
+        return stack_rows([conformed(block, self.dtype, as_sparse=self.nnz is not None) for block in blocks])
 
     def detached(self, start: int, stop: int, client: Any) -> tuple["DaskSource", list[Any]]:
         """A copy that can compute those rows, once `attached` has the values of `client`'s futures."""
@@ -102,12 +98,8 @@ class DaskSource(Source):
         return held[0]
 
     def _joined(self, chunks: list[Any], number: int) -> Source:
-        chunks = [_on_host(chunk) for chunk in chunks]
-        if any(map(sparse.issparse, chunks)):
-            whole = chunks[0] if len(chunks) == 1 else sparse.hstack(list(map(sparse.csr_array, chunks)))
-            band: Source = CsrSource(whole.tocsr(), self.where)
-        else:
-            band = DenseSource(chunks[0] if len(chunks) == 1 else np.hstack(chunks))
+        chunks = [_plain(chunk) for chunk in chunks]
+        band = held_source(chunks[0] if len(chunks) == 1 else side_by_side(chunks), self.where)
         declared = int(self._starts[number + 1] - self._starts[number]), self.shape[1]
         if band.shape != declared:
             raise InputError(f"{self.where} declares chunks of shape {declared}, and computes {band.shape}")
@@ -118,6 +110,7 @@ class DaskSource(Source):
         last, densities = len(self._keys) - 1, []
         for band in map(self._band, sorted({last, last // 2, 0}, reverse=True)):
             self.dtype = np.result_type(self.dtype, band.dtype)
+            self.gpu = band.gpu
             if band.nnz is not None:
                 densities.append(band.nnz / band.shape[0])
         if densities:
@@ -143,15 +136,10 @@ def _futures_of(array: Any) -> dict[Any, Any]:
     return {future.key: future for future in distributed.futures_of(array)} if distributed else {}
 
 
-def _on_host(chunk: Any) -> Any:
+def _plain(chunk: Any) -> Any:
+    """A chunk as a matrix of NumPy, SciPy or CuPy."""
     if is_on_gpu(chunk):
-        return chunk.get()
+        return chunk
     if isinstance(chunk, np.ma.MaskedArray):
         return np.ma.filled(chunk.astype(np.float64), np.nan)
     return chunk.tocsr() if hasattr(chunk, "tocsr") else np.asarray(chunk)
-
-
-def _as_matrix(block: Block, *, dense: bool) -> Any:
-    if isinstance(block, Csr):
-        return block.to_scipy().toarray() if dense else block.to_scipy()
-    return block if dense else sparse.csr_array(block)

@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager, closing
+from dataclasses import replace
 from functools import reduce
 from itertools import pairwise
 from typing import Any
@@ -23,6 +24,7 @@ from gpupca.progress import progress
 
 _MOST_SHRINKING = 64
 _TILE_VALUES = 2**19
+_PLANNING_ROWS = 4096
 
 
 class LocalRunner:
@@ -75,6 +77,10 @@ class LocalRunner:
 
     def _attempt(self, view: View, task: Pass) -> PassResult:
         spans = self._spans[:1] if task.first_block_only else self._spans
+        if task.first_block_only and self.source.gpu is not None:
+            # Such a block is far larger than planning needs, and a part of it is not worth caching.
+            spans = [(0, min(spans[0][1], _PLANNING_ROWS))]
+            task = replace(task, last=True)
         room = self.worker.memory * (1 - BLOCK_FRACTION) - task.reserved
         n_threads = max(1, min(self.worker.compute_threads, len(spans), int(room // max(task.scratch, 1))))
         self._blocks.evict_others(view, self._spans)
@@ -93,9 +99,7 @@ class LocalRunner:
 
             def work_through(own_spans: list[Span]) -> Sums:
                 sums = Sums()
-                blocks = self._blocks.of(
-                    View() if late else view, own_spans, len(self._spans), last=task.last
-                )
+                blocks = self._blocks.of(View() if late else view, own_spans, last=task.last)
                 with closing(blocks), np.errstate(all="ignore"):
                     for span, block in zip(own_spans, blocks, strict=True):
                         if stop.is_set():

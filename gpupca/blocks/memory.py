@@ -1,11 +1,24 @@
 """Matrices that are already in memory, as sources."""
 
+from typing import Any
+
 import numpy as np
+from array_api_compat import is_cupy_array
 from scipy import sparse
 
-from gpupca.backend.block import Array, Csr, to_host
+from gpupca.backend.block import Array, Csr, is_on_gpu, to_host
+from gpupca.blocks.on_gpu import gpu_sparse_source
 from gpupca.blocks.source import Source
 from gpupca.blocks.validate import checked_csr, checked_indptr
+
+
+def held_source(matrix: Any, where: str) -> Source:
+    """A dense or sparse matrix (samples x genes), on the host or on a GPU, where it stays."""
+    if is_cupy_array(matrix):
+        return DenseSource(matrix, gpu=matrix.device.id)
+    if is_on_gpu(matrix):
+        return gpu_sparse_source(matrix, where)
+    return CsrSource(matrix.tocsr(), where) if sparse.issparse(matrix) else DenseSource(matrix)
 
 
 class DenseSource(Source):

@@ -1,4 +1,4 @@
-"""A CuPy sparse matrix as a source."""
+"""A CuPy sparse matrix as a source. It stays on its GPU, in whatever order its indices are."""
 
 from itertools import pairwise
 from typing import Any
@@ -7,35 +7,54 @@ import numpy as np
 
 from gpupca.backend.block import Csr, beside, to_host
 from gpupca.blocks.source import Source
-from gpupca.blocks.validate import checked_indptr
+from gpupca.blocks.validate import checked_indptr, index_error
 
-_VALUES_AT_ONCE = 2**28
+_VALUES_AT_ONCE = 2**30  # so that int32 can count them
+
+
+def gpu_sparse_source(matrix: Any, where: str) -> Source:
+    """A CuPy sparse matrix (samples x genes), which is copied on its GPU unless it is CSR without repeats."""
+    with beside(matrix.data):
+        if matrix.format in ("csr", "csc"):
+            source = GpuCsrSource(matrix, where)
+            if not source.check_for_repeats():
+                return source if matrix.format == "csr" else GpuCsrSource(matrix.tocsr(), where)
+        entries = matrix.tocoo(copy=True)
+        for indices, length in zip((entries.row, entries.col), entries.shape, strict=True):
+            _check_range(indices, length, where)
+        entries.has_canonical_format = False  # so that converting adds up the values that repeat
+        return GpuCsrSource(entries.tocsr(), where)
 
 
 class GpuCsrSource(Source):
+    """The rows of a CuPy CSR matrix, or the columns of a CSC one."""
+
     in_memory = True
 
     def __init__(self, matrix: Any, where: str) -> None:
-        self.data, self.indices, self.gpu = matrix.data, matrix.indices, matrix.data.device.id
-        self.shape, self.dtype = matrix.shape, matrix.dtype
-        indptr = to_host(matrix.indptr)
-        self.indptr = checked_indptr(indptr, self.shape[0], min(self.data.size, self.indices.size), where)
+        self.data = matrix.data
+        self.indices = matrix.indices
+        self.gpu = matrix.data.device.id
+        self.shape = matrix.shape[::-1] if matrix.format == "csc" else matrix.shape
+        self.dtype = matrix.dtype
+        self.where = where
+        n_stored = min(self.data.size, self.indices.size)
+        self.indptr = checked_indptr(to_host(matrix.indptr), self.shape[0], n_stored, where)
         self.nnz = int(self.indptr[-1])
 
-    def is_valid(self) -> bool:
-        """Whether the indices are in range and rise within each row."""
-        from gpupca.backend.cuda.kernels import has_valid_indices
+    def check_for_repeats(self) -> bool:
+        """Whether some row names a column twice. Raises `InputError` if an index is out of range."""
+        from gpupca.backend.cuda.kernels import check_indices
 
-        if not self.nnz:
-            return False
-        cuts = np.searchsorted(self.indptr, np.arange(0, self.nnz, _VALUES_AT_ONCE)[1:])
+        indices = self.indices[: self.nnz]
+        if indices.dtype != np.int32:  # as blocks hold them, so one that is out of range could wrap into it
+            _check_range(indices, self.shape[1], self.where)
+        cuts = np.searchsorted(self.indptr, np.arange(_VALUES_AT_ONCE, self.n_stored, _VALUES_AT_ONCE))
         spans = pairwise(np.unique([0, *cuts, self.shape[0]]).tolist())
-        with beside(self.data):
-            # Blocks hold int32 indices, and a wider one that is out of range could wrap into it.
-            wide = self.indices[: self.nnz] if self.indices.dtype != np.int32 else None
-            if wide is not None and not 0 <= int(wide.min()) <= int(wide.max()) < self.shape[1]:
-                return False
-            return has_valid_indices(self.read(*span) for span in spans)
+        if all(check_indices(self.read(*span)) for span in spans):
+            return False
+        _check_range(indices, self.shape[1], self.where)
+        return True
 
     def read(self, start: int, stop: int) -> Csr:
         from gpupca.backend.cuda.kernels import as_csr
@@ -47,3 +66,11 @@ class GpuCsrSource(Source):
 
     def row_offsets(self) -> np.ndarray:
         return self.indptr
+
+
+def _check_range(indices: Any, length: int, where: str) -> None:
+    if not indices.size:
+        return
+    for index in (int(indices.min()), int(indices.max())):
+        if not 0 <= index < length:
+            raise index_error(index, length, where)

@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy import sparse
 
-from gpupca.backend.block import Block, Csr, stack_rows
+from gpupca.backend.block import Block, conformed, stack_rows
 from gpupca.blocks.memory import DenseSource
 from gpupca.blocks.source import Source, read_offsets
 from gpupca.errors import InputError
@@ -45,17 +44,11 @@ class Stack(Source):
 
     def read(self, start: int, stop: int) -> Block:
         parts = [
-            self._conformed(source.read(max(start - first, 0), min(stop, last) - first))
+            source.read(max(start - first, 0), min(stop, last) - first)
             for source, first, last in zip(self.sources, self.starts, self.starts[1:], strict=False)
             if first < stop and start < last
         ]
-        return parts[0] if len(parts) == 1 else stack_rows(parts)
-
-    def _conformed(self, block: Block) -> Block:
-        if isinstance(block, Csr):
-            return block.with_data(block.data.astype(self.dtype, copy=False))
-        block = block.astype(self.dtype, copy=False)
-        return block if self.nnz is None else Csr.from_scipy(sparse.csr_array(block))
+        return stack_rows([conformed(part, self.dtype, as_sparse=self.nnz is not None) for part in parts])
 
     def row_offsets(self) -> np.ndarray:
         sizes = [np.diff(read_offsets(source)) for source in self.sources]

@@ -33,7 +33,7 @@ def checked_csr(data: np.ndarray, indices: np.ndarray, indptr: np.ndarray, n_col
     unsigned = indices.view(indices.dtype.str.replace("i", "u")) if indices.itemsize >= 4 else indices
     if indices.size and (unsigned.max() >= n_columns or (indices.itemsize < 4 and indices.min() < 0)):
         stray = indices[(indices < 0) | (indices >= n_columns)][0]
-        raise InputError(f"{where}: index {stray:,} lies outside the matrix, whose last is {n_columns - 1:,}")
+        raise index_error(stray, n_columns, where)
     if data.dtype == np.float16:  # which SciPy's sparse routines lack
         data = data.astype(np.float32)
     block = Csr(data, indices.astype(np.int32, copy=False), (indptr - indptr[0]).astype(np.int32), n_columns)
@@ -45,3 +45,8 @@ def checked_csr(data: np.ndarray, indices: np.ndarray, indptr: np.ndarray, n_col
         matrix = matrix.astype(np.float64)  # repeats of narrow integers could overflow when added
     matrix.sum_duplicates()
     return Csr.from_scipy(matrix)
+
+
+def index_error(index: int, length: int, where: str) -> InputError:
+    """The error for an index outside an axis of that length."""
+    return InputError(f"{where}: index {index:,} lies outside the matrix, whose last is {length - 1:,}")

@@ -5,12 +5,11 @@ from types import NoneType
 from typing import Any
 
 import numpy as np
-from array_api_compat import is_cupy_array, is_dask_array
+from array_api_compat import is_dask_array
 from scipy import sparse
 
 from gpupca.backend.block import is_on_gpu
-from gpupca.blocks.memory import CsrSource, DenseSource
-from gpupca.blocks.on_gpu import GpuCsrSource
+from gpupca.blocks.memory import CsrSource, held_source
 from gpupca.blocks.source import Source
 from gpupca.blocks.transpose import transpose, transposed_copy
 from gpupca.errors import InputError
@@ -41,18 +40,9 @@ def as_source(array: Any, *, memory: int, threads: int, where: str) -> Source:
         if array.numblocks[0] == 1 < array.numblocks[1]:  # any row needs every chunk
             return transposed_copy(DaskSource(array.T, where), memory=memory, threads=threads)
         return DaskSource(array, where)
-    if is_cupy_array(array):
-        return DenseSource(array, gpu=array.device.id)
-    if is_on_gpu(array):
-        if array.format == "csr" and (source := GpuCsrSource(array, where)).is_valid():
-            return source
-        array = array.get()  # the host puts it in order, or names its fault
-    if not sparse.issparse(array):
-        return DenseSource(array)
-    if array.format == "csc":
-        columns = CsrSource(array, where)
-        return transpose(columns, memory=memory, threads=threads)
-    return CsrSource(array.tocsr(), where)
+    if sparse.issparse(array) and array.format == "csc":
+        return transpose(CsrSource(array, where), memory=memory, threads=threads)
+    return held_source(array, where)
 
 
 def _refuse_unknown(array: Any, where: str) -> None:

@@ -88,6 +88,18 @@ def lognorm(counts: sparse.csr_matrix) -> sparse.csr_matrix:
     return counts
 
 
+def shuffled_indices(matrix: sparse.csr_matrix) -> sparse.csr_matrix:
+    """The same matrix with each row's values stored in a random order."""
+    rows = np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))
+    order = np.argsort(rows + np.random.default_rng(0).random(matrix.nnz) / 2)
+    return sparse.csr_matrix((matrix.data[order], matrix.indices[order], matrix.indptr), matrix.shape)
+
+
+def to_gpu(matrix: HostMatrix) -> Any:
+    """CuPy's form of the matrix, with its indices in the same order."""
+    return Tiled(matrix, 1).on_gpu()
+
+
 def gene_names(n_genes: int) -> list[str]:
     """Names that look like Ensembl's ids."""
     return [f"ENSG{number:011}" for number in range(n_genes)]

@@ -45,6 +45,7 @@ def qc(
 
     --regress-out adds a corrected view and pca_corrected.h5ad. The verdicts stay on the uncorrected data.
     """
+    _start_gpu(inputs, options)
     from gpupca.api.outputs import check_folder, input_files
     from gpupca.report.terminal import untested
 
@@ -64,6 +65,7 @@ def qc(
 @flags.running
 def pca(inputs: tuple[Path, ...], output: str, **options: Any) -> None:
     """Compute principal components. Counts and unlogged values need --normalize."""
+    _start_gpu(inputs, options)
     from gpupca.api.outputs import check_file, input_files
     from gpupca.report.terminal import variance
 
@@ -81,6 +83,7 @@ def pca(inputs: tuple[Path, ...], output: str, **options: Any) -> None:
 @flags.running
 def project(model: Path, inputs: tuple[Path, ...], output: str, **options: Any) -> None:
     """Place new samples on the components of MODEL, a pca.h5ad."""
+    _start_gpu(inputs, options)
     from gpupca.api.outputs import check_file, input_files
 
     check_file(output, input_files((model, *inputs), options))
@@ -102,6 +105,7 @@ def normalize(inputs: tuple[Path, ...], output: str, **options: Any) -> None:
 
     The method is chosen from the values, as in qc. All genes are kept unless --genes or --top-genes is given.
     """
+    _start_gpu(inputs, options)
     gpupca.normalize(list(inputs), output, **flags.given(options))
 
 
@@ -126,6 +130,36 @@ def info() -> None:
     from gpupca.api.info import describe
 
     click.echo(describe())
+
+
+@commands.command()
+@flags.option("--device", metavar="DEVICE", default="gpu", help="gpu, or like gpu:1.  [default: gpu]")
+@flags.option(
+    "--size",
+    type=click.FloatRange(0, 1, min_open=True),
+    metavar="FRACTION",
+    help="Of the workloads' full size.  [default: what suits the machine]",
+)
+@flags.option(
+    "--json", "output", type=click.Path(), metavar="FILE", help="Also write the figures to this file."
+)
+def check_gpu(device: str, size: float | None, output: str | None) -> None:
+    """Verify and time gpupca on this machine's GPU, in under five minutes.
+
+    It runs each feature against the CPU, measures the card's rates, and times six workloads beside the CPU,
+    and beside rapids-singlecell if that is installed. The exit status is 1 if a result is wrong.
+    """
+    from gpupca.check_gpu import run
+
+    sys.exit(0 if run.check_gpu(click.echo, device=device, scale=size, output=output) else 1)
+
+
+def _start_gpu(inputs: tuple[Path, ...], options: dict[str, Any]) -> None:
+    """Let CUDA start while the libraries load, unless the job is for a cluster."""
+    from gpupca.backend.gpu_start import start_early
+
+    if all(options[name] is None for name in ("client", "workers", "gpus")):
+        start_early(options["device"] or "auto", inputs)
 
 
 def _deliver(report: "gpupca.QCReport", output: str, figures: tuple[FigureFormat, ...]) -> None:

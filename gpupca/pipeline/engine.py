@@ -42,17 +42,20 @@ class Engine:
 def start_engine(options: InputOptions, source: Source, *, n_genes: int, n_comps: int) -> Iterator[Engine]:
     """`n_genes` and `n_comps` say roughly how large the job is."""
     with ExitStack() as stack:
-        if (options.client, options.workers, options.gpus) != (None, None, None):
+        if options.on_cluster:
             from gpupca.blocks.cluster import ClusterRunner, connect
 
-            seconds = _cpu_seconds(Cpu(Resources(threads=1)).profile, source, n_genes, n_comps)
+            seconds = _job_seconds(Cpu(Resources(threads=1)).profile, source, n_genes, n_comps)
             cluster = stack.enter_context(
                 connect(options.client, options.workers, options.gpus, options.resources, seconds)
             )
             make_runner: Callable[..., Runner] = partial(ClusterRunner, cluster=cluster)
         else:
-            seconds = _cpu_seconds(Cpu(options.resources).profile, source, n_genes, n_comps)
-            backend = choose_backend(options.resources, cpu_seconds=seconds, data_on=source.gpu)
+            seconds = _job_seconds(Cpu(options.resources).profile, source, n_genes, n_comps)
+            gpu_seconds = partial(_job_seconds, source=source, n_genes=n_genes, n_comps=n_comps)
+            backend = choose_backend(
+                options.resources, cpu_seconds=seconds, gpu_seconds=gpu_seconds, data_on=source.gpu
+            )
             stack.enter_context(backend.activate())
             stack.callback(backend.release)
             make_runner = partial(LocalRunner, backend=backend)
@@ -71,9 +74,10 @@ def refuse_oversized_scores(n_samples: int, n_comps: int, dtype: np.dtype) -> No
         )
 
 
-def _cpu_seconds(cpu: Profile, source: Source, n_genes: int, n_comps: int) -> float:
+def _job_seconds(device: Profile, source: Source, n_genes: int, n_comps: int) -> float:
+    """About how long that device takes to prepare the source and to solve for `n_genes` of its genes."""
     n_values = source.n_stored
     density = None if source.nnz is None else np.full(n_genes, n_values / math.prod(source.shape))
     work = Workload(source.shape[0], n_genes, n_comps, density)
-    per_value = 10 * cpu.rates.touch if source.in_memory else cpu.rates.read  # to prepare it
-    return rough_seconds(work, cpu) + n_values * per_value / cpu.threads
+    per_value = 10 * device.rates.touch if source.in_memory else device.rates.read
+    return rough_seconds(work, device) + n_values * per_value / device.threads

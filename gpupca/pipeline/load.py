@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from gpupca.backend.gpu_start import start_early
 from gpupca.errors import InputError
 from gpupca.io import headers
 from gpupca.io.dataset import Dataset
@@ -30,6 +31,8 @@ def read(
     data: Any, options: InputOptions, *, orient_frames: bool, known_genes: pd.Index | None = None
 ) -> Dataset:
     """Open the input, name its genes, and leave out those that are excluded."""
+    if not options.on_cluster:
+        start_early(options.device, data if isinstance(data, list | tuple) else [data])
     dataset = _open(data, options, orient_frames, known_genes)
     if options.annotation is not None:
         from gpupca.io.genes.annotation import annotated

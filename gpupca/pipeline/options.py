@@ -67,6 +67,10 @@ class InputOptions:
                 raise InputError(f"min_counts should be a number from 0, not {value!r}")
 
     @property
+    def on_cluster(self) -> bool:
+        return any(option is not None for option in (self.client, self.workers, self.gpus))
+
+    @property
     def resources(self) -> Resources:
         sizes = parse_size(self.memory, "memory"), parse_size(self.gpu_memory, "gpu_memory")
         return Resources(self.device, self.threads, *sizes)

@@ -17,13 +17,13 @@ _SCORES_HEADER = re.compile(rb"sample([\t,]PC\d+)+([\t,]residual)?\n")
 
 def report_files_in(folder: Path) -> list[str]:
     """The names of the files there that `write_folder` made, in this or an earlier version."""
-    summary = _json(folder / "summary.json")
+    summary = json_object(folder / "summary.json")
     has_summary = "format_version" in summary and "gpupca" in str(summary.get("versions"))
     own = {
         "summary.json": has_summary,
         "report.html": _PAGE_MARK in _head(folder / "report.html"),
         "samples.tsv": _has_header(folder / "samples.tsv", _SAMPLES_HEADER),
-        **{name: _json(folder / name).get("parent_id") == "gpupca" for name in MULTIQC_FILES.values()},
+        **{name: json_object(folder / name).get("parent_id") == "gpupca" for name in MULTIQC_FILES.values()},
     }
     # Anyone's loadings and figures look alike, so they count only beside a report. Any part of one will
     # do, because a workflow manager deletes the outputs that it knows before it runs a step again.
@@ -57,7 +57,7 @@ def _count_rows(path: Path) -> int:
         return sum(1 for _ in csv.reader(file, delimiter="\t")) - 1
 
 
-def _json(path: Path) -> dict[str, Any]:
+def json_object(path: Path) -> dict[str, Any]:
     """Empty unless the file holds a JSON object."""
     try:
         return json.loads(path.read_bytes()) if _head(path).startswith(b"{") else {}

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpupca.backend.profile import Profile
+from gpupca.backend.profile import DOUBLE, SINGLE, Profile
 from gpupca.blocks.spans import CACHE_FRACTION
 from gpupca.solvers.krylov import basis_size, expected_steps
 
@@ -45,6 +45,7 @@ class Costs:
     def __init__(self, work: Workload, device: Profile, driver: Profile, n_workers: int) -> None:
         self.work, self.rates, self.driver = work, device.rates, driver
         self._parallel = device.compute_threads**_SCALING * n_workers
+        self._precision = DOUBLE if work.in_double else SINGLE
         self._double = 2 if work.in_double else 1
         cache = device.memory * n_workers * CACHE_FRACTION
         cached = work.stored * (4 if work.density is None else 8) <= cache
@@ -58,17 +59,19 @@ class Costs:
         self._overhead = _LAUNCHES_PER_BLOCK * self.rates.launch * n_blocks
         self._overhead += work.recomputed * 10 * work.entries * self.rates.touch
 
-    def thin_pass(self, width: int, half: bool = False) -> float:
-        """Both products with a thin matrix."""
+    def thin_pass(self, width: int, half: bool = False, *, exact: bool = False) -> float:
+        """Both products with a thin matrix, in float16, in float64 if `exact`, or as the work begins."""
         work, rates = self.work, self.rates
+        precision = DOUBLE if exact else self._precision
         if half:
             seconds = work.entries * (width * rates.half + rates.touch * (0.5 if self._half_cached else 1.5))
-        elif work.density is not None and rates.keeps_sparse(work.stored / work.entries):
+        elif work.density is not None and rates.keeps_sparse(work.stored / work.entries, precision):
             columns = max(width, rates.narrowest)
             seconds = (work.stored * (rates.sparse or 0) + 4 * work.n_rows * rates.touch) * columns
         else:
             sweeps = 1 if work.density is None else 3
             seconds = work.entries * (width * rates.thin + sweeps * rates.touch) * self._double
+            seconds += work.entries * width * rates.slowdown(precision)
         return self._pass(2 * seconds)
 
     def cross_product(self, by_rows: bool, half: bool) -> float:
@@ -79,7 +82,11 @@ class Costs:
             density = np.full(size, work.density.mean()) if by_rows else work.density
             rare = rates.rare_columns(density, length)
             stored, common = float(density[rare].sum()), size - len(rare)
-        row = size**2 * rates.half if half else rates.square_row(stored, common) * self._double
+        if half:
+            row = size**2 * rates.half
+        else:
+            row = rates.square_row(stored, common) * self._double
+            row += size**2 / 2 * rates.slowdown(self._precision)
         seconds = length * (row + 2 * common * rates.touch)
         if common < size:  # parting rare columns from common ones, and sorting them by column
             seconds += 40 * work.stored * rates.touch
@@ -98,7 +105,8 @@ class Costs:
 
     def algebra(self, multiply_adds: float) -> float:
         """Products in float64 between passes."""
-        return 2 * multiply_adds * self.driver.rates.thin / self.driver.compute_threads**_SCALING
+        rates = self.driver.rates
+        return multiply_adds * (2 * rates.thin + rates.slow_double) / self.driver.compute_threads**_SCALING
 
     def _pass(self, seconds_on_a_thread: float) -> float:
         return (seconds_on_a_thread + self._overhead) / self._parallel + self.rereading

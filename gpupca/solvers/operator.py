@@ -100,16 +100,16 @@ class Operator:
         )
         return self._multiply(conversion.of(self.matrix), conversion, vectors, task)
 
-    def implicit_square(self, precision: np.dtype, reserved: int) -> Callable[[Array], Array] | None:
+    def implicit_square(
+        self, precision: np.dtype, reserved: int, label: str = "Iterating"
+    ) -> Callable[[Array], Array] | None:
         """V -> MᵀM V, a pass a call. None if that precision does not suit the values."""
         conversion = self._thin_conversion(precision)
         if not self._suits(conversion) or (precision == SINGLE and self._is_sparse and conversion.arrays):
             return None  # float64 costs a sparse matrix less than being made dense
         # Float16 blocks are small and slow to make. Other shifted blocks would double the memory in use.
         matrix = conversion.of(self.matrix, keep=precision == HALF)
-        task = Pass(
-            "Iterating", _add_products, {"wanted": _Wanted(precision)}, reserved=reserved, tile_rows=None
-        )
+        task = Pass(label, _add_products, {"wanted": _Wanted(precision)}, reserved=reserved, tile_rows=None)
         return lambda vectors: self._multiply(matrix, conversion, vectors, task).multiplied
 
     def sum_cross_product(
@@ -246,7 +246,8 @@ class Operator:
 
     @property
     def _is_sparse(self) -> bool:
-        return self.density is not None and self.matrix.runner.worker.rates.sparse is not None
+        rates = self.matrix.runner.worker.rates
+        return self.density is not None and rates.keeps_sparse(float(self.density.mean()), SINGLE)
 
     @property
     def _means(self) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 
 from gpupca.backend.limits import format_size
@@ -15,6 +15,7 @@ from gpupca.solvers.krylov import basis_size
 
 _WIDTHS = (8, 16, 32, 64, 128, 256)
 _USUAL_WIDTH = 16
+_HALF_WIDTH = 64
 _REFINING_STEPS = 5  # that follow a solve in float16
 
 
@@ -32,7 +33,8 @@ def choose_plan(work: Workload, solver: str, runner: Runner) -> tuple[Plan, floa
     """The quickest plan that fits, and the seconds that a Lanczos step takes in it."""
     costs = Costs(work, runner.worker, runner.backend.profile, runner.n_workers)
     plans = plans_that_fit(work, solver, runner)
-    if not costs.rereading:  # float16 needs more passes, which is a poor trade only if each reads a file
+    # Float16 needs more passes, which is a poor trade only if each reads a file or is no quicker.
+    if not costs.rereading and costs.thin_pass(_HALF_WIDTH, half=True) < costs.thin_pass(_HALF_WIDTH):
         plans = [plan for plan in plans if plan.half] or plans
     best = min(plans, key=lambda plan: _seconds(plan, costs))
     return best, _step_seconds(best, costs)
@@ -62,6 +64,9 @@ def plans_that_fit(work: Workload, solver: str, runner: Runner) -> list[Plan]:
 def rough_seconds(work: Workload, device: Profile) -> float:
     """About how long the job takes on that device, which decides whether a faster one is worth starting."""
     costs, by_rows = Costs(work, device, device, 1), work.n_rows < work.n_columns
+    if device.kind == "gpu":  # whose plans are few
+        plans = _plans(replace(work, may_use_half=True), device, device)
+        return min(_seconds(plan, costs) for plan in plans) + costs.thin_pass(work.n_comps, exact=True)
     size = work.size(by_rows)
     step = costs.step(size, _USUAL_WIDTH)
     iterating = costs.lanczos(size, _USUAL_WIDTH, costs.thin_pass(_USUAL_WIDTH) + step)
@@ -112,7 +117,9 @@ def _seconds(plan: Plan, costs: Costs) -> float:
     if plan.by_rows:
         seconds += costs.transposing + costs.algebra(4 * work.n_columns * work.n_comps**2)
         # The last pass multiplies both ways in full, as it does for float16 in any case.
-        seconds += 0 if plan.half else costs.thin_pass(1) + costs.thin_pass(work.n_comps) / 2
+        seconds += (
+            0 if plan.half else costs.thin_pass(1, exact=True) + costs.thin_pass(work.n_comps, exact=True) / 2
+        )
     if plan.solver == "randomized":
         return seconds + costs.thin_pass(1) + costs.lanczos(size, plan.width, step, refining)
     seconds += costs.cross_product(plan.by_rows, plan.half)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -48,26 +49,27 @@ class Refinement:
     rows_dtype: np.dtype  # of the rows that the last pass gives
     summed: CrossProduct | None = None  # in the first precision, if that pass has been made
     _pairs: Eigenpairs | None = None  # the best so far
-    _multiplied: Array | None = None  # MᵀM times their vectors, exactly
+    _multiplied: Array | None = None  # MᵀM times their vectors, in a finer precision than found them
 
     def run(self, precisions: Sequence[np.dtype]) -> Certified:
         """Each precision goes on from where the one before stopped. The last is float64."""
-        for precision in precisions[:-1]:
+        for precision, finer in pairwise(precisions):
             with suppress(ConvergenceError):
-                return self._run_in(precision)
-        return self._run_in(precisions[-1])
+                return self._run_in(precision, finer)
+        return self._run_in(DOUBLE, DOUBLE)
 
-    def _run_in(self, precision: np.dtype) -> Certified:
+    def _run_in(self, precision: np.dtype, finer: np.dtype) -> Certified:
         goal = replace(self.goal, patience=MOST_STEPS if precision == DOUBLE else _ROUGH_PATIENCE)
         # Smaller components than the contract covers are also made good, as far as float64 can.
         required = replace(goal, tolerance=TOLERANCE, floor=COVERED if precision == DOUBLE else goal.floor)
         multiply, solve = self._solver(precision)
         if self._multiplied is None and precision == HALF:  # which never meets the contract unrefined
             rough = solve(replace(goal, tolerance=_HALF_TOLERANCE))
-            exact = self._products(rough.vectors, "Refining", multiplied=True)
-            self._pairs, self._multiplied = rough, exact.multiplied
+            self._pairs = rough
+            self._multiplied = self._steering_product(rough.vectors, finer)
             # Tensor cores round toward zero, so all their sums fall short by about the same fraction.
-            multiply = _scaled(multiply, float(exact.inner[0, 0] / rough.values[0]))
+            first_value = self.operator.matrix.backend.to_host(rough.vectors.T @ self._multiplied)[0, 0]
+            multiply = _scaled(multiply, float(first_value / rough.values[0]))
 
         error_ratio = math.inf
         while True:
@@ -109,6 +111,17 @@ class Refinement:
             return leading_eigenpairs(multiply, operator.size, goal, plan.width, backend)
 
         return multiply, solve
+
+    def _steering_product(self, vectors: Array, precision: np.dtype) -> Array:
+        """MᵀM V by a pass in that precision, or in float64 if the values do not suit it.
+
+        It only steers the vectors. They are certified by the last pass, which is always in float64.
+        """
+        reserved = self.plan.state_bytes
+        multiply = self.operator.implicit_square(precision, reserved, "Refining")
+        if multiply is None:
+            return self._products(vectors, "Refining", multiplied=True).multiplied
+        return multiply(vectors)
 
     def _refined(self, multiply: Multiply, goal: Goal) -> Eigenpairs:
         """Lanczos from the best vectors so far, with products that are exact wherever they involve those.

@@ -14,7 +14,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils import estimator_checks
 
 import gpupca
-from gpupca.backend.choose import gpu_problem
+from gpupca.backend.gpu_start import gpu_problem
 from tests.matrices import structured
 
 MATRIX, NEW = np.split(structured(230, 70), [200])

@@ -7,7 +7,7 @@ import pytest
 from scipy import sparse
 
 import gpupca
-from gpupca.backend.choose import gpu_problem
+from gpupca.backend.gpu_start import gpu_problem
 from tests.contract import Reference
 from tests.matrices import cell_counts, structured
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from gpupca.backend.kernel_source import kernel_source
+import gpupca
 
 nvrtc = pytest.importorskip("cuda.bindings.nvrtc")
 
@@ -21,10 +21,8 @@ def headers():
 
 
 @pytest.mark.parametrize("architecture", ["sm_75", "sm_90"])
-@pytest.mark.parametrize("given", ["float32", "float64"])
-@pytest.mark.parametrize("made", ["float16", "float32", "float64"])
-def test_every_kernel_compiles(made, given, architecture, headers):
-    source = kernel_source(given, made)
+def test_every_kernel_compiles(architecture, headers):
+    source = (Path(gpupca.__file__).parent / "backend" / "cuda" / "kernels.cu").read_text()
     _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"kernels.cu", 0, [], [])
     options = [f"--gpu-architecture={architecture}".encode(), f"-I{headers}".encode()]
     (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
@@ -33,6 +31,6 @@ def test_every_kernel_compiles(made, given, architecture, headers):
     assert (int(status), log.strip(b" \0")) == (0, b"")
     binary = bytearray(nvrtc.nvrtcGetCUBINSize(program)[1])
     nvrtc.nvrtcGetCUBIN(program, binary)
-    names = re.findall(r"__global__ void (\w+)", source)
+    names = re.findall(r"__global__ void (?:__launch_bounds__\S+ )?(\w+)", source)
     assert names
     assert all(name.encode() in binary for name in names)

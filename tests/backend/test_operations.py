@@ -78,7 +78,7 @@ def test_operations(backend, block, values):
     rows, columns = np.arange(0, n_rows, 3), rng.permutation(n_columns)[: n_columns // 2 + 1]
     same(take_rows(block, rows), values[rows])
     chosen = take_columns(block, columns)
-    for form in (chosen, backend.compact(chosen)):
+    for form in [chosen]:
         same(form, values[:, columns])
         same(backend.row_sums(backend.scale_rows(form, by_row)), values[:, columns].sum(axis=1) * factors)
     groups, total = np.arange(n_rows, dtype=np.int32) % 4, backend.zeros(4, n_columns)

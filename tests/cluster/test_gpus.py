@@ -3,7 +3,7 @@ import pytest
 from distributed import get_worker
 
 import gpupca
-from gpupca.backend.choose import gpu_problem
+from gpupca.backend.gpu_start import gpu_problem
 from gpupca.backend.limits import Resources
 from gpupca.blocks.cluster import ClusterRunner, connect
 from gpupca.blocks.memory import DenseSource

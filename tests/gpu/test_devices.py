@@ -12,7 +12,7 @@ import pytest
 from scipy import sparse
 
 import gpupca
-from gpupca.backend import choose
+from gpupca.backend import choose, gpu_start
 from tests.contract import Reference
 from tests.matrices import cell_counts, log_cells, structured
 
@@ -142,9 +142,9 @@ def test_auto_leaves_a_gpu_that_computes_wrongly(monkeypatch):
     from gpupca.backend.cuda import blas
 
     right = blas.add_square
-    monkeypatch.setattr(blas, "add_square", lambda total, dense: right(total, dense[1:-1]))
-    monkeypatch.setattr(choose, "gpu_problem", choose.cache(choose.gpu_problem.__wrapped__))
-    monkeypatch.setattr(choose, "_CUDA_START_SECONDS", 0)
+    monkeypatch.setattr(blas, "add_square", lambda total, dense: right(total[1:, 1:], dense))
+    monkeypatch.setattr(gpu_start, "_problems", {})
+    monkeypatch.setattr(choose, "seconds_to_start", lambda: -10)
     assert gpupca.pca(structured(30, 10)).method.device == "cpu"
     with pytest.raises(gpupca.InputError, match="float16 products differ from NumPy's"):
         gpupca.pca(structured(30, 10), device="gpu")

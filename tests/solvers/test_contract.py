@@ -9,7 +9,7 @@ import pytest
 from scipy import sparse
 
 import gpupca
-from gpupca.backend.choose import gpu_problem
+from gpupca.backend.gpu_start import gpu_problem
 from gpupca.solvers import krylov, plan
 from tests.contract import Reference
 from tests.matrices import SHAPES, cell_counts, log_cells, structured, with_spectrum

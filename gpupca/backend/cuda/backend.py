@@ -1,9 +1,9 @@
 """CuPy and cuBLAS, with blocks read and uploaded ahead by the host's threads."""
 
-import math
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import closing, contextmanager, nullcontext
+from contextlib import closing, contextmanager
+from functools import cache, partial
 from types import SimpleNamespace
 from typing import Any
 
@@ -11,75 +11,48 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from gpupca.backend.base import Backend
-from gpupca.backend.block import Array, Block, Csr
-from gpupca.backend.cpu import CORE_RATES
+from gpupca.backend.block import Array, Block, Csr, is_on_gpu, values_of
 from gpupca.backend.cuda import blas, kernels
 from gpupca.backend.cuda.cupy_import import cupy
-from gpupca.backend.cuda.devices import name_and_memory, using_gpu
+from gpupca.backend.cuda.devices import has_quick_float64, name_and_memory, using_gpu
+from gpupca.backend.cuda.pool import Pool
 from gpupca.backend.cuda.transfers import Transfer, start_download, start_upload, to_host
+from gpupca.backend.gpu_profile import CONSUMER_RATES, DATA_CENTRE_RATES, gpu_profile
 from gpupca.backend.limits import Resources
-from gpupca.backend.profile import DOUBLE, HALF, SINGLE, Profile
-from gpupca.backend.rates import Rates
 from gpupca.threads import ordered_map
-
-# For an H100.
-_RATES = Rates(
-    square=4e-14,
-    thin=4e-14,
-    sparse=None,
-    pair=None,
-    touch=1.6e-12,
-    read=CORE_RATES.read,
-    eigh=9e-13,
-    full_eigh_up_to=1200,
-    half=2.4e-15,
-    launch=1e-5,
-    stall=1e-4,
-    eigh_row=1e-5,
-)
-_DEFAULT_MEMORY_FRACTION = 0.9
-_BUDGET_STEP = 2**-0.25
-_BLOCK_VALUES, _BLOCK_ENTRIES = 2**24, 2**29
 
 
 class Cuda(Backend):
+    """One job's use of one GPU."""
+
     gpu: int
     device = None  # arrays are made on the current GPU
 
     def __init__(self, gpu: int, resources: Resources) -> None:
-        self.gpu, self.xp = gpu, _namespace()
-        # A cap needs a pool of its own. Otherwise the caller's allocator, which may be RMM's, stays in use.
-        self._pool = None if resources.gpu_memory is None else cupy.cuda.MemoryPool()
+        self.gpu = gpu
+        self.xp = _namespace()
         self._downloads: deque[Transfer] = deque()
         name, total = name_and_memory(gpu)
-        memory = _budget(resources.gpu_memory or total, total, self.free_memory())
-        if self._pool is not None:
-            with using_gpu(gpu):
-                self._pool.set_limit(size=memory)
-        # Data-centre GPUs run float64 at half the speed of float32, and the others at a 32nd or less.
-        quick_double = cupy.cuda.Device(gpu).attributes["SingleToDoublePrecisionPerfRatio"] <= 4
-        precisions = (HALF, DOUBLE) if quick_double else (HALF, SINGLE, DOUBLE)
-        threads, host_memory = resources.thread_count(), resources.memory_budget()
-        self.profile = Profile(
-            "gpu", name, _RATES, precisions, threads, 1, memory, host_memory, _BLOCK_VALUES, _BLOCK_ENTRIES
-        )
+        with using_gpu(gpu):
+            self._pool = Pool(total, resources.gpu_memory)
+        rates = DATA_CENTRE_RATES if has_quick_float64(gpu) else CONSUMER_RATES
+        self.profile = gpu_profile(name, rates, self._pool.budget, resources)
 
     @contextmanager
     def activate(self, block_threads: int = 1) -> Iterator[None]:
-        allocator = nullcontext() if self._pool is None else cupy.cuda.using_allocator(self._pool.malloc)
-        with using_gpu(self.gpu), allocator:
+        with using_gpu(self.gpu), self._pool.in_use():
             yield
 
     def release(self) -> None:
         with self.activate():
-            (self._pool or cupy.get_default_memory_pool()).free_all_blocks()
+            self._pool.release()
 
     def free_memory(self) -> int:
         with self.activate():
-            return (
-                cupy.cuda.runtime.memGetInfo()[0]
-                + (self._pool or cupy.get_default_memory_pool()).free_bytes()
-            )
+            return self._pool.available()
+
+    def upload(self, block: Block) -> Block:
+        return _each_array(block, self.asarray) if is_on_gpu(values_of(block)) else super().upload(block)
 
     def stream[Span](
         self, read: Callable[[Span], Block], spans: Sequence[Span]
@@ -110,13 +83,6 @@ class Cuda(Backend):
         while self._downloads:
             self._downloads.popleft().wait()
 
-    def compact(self, block: Block) -> Block:
-        if not isinstance(block, Csr) or (n_stored := int(block.indptr[-1])) == block.data.size:
-            return block
-        return Csr(
-            block.data[:n_stored].copy(), block.indices[:n_stored].copy(), block.indptr, block.n_columns
-        )
-
     def densify(self, block: Csr, dtype: DTypeLike) -> Array:
         return self.convert(block, dtype)
 
@@ -138,23 +104,39 @@ class Cuda(Backend):
         return kernels.repeat_by_row(block, per_row) if isinstance(block, Csr) else per_row[:, None]
 
     def row_sums(self, block: Block) -> Array:
-        if isinstance(block, Csr):
-            return kernels.row_sums(self.as_float(block))
-        return block.sum(axis=1, dtype=np.float64)
+        return kernels.row_sums(self.as_float(block))
+
+    def count_true(self, mask: Array) -> Array:
+        return kernels.row_sums(self.cast(mask, np.float32))[:, None]
 
     def column_moments(self, block: Block, row_factors: Array | None = None) -> tuple[Array, Array]:
         factors = None if row_factors is None else cupy.ascontiguousarray(row_factors, np.float64)
         return kernels.column_moments(self.as_float(block), factors)
 
+    def for_products(self, block: Block, dtype: DTypeLike) -> Block:
+        return self.cast(block, np.float64) if self.keeps_sparse(block, dtype) else self.convert(block, dtype)
+
     def product(self, block: Block, thin: Array, *, transposed: bool = False) -> Array:
-        if not isinstance(block, Csr) and block.dtype == np.float16:
+        if isinstance(block, Csr):
+            total = self.zeros(block.shape[transposed], thin.shape[1])
+            left = kernels.transposed(block) if transposed else block
+            kernels.add_product(total, left, cupy.ascontiguousarray(thin, np.float64))
+            return self.cast(total, thin.dtype)
+        if block.dtype == np.float16:
             return blas.half_product(block.T if transposed else block, thin)
         return super().product(block, thin, transposed=transposed)
+
+    def add_weighted_rows(self, total: Array, weights: Csr, block: Block) -> None:
+        kernels.add_product(total, kernels.transposed(self.as_float(weights)), self.as_float(block))
+
+    def fused(self, formula: Callable[..., Any]) -> Callable[..., Any]:
+        return _fused(formula)
 
     def add_square(self, total: Array, dense: Array) -> None:
         blas.add_square(total, dense)
 
 
+@cache
 def _namespace() -> SimpleNamespace:
     """CuPy as the array API has it, except for the functions that would leave the thread on GPU 0."""
     import array_api_compat.cupy
@@ -165,11 +147,9 @@ def _namespace() -> SimpleNamespace:
     return SimpleNamespace(**vars(array_api_compat.cupy) | {"asarray": asarray, "clip": cupy.clip})
 
 
-def _budget(asked: int, total: int, free: int) -> int:
-    """It falls in coarse steps as others take memory, so that blocks and results seldom change with that."""
-    whole = total * _DEFAULT_MEMORY_FRACTION
-    steps = math.ceil(math.log(max(free, 1) * 0.95 / whole, _BUDGET_STEP))
-    return min(asked, int(whole * _BUDGET_STEP ** max(steps, 0)))
+@cache
+def _fused(formula: Callable[..., Any]) -> Callable[..., Any]:
+    return cupy.fuse(kernel_name=formula.__name__)(partial(formula, _namespace()))
 
 
 def _each_array(block: Block, function: Callable[[Any], Any]) -> Block:

@@ -14,23 +14,34 @@ def add_square(total: CupyArray, dense: CupyArray) -> None:
     if dense.dtype == np.float64:
         _add_lower_triangle(total, dense)
         return
-    partial, step = cupy.zeros(total.shape, np.float32), _SUM_ROWS[dense.dtype]
+    step = _SUM_ROWS[dense.dtype]
+    if dense.dtype == np.float32:
+        partial = cupy.zeros(total.shape, np.float32)
+        for start in range(0, len(dense), step):
+            _add_lower_triangle(partial, dense[start : start + step], beta=0)
+            total += partial
+        return
+    dense = _padded(dense)
+    partial = cupy.zeros((dense.shape[1], dense.shape[1]), np.float32)
     for start in range(0, len(dense), step):
         rows = dense[start : start + step]
-        if dense.dtype == np.float16:
-            _half_product(rows.T, rows, partial, beta=1)
-        else:
-            _add_lower_triangle(partial, rows, beta=0)
-            total += partial
-    if dense.dtype == np.float16:
-        total += partial
+        _half_product(rows.T, rows, partial, beta=1)
+    total += partial[: len(total), : len(total)]
 
 
 def half_product(left: CupyArray, right: CupyArray) -> CupyArray:
-    """`left @ right` on tensor cores, in float32. Each is float16, and contiguous along one axis."""
-    out = cupy.empty((left.shape[0], right.shape[1]), np.float32)
-    _half_product(left, right, out, beta=0)
-    return out
+    """`left @ right` on tensor cores, in float32. Each is float16 from `kernels.convert`, or its `.T`."""
+    padded_left, padded_right = _padded(left), _padded(right)
+    out = cupy.empty((padded_left.shape[0], padded_right.shape[1]), np.float32)
+    _half_product(padded_left, padded_right, out, beta=0)
+    return out[: left.shape[0], : right.shape[1]]
+
+
+def _padded(half: CupyArray) -> CupyArray:
+    """The whole array, zeros included, of which `kernels.convert` gave this view."""
+    padded = half.base if half.strides == half.base.strides else half.base.T
+    assert half.data.ptr == padded.data.ptr
+    return padded
 
 
 def _add_lower_triangle(total: CupyArray, dense: CupyArray, beta: float = 1) -> None:

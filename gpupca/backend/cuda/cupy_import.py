@@ -22,7 +22,6 @@ _provide_kernel_cache()
 
 import cupy  # noqa: E402
 import cupy.cublas  # noqa: E402
-import cupyx  # noqa: E402
 from cupy_backends.cuda.libs import cublas  # noqa: E402
 
-__all__ = ["cublas", "cupy", "cupyx"]
+__all__ = ["cublas", "cupy"]

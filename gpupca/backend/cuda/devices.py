@@ -26,8 +26,32 @@ def using_gpu(gpu: int) -> Iterator[None]:
             runtime.setDevice(previous)
 
 
+def is_rocm() -> bool:
+    return cupy.cuda.runtime.is_hip
+
+
 def count_gpus() -> int:
     return cupy.cuda.runtime.getDeviceCount()
+
+
+def describe_gpu(gpu: int) -> dict[str, str]:
+    """The card, its driver, and the allocator that CuPy has been given."""
+    runtime = cupy.cuda.runtime
+    name, memory = name_and_memory(gpu)
+    allocator = cupy.cuda.get_allocator()
+    is_default = allocator == cupy.get_default_memory_pool().malloc
+    return {
+        "GPU": f"{name}, {format_size(memory)}, {'quick' if has_quick_float64(gpu) else 'slow'} float64",
+        "Driver": f"for CUDA {_version(runtime.driverGetVersion())}",
+        "CuPy": f"{cupy.__version__}, on CUDA {_version(runtime.runtimeGetVersion())}",
+        "Allocator": "CuPy's default pool"
+        if is_default
+        else f"{allocator.__module__}.{allocator.__qualname__}",
+    }
+
+
+def _version(number: int) -> str:
+    return f"{number // 1000}.{number % 1000 // 10}"
 
 
 def describe_gpus() -> list[str]:
@@ -46,3 +70,10 @@ def describe_gpus() -> list[str]:
 def name_and_memory(gpu: int) -> tuple[str, int]:
     properties = cupy.cuda.runtime.getDeviceProperties(gpu)
     return properties["name"].decode(), properties["totalGlobalMem"]
+
+
+@cache
+def has_quick_float64(gpu: int) -> bool:
+    """Data-centre GPUs run float64 at half the speed of float32, and the others at a 32nd or less."""
+    runtime = cupy.cuda.runtime
+    return runtime.deviceGetAttribute(runtime.cudaDevAttrSingleToDoublePrecisionPerfRatio, gpu) <= 4

@@ -13,7 +13,7 @@ from functools import cache
 import numpy as np
 
 from gpupca.backend.block import CupyArray
-from gpupca.backend.cuda.cupy_import import cupy, cupyx
+from gpupca.backend.cuda.cupy_import import cupy
 
 _PIECE_BYTES = 2**22  # pinning costs 0.35 s a GB, so each thread keeps one small buffer
 _PINNED_FROM_BYTES = 2**18  # a smaller copy is done before a thread could start it
@@ -91,7 +91,7 @@ def _buffer_like(host: np.ndarray) -> np.ndarray:
     if not hasattr(_own, "buffer"):
         _own.stream = cupy.cuda.Stream(non_blocking=True)
         _own.done = cupy.cuda.Event(block=True, disable_timing=True)
-        _own.buffer = cupyx.empty_pinned(_PIECE_BYTES, np.uint8)
+        _own.buffer = np.frombuffer(cupy.cuda.alloc_pinned_memory(_PIECE_BYTES), np.uint8)
     return _own.buffer[: host.nbytes].view(host.dtype).reshape(host.shape)
 
 

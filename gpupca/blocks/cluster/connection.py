@@ -10,8 +10,8 @@ from pathlib import Path
 from threading import Thread
 from typing import Any
 
-from gpupca.backend.choose import gpu_problem
 from gpupca.backend.cpu import Cpu
+from gpupca.backend.gpu_start import gpu_problem
 from gpupca.backend.limits import Resources, job_threads
 from gpupca.blocks.cluster.resources import count_gpus
 from gpupca.blocks.cluster.workers import Workers

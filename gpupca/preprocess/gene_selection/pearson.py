@@ -5,6 +5,7 @@ first part depends on the gene only through its fraction of all counts, and smoo
 """
 
 import math
+from typing import Any
 
 import numpy as np
 from numpy.polynomial import chebyshev
@@ -57,14 +58,23 @@ def _add_changes(
     for rows, run in row_runs(backend, block):
         own = None if batches is None else batches[rows]
         limit = limits[0] if own is None else backend.by_row(run, backend.xp.take(limits, own))
-        expected = backend.by_row(run, totals[rows]) * by_batch(backend, run, fractions, own)
-        spread, counts = deviation(backend, expected), backend.cast(values_of(run), np.float64)
-        of_zero = backend.xp.maximum(-expected / spread, -limit)
-        of_count = clipped(backend, (counts - expected) / spread, limit)
-        change, members = of_count - of_zero, backend.membership(codes[rows], n_batches)
+        change, change_of_square = backend.fused(_changes)(
+            values_of(run), backend.by_row(run, totals[rows]), by_batch(backend, run, fractions, own), limit
+        )
+        members = backend.membership(codes[rows], n_batches)
         add_totals(backend, with_values(run, change), sums, members, "sums")
-        add_totals(backend, with_values(run, change * (of_count + of_zero)), sums, members, "squares")
+        add_totals(backend, with_values(run, change_of_square), sums, members, "squares")
     return totals
+
+
+def _changes(xp: Any, counts: Array, totals: Array, fractions: Array, limit: Array) -> tuple[Array, Array]:
+    """How a count's residual differs from that of a 0 in its place, and how their squares differ."""
+    expected = totals * fractions
+    spread = deviation(xp, expected)
+    of_zero = xp.maximum(-expected / spread, -limit)
+    of_count = clipped(xp, (counts - expected) / spread, limit)
+    change = of_count - of_zero
+    return change, change * (of_count + of_zero)
 
 
 def _sums_of_zeros(fractions: np.ndarray, totals: np.ndarray, limit: float) -> np.ndarray:

@@ -6,7 +6,7 @@ difference over a negative binomial's standard deviation, clipped to ±√n for 
 
 import math
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -57,26 +57,28 @@ class Pearson(Normalization):
 
     def apply(self, backend: Backend, block: Block, factors: Array | None) -> Block:
         assert factors is not None and self.reference is not None
-        means, limit = backend.asarray(self.reference), backend.asarray(self.limit, np.float64)
-
-        def residuals(counts: Array, tile_factors: Array) -> Array:
-            expected = tile_factors * means
-            return clipped(backend, (counts - expected) / deviation(backend, expected), limit)
-
-        return by_tiles(backend, block, residuals, factors)
+        means = backend.asarray(self.reference)
+        limit = backend.asarray(self.limit, np.float64)
+        residuals = backend.fused(_pearson_residuals)
+        return by_tiles(backend, block, lambda counts, sizes: residuals(counts, sizes, means, limit), factors)
 
 
-def deviation(backend: Backend, expected: Array) -> Array:
+def _pearson_residuals(xp: Any, counts: Array, factors: Array, means: Array, limit: Array) -> Array:
+    expected = factors * means
+    return clipped(xp, (counts - expected) / deviation(xp, expected), limit)
+
+
+def deviation(xp: Any, expected: Array) -> Array:
     """The standard deviation of counts with these expected values."""
     variance = expected * (1 / THETA)
     variance += 1
     variance *= expected
     variance += _LEAST_VARIANCE
-    return backend.xp.sqrt(variance)
+    return xp.sqrt(variance)
 
 
-def clipped(backend: Backend, residuals: Array, limit: Array) -> Array:
-    return backend.xp.minimum(backend.xp.maximum(residuals, -limit), limit)
+def clipped(xp: Any, residuals: Array, limit: Array) -> Array:
+    return xp.minimum(xp.maximum(residuals, -limit), limit)
 
 
 METHOD = Pearson

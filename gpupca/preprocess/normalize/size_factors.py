@@ -69,8 +69,8 @@ def _add_logs(backend: Backend, block: Block, sums: Sums) -> Array:
     def add_tile(tile: Array) -> Array:
         counts = whole_counts(backend, tile)
         present = counts > 0
-        sums.add("logs", xp.sum(xp.log(xp.maximum(counts, one)), axis=0))
-        sums.add("detected", xp.count_nonzero(present, axis=0))
-        return xp.any(present, axis=1)
+        sums.add("logs", backend.row_sums(xp.log(xp.maximum(counts, one)).T))
+        sums.add("detected", backend.count_true(present.T)[:, 0])
+        return backend.count_true(present)[:, 0] > 0
 
     return by_tiles(backend, block, add_tile)

@@ -1,0 +1,96 @@
+"""Starting CUDA: whether that works, what it still costs, and doing it while the job is being opened."""
+
+import importlib.util
+import os
+import sys
+import threading
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from gpupca.backend.limits import Resources
+
+_CONTEXT_SECONDS = 1.0  # importing CuPy and opening a context
+_LIBRARY_SECONDS = 0.4  # loading cuBLAS, cuSOLVER and the kernels
+_LARGE_INPUT_BYTES = 2**28  # of files; from about here `auto` takes a GPU
+_NOT_INITIALIZED = 3  # cudaErrorInitializationError, which every call gives after a fork
+
+_lock = threading.Lock()
+_problems: dict[int, str | None] = {}  # of the GPUs that have been tried
+
+
+def has_cupy() -> bool:
+    """Whether CuPy is installed, told without importing it."""
+    return "cupy" in sys.modules or importlib.util.find_spec("cupy") is not None
+
+
+def gpu_problem(gpu: int = 0) -> str | None:
+    """Why that GPU cannot be used, in one line; None if it can. The first call starts CUDA and tries it."""
+    with _lock:
+        if gpu not in _problems:
+            _problems[gpu] = _try_gpu(gpu)
+        return _problems[gpu]
+
+
+def seconds_to_start() -> float:
+    """What using the first GPU still costs before any work."""
+    if 0 in _problems or _lock.locked():
+        return 0
+    with suppress(Exception):  # CuPy is not imported, or nothing has started the driver
+        if sys.modules["cupy"].cuda.driver.ctxGetCurrent():
+            return _LIBRARY_SECONDS
+    return _CONTEXT_SECONDS + _LIBRARY_SECONDS
+
+
+def start_early(device: str, inputs: Iterable[object]) -> None:
+    """Start CUDA on a thread, if `device` names a GPU, or is "auto" and the `inputs` are large files."""
+    gpu = Resources(device).gpu_number() or 0
+    if device == "cpu" or gpu in _problems or _lock.locked() or not has_cupy():
+        return
+    if device == "auto" and sum(map(_file_size, inputs)) < _LARGE_INPUT_BYTES:
+        return
+    # Libraries look for CuPy in `sys.modules` and would find it half loaded, so this thread imports it.
+    with suppress(Exception):  # `gpu_problem` says why, when it is asked
+        importlib.import_module("gpupca.backend.cuda")
+        threading.Thread(target=gpu_problem, args=(gpu,), name="gpupca-cuda-start").start()
+
+
+def _file_size(given: object) -> int:
+    with suppress(OSError, ValueError):
+        if isinstance(given, str | os.PathLike):
+            return Path(given).stat().st_size
+    return 0
+
+
+def _try_gpu(gpu: int) -> str | None:
+    if not has_cupy():
+        return "CuPy is not installed (for a GPU: pip install 'cupy-cuda13x[ctk]', or cuda12x)"
+    try:
+        from gpupca.backend.cuda import count_gpus, is_rocm, probe
+
+        if is_rocm():
+            return "this CuPy is built for AMD's ROCm, and gpupca needs CUDA"
+        if gpu >= (present := count_gpus()) > 0:
+            seen = "only gpu:0" if present == 1 else f"gpu:0 to gpu:{present - 1}"
+            return f"there is no gpu:{gpu}; this job sees {seen}"
+        probe(gpu)
+    except Exception as error:  # a broken driver or toolkit can raise anything, even at import
+        if getattr(error, "status", None) == _NOT_INITIALIZED:
+            return (
+                "CUDA cannot start, as in a process that was forked after its parent used a GPU "
+                "(start processes with 'spawn')"
+            )
+        lines = [line.strip() for line in str(error).splitlines() if any(c.isalnum() for c in line)]
+        return f"CUDA does not work here ({type(error).__name__}: {lines[0] if lines else 'no message'})"
+    return None
+
+
+def _forget_parent() -> None:
+    """CUDA does not survive a fork, so the child must find out for itself."""
+    global _lock
+    _lock = threading.Lock()
+    _problems.clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_parent)

@@ -1,0 +1,184 @@
+"""The six GPU workloads, each timed for gpupca on the GPU, for gpupca on the CPU, and for a peer."""
+
+import pickle
+import shutil
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+import gpupca
+from gpupca.backend.limits import job_memory, job_threads
+from gpupca.check_gpu.accuracy import Errors, compare, exact_components
+from gpupca.check_gpu.data import HostMatrix, Tiled, in_whole_chunks, lognorm, simulate_bulk, simulate_counts
+
+N_COMPS = 50
+N_VARIABLE_GENES = 2000
+ON_GPU, ON_CPU = "gpupca on the GPU", "gpupca on the CPU"
+RAPIDS, SCIKIT_LEARN = "rapids-singlecell", "scikit-learn on CuPy"
+_PEER_MODULES = {RAPIDS: "rapids_singlecell", SCIKIT_LEARN: "sklearn"}
+
+_FEWEST_ROWS = 120
+_REPEAT_SECONDS = 8  # a longer command hides its warming up in any case
+# What the workloads need at full size, peers included, to end within a few minutes.
+_FULL_CARD_BYTES = 48e9
+_FULL_HOST_BYTES = 48e9
+_FULL_DISK_BYTES = 16e9
+_FULL_THREADS = 12
+
+
+@dataclass(frozen=True)
+class Workload:
+    """A job at full size. `target` is the least that the peer's time over gpupca's should be on an H100."""
+
+    title: str
+    shape: tuple[int, int]
+    tile_rows: int
+    density: float  # 1 for dense values
+    start: Literal["gpu", "host", "gzip file", "plain file"]  # where the data is
+    target: float
+    peer: str = RAPIDS
+
+    @property
+    def is_command(self) -> bool:
+        """Whether a whole process is timed, from counts in a file. Else it is one call on logged values."""
+        return self.start.endswith("file")
+
+    def data(self, scale: float) -> Tiled:
+        """The input, with about `scale` times the rows."""
+        n_rows = max(_FEWEST_ROWS, round(self.shape[0] * scale))
+        tile_rows = min(self.tile_rows, n_rows)
+        tile = _tile(tile_rows, self.shape[1], self.density)
+        if not isinstance(tile, np.ndarray) and not self.is_command:
+            tile = lognorm(tile.copy())
+        return Tiled(tile, round(n_rows / tile_rows))
+
+
+WORKLOADS = {
+    "G1": Workload("sparse, on the GPU", (1_000_000, 2000), 10_000, 0.16, "gpu", 4),
+    "G2": Workload("sparse, in host memory", (1_000_000, 2000), 10_000, 0.16, "host", 5),
+    "G3": Workload("sparse, on the GPU", (500_000, 20_000), 4000, 0.095, "gpu", 4),
+    "G4": Workload("counts in a gzip h5ad, whole command", (500_000, 20_000), 4000, 0.095, "gzip file", 10),
+    "G5": Workload("counts in a plain h5ad, whole command", (500_000, 20_000), 4000, 0.095, "plain file", 4),
+    "G6": Workload("dense, on the GPU", (17_000, 56_000), 1000, 1, "gpu", 1.5, SCIKIT_LEARN),
+}
+
+
+@dataclass(frozen=True)
+class Timing:
+    """One contestant's seconds for each run of a workload, the first of them cold. None if it failed."""
+
+    contestant: str
+    seconds: list[float]
+    errors: Errors | None = None
+    note: str = ""
+
+    @property
+    def warm(self) -> float:
+        return min(self.seconds[1:] or self.seconds)
+
+    @property
+    def is_right(self) -> bool:
+        return self.errors is not None and self.errors.within_contract()
+
+    def __str__(self) -> str:
+        if not self.seconds:
+            return f"{self.contestant:22}FAILED: {self.note}"
+        times = f"cold {self.seconds[0]:7.3f} s  warm {self.warm:7.3f} s"
+        verdict = "" if self.is_right else ", outside the accuracy contract"
+        return f"{self.contestant:22}{times}  {self.errors}{verdict}  {self.note}".rstrip()
+
+
+def fitting_scale(card_bytes: int, folder: Path) -> float:
+    """The fraction of the workloads' rows that suits this card and machine, with files kept in `folder`."""
+    return min(
+        1,
+        card_bytes / _FULL_CARD_BYTES,
+        job_memory() / _FULL_HOST_BYTES,
+        shutil.disk_usage(folder).free / _FULL_DISK_BYTES,
+        job_threads() / _FULL_THREADS,
+    )
+
+
+def time_workload(name: str, data: Tiled, gpu: int, folder: Path) -> Iterator[Timing]:
+    """Time each contestant that is installed, in a fresh process. The input is written to `folder`."""
+    work = WORKLOADS[name]
+    path = folder / ("counts.h5ad" if work.is_command else "tiled.pickle")
+    if work.is_command:
+        data.write_h5ad(path, compressed=work.start == "gzip file")
+    else:
+        path.write_bytes(pickle.dumps(data))
+    references = _References(data, work.is_command)
+    for contestant in (ON_GPU, ON_CPU, work.peer):
+        if contestant == work.peer and find_spec(_PEER_MODULES[contestant]) is None:
+            continue
+        try:
+            yield _timed(name, contestant, gpu, path, references)
+        except subprocess.CalledProcessError as error:
+            last_lines = error.stderr.strip().splitlines() or [f"exit status {error.returncode}"]
+            yield Timing(contestant, [], note=last_lines[-1])
+    path.unlink()
+
+
+class _References:
+    """The true components of a workload's data, for each set of genes that a contestant chooses."""
+
+    def __init__(self, data: Tiled, holds_counts: bool) -> None:
+        self._repeats = data.repeats
+        self._tile = lognorm(data.tile.astype(np.float64)) if holds_counts else data.tile
+        self._known: dict[bytes, tuple[np.ndarray, np.ndarray]] = {}
+
+    def errors(self, variance: np.ndarray, loadings: np.ndarray, genes: np.ndarray) -> Errors:
+        key = genes.tobytes()
+        if key not in self._known:
+            self._known[key] = exact_components(self._tile[:, genes], self._repeats, N_COMPS + 1)
+        return compare(variance, loadings, *self._known[key])
+
+
+def _timed(name: str, contestant: str, gpu: int, path: Path, references: _References) -> Timing:
+    work = WORKLOADS[name]
+    device = "cpu" if contestant == ON_CPU else f"gpu:{gpu}"
+    is_own_command = work.is_command and contestant != work.peer
+    output = path.with_name("pca.h5ad" if is_own_command else "found.npz")
+    if is_own_command:
+        options = ["--normalize", "lognorm", "--top-genes", N_VARIABLE_GENES, "--device", device]
+        arguments = ["gpupca", "pca", path, *options, "-o", output]
+    else:
+        arguments = ["gpupca.check_gpu.contestants", name, contestant, gpu, path, output]
+    seconds = [_process_seconds(arguments)]
+    if work.is_command and seconds[0] < _REPEAT_SECONDS:
+        seconds.append(_process_seconds(arguments))
+
+    if is_own_command:
+        from gpupca.check_gpu.contestants import summarised
+
+        found = summarised(gpupca.load(output))
+    else:
+        with np.load(output) as saved:
+            found = dict(saved)
+    if contestant != work.peer and not device.startswith(str(found["device"])):
+        return Timing(contestant, [], note=f"it ran on the {found['device']}")
+    errors = references.errors(found["variance"], found["loadings"], found["genes"])
+    if not work.is_command:
+        seconds = found["seconds"].tolist()
+    return Timing(contestant, seconds, errors, str(found.get("note", "")))
+
+
+def _process_seconds(arguments: list[object]) -> float:
+    start = time.perf_counter()
+    subprocess.run([sys.executable, "-m", *map(str, arguments)], check=True, capture_output=True, text=True)
+    return time.perf_counter() - start
+
+
+@cache
+def _tile(n_rows: int, n_genes: int, density: float) -> HostMatrix:
+    if density == 1:
+        return simulate_bulk(n_rows, n_genes)
+    return in_whole_chunks(simulate_counts(n_rows, n_genes, density))
