@@ -5,9 +5,9 @@ import sys
 
 from matplotlib.figure import Figure
 
-from benchmarks.reference import meets_contract
 from benchmarks.run import RESULTS
 from benchmarks.workloads import WORKLOADS
+from gpupca.check_gpu.accuracy import Errors
 
 
 def main(image: str) -> None:
@@ -17,7 +17,7 @@ def main(image: str) -> None:
     for key in filter(results.__contains__, WORKLOADS):
         ours, *others = results[key]
         peers = sorted((row for row in others if "gpupca" not in row["name"]), key=lambda row: row["seconds"])
-        exact = [row for row in peers if row["errors"] is None or meets_contract(*row["errors"])]
+        exact = [row for row in peers if row["errors"] is None or Errors(**row["errors"]).within_contract()]
         peer, title = peers[0], WORKLOADS[key].title
         ratio = peer["seconds"] / ours["seconds"]
         if peer["name"] != "plain PCA":

@@ -18,10 +18,10 @@ def gpupca(matrix, work: Workload, solver="auto"):
 
     if work in ATLAS.values():
         return gpupca_atlas(matrix, work, solver)
-    pca, device = gpupca.pca, "cpu" if work.place == "cpu" else "auto"
+    pca = gpupca.pca  # which loads the library
 
     def call():
-        result = pca(matrix, device=device, solver=solver, **work.options)
+        result = pca(matrix, device="cpu", solver=solver, **work.options)
         print(result.method.solver, result.method.precision, result.method.passes, "passes")
         return result.variance, result.loadings
 
@@ -100,43 +100,13 @@ def scranpy(matrix, work: Workload):
     return call
 
 
-def scikit_learn(matrix, work: Workload, **settings):
-    import sklearn
+def scikit_learn(matrix, work: Workload):
     from sklearn.decomposition import PCA
 
     def call():
-        with sklearn.config_context(array_api_dispatch=work.place == "gpu"):
-            model = PCA(work.n_comps, random_state=0, **settings)
-            _on_host(model.fit_transform(matrix))
-        return _on_host(model.explained_variance_), _on_host(model.components_).T
-
-    return call
-
-
-def scikit_learn_iterated(matrix, work: Workload):
-    """The fewest power iterations tried that meet the contract, or else the most."""
-    from benchmarks.reference import errors, meets_contract
-
-    for power in (4, 7, 10, 15, 20, 30, 50, 80):
-        settings = {"iterated_power": power, "n_oversamples": 50, "power_iteration_normalizer": "QR"}
-        call = scikit_learn(matrix, work, svd_solver="randomized", **settings)
-        if meets_contract(*errors(work, *call())):
-            break
-    return call
-
-
-def rapids(matrix, work: Workload):
-    import anndata
-
-    rsc = _import_rapids()
-
-    def call():
-        adata = anndata.AnnData(matrix)
-        if work.place == "host":
-            rsc.get.anndata_to_GPU(adata)
-        rsc.pp.pca(adata, work.n_comps)
-        _on_host(adata.obsm["X_pca"])
-        return _on_host(adata.uns["pca"]["variance"]), _on_host(adata.varm["PCs"])
+        model = PCA(work.n_comps, svd_solver="full")
+        model.fit_transform(matrix)
+        return model.explained_variance_, model.components_.T
 
     return call
 
@@ -152,19 +122,12 @@ CALLS = {
     "scanpy float64": partial(scanpy, dtype=np.float64),
     "scanpy covariance_eigh float64": partial(scanpy, solver="covariance_eigh", dtype=np.float64),
     "scranpy": scranpy,
-    "scikit-learn full": partial(scikit_learn, svd_solver="full"),
-    "scikit-learn iterated": scikit_learn_iterated,
-    "rapids-singlecell": rapids,
+    "scikit-learn full": scikit_learn,
 }
 
 
 def time_calls(work: Workload, name: str) -> dict:
     matrix = work.data.matrix()
-    if work.place == "gpu":
-        import cupy
-        import cupyx.scipy.sparse
-
-        matrix = cupy.asarray(matrix) if work.data.density == 1 else cupyx.scipy.sparse.csr_matrix(matrix)
     call, seconds = CALLS[name](matrix, work), []
     # A call too long to repeat hides its warming up in any case.
     while len(seconds) < _MOST_CALLS and sum(seconds) < _REPEAT_SECONDS * (2 if len(seconds) < 2 else 1):
@@ -179,14 +142,10 @@ def time_calls(work: Workload, name: str) -> dict:
 
 
 def peer_pipeline(work: Workload, name: str) -> dict:
-    """What a user of scanpy or rapids-singlecell writes to get from a file to components."""
+    """What a user of scanpy writes to get from a file to components."""
     import scanpy as sc
 
     adata, pp = _read(work), sc.pp
-    if name == "rapids-singlecell":
-        rsc = _import_rapids()
-        rsc.get.anndata_to_GPU(adata)
-        pp = rsc.pp
     if work.options.get("normalize"):
         pp.normalize_total(adata)
         pp.log1p(adata)
@@ -197,8 +156,8 @@ def peer_pipeline(work: Workload, name: str) -> dict:
     pp.pca(adata, work.n_comps, **({"svd_solver": name.split()[1]} if " " in name else {}))
     genes = np.flatnonzero(adata.var["highly_variable"])
     return {
-        "variance": _on_host(adata.uns["pca"]["variance"]),
-        "loadings": _on_host(adata.varm["PCs"])[genes],
+        "variance": adata.uns["pca"]["variance"],
+        "loadings": adata.varm["PCs"][genes],
         "genes": genes,
     }
 
@@ -218,18 +177,6 @@ def _read(work: Workload):
         with loompy.connect(path, "r", validate=False) as loom:
             return anndata.AnnData(loom.sparse().T.tocsr().astype(np.float32))
     return {".h5ad": anndata.read_h5ad, ".zarr": anndata.read_zarr, ".h5": sc.read_10x_h5}[path.suffix](path)
-
-
-def _import_rapids():
-    try:
-        import rapids_singlecell as rsc
-    except ImportError:
-        from rsc_without_rapids import rsc  # its preprocessing alone, for machines without RAPIDS
-    return rsc
-
-
-def _on_host(array) -> np.ndarray:
-    return array.get() if hasattr(array, "get") else np.asarray(array)
 
 
 if __name__ == "__main__":

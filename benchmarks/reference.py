@@ -11,25 +11,16 @@ from scipy.sparse.linalg import LinearOperator, eigsh
 
 from benchmarks.data import FOLDER
 from benchmarks.workloads import Workload
+from gpupca.check_gpu.accuracy import Errors, compare
 from gpupca.check_gpu.data import lognorm
 
 _ROWS = 5000
 _LARGEST_EXPLICIT = 3000
 
 
-def errors(work: Workload, variance, loadings, genes=None) -> tuple[float, float]:
-    """The worst relative error of a variance, and the worst error of a loading vector that is 1% apart."""
-    values, vectors = _reference(work, genes)
-    k = len(variance)
-    covered = values[:k] >= 1e-4 * values[0]
-    gaps = -np.diff(values, prepend=np.inf, append=0)
-    apart = covered & (np.minimum(gaps[:k], gaps[1 : k + 1]) >= 0.01 * values[:k])
-    distance = np.minimum(*(np.linalg.norm(loadings + sign * vectors[:, :k], axis=0) for sign in (1, -1)))
-    return float(np.abs(variance / values[:k] - 1)[covered].max()), float(distance[apart].max(initial=0))
-
-
-def meets_contract(variance_error: float, loading_error: float) -> bool:
-    return variance_error <= 1e-6 and loading_error <= 1e-4
+def errors(work: Workload, variance, loadings, genes=None) -> Errors:
+    """How far a contestant's result is from the reference for the genes that it chose."""
+    return compare(variance, loadings, *_reference(work, genes))
 
 
 def _reference(work: Workload, genes) -> tuple[np.ndarray, np.ndarray]:

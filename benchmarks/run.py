@@ -14,11 +14,15 @@ import numpy as np
 import gpupca
 from benchmarks.data import FOLDER
 from benchmarks.process import GPUPCA, Run, describe_processor, flags, measure
-from benchmarks.reference import errors, meets_contract
+from benchmarks.reference import errors
 from benchmarks.workloads import GROUPS, WORKLOADS, Workload
 from gpupca.backend.gpu_start import gpu_problem
+from gpupca.check_gpu.accuracy import Errors
+from gpupca.check_gpu.run import time_workloads
+from gpupca.check_gpu.workloads import WORKLOADS as GPU_WORKLOADS
 
 _REPEAT_SECONDS = 15  # a longer process hides its warming up in any case
+_GROUPS = GROUPS | {"gpu": GPU_WORKLOADS}
 RESULTS = FOLDER / "results.json"
 _AIRWAY = Path(os.environ.get("GPUPCA_TEST_DATA", Path(__file__).parents[2] / "shared" / "data")) / "airway"
 
@@ -29,19 +33,17 @@ class Row:
     seconds: float
     first_seconds: float
     host_bytes: int
-    device_bytes: int
-    errors: tuple[float, float] | None
+    errors: Errors | None
     note: str
 
     def __str__(self) -> str:
-        accuracy = "" if self.errors is None else "  variances {:.0e}  loadings {:.0e}".format(*self.errors)
-        device = f"  card {self.device_bytes / 1e9:.2f} GB" if self.device_bytes else ""
+        accuracy = "" if self.errors is None else f"  {self.errors}"
         times = f"{self.seconds:8.3f} s  (first {self.first_seconds:7.3f})"
-        return f"  {self.name:29}{times}  {self.host_bytes / 1e9:5.2f} GB{device}{accuracy}  {self.note}"
+        return f"  {self.name:29}{times}  {self.host_bytes / 1e9:5.2f} GB{accuracy}  {self.note}"
 
 
 @click.command()
-@click.argument("names", nargs=-1, required=True, type=click.Choice([*GROUPS, *WORKLOADS]))
+@click.argument("names", nargs=-1, required=True, type=click.Choice([*_GROUPS, *WORKLOADS, *GPU_WORKLOADS]))
 @click.option("--peers/--no-peers", default=True)
 @click.option("--solvers", is_flag=True, help="Also time each solver whose matrices stay small enough.")
 def main(names: tuple[str, ...], peers: bool, solvers: bool) -> None:
@@ -49,16 +51,30 @@ def main(names: tuple[str, ...], peers: bool, solvers: bool) -> None:
     if any([os.environ.pop(name, None) for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")]):  # noqa: C419
         os.execv(sys.executable, sys.orig_argv)
     click.echo(describe_processor())
-    for key in (key for name in names for key in GROUPS.get(name, [name])):
+    keys = [key for name in names for key in _GROUPS.get(name, [name])]
+    if on_gpu := [key for key in keys if key in GPU_WORKLOADS]:
+        _run_on_gpu(on_gpu)
+    for key in filter(WORKLOADS.__contains__, keys):
         work = WORKLOADS[key]
         click.echo(f"{key}: {work.title}")
-        if work.place != "cpu" and (problem := gpu_problem()):
-            click.echo(f"  not run: {problem}")
-            continue
         contestants = ["gpupca", *(_solvers(work) if solvers else ()), *(work.peers if peers else ())]
         rows = [row for name in contestants if (row := _report(key, name))]
         if rows and rows[0].name == "gpupca":
             _conclude(key, rows)
+
+
+def _run_on_gpu(keys: list[str]) -> None:
+    """By the code of `gpupca check-gpu`, which fails a run that the GPU did not do."""
+    if problem := gpu_problem():
+        raise click.ClickException(f"{', '.join(keys)} need a GPU: {problem}")
+    for key, found in time_workloads(click.echo, keys, gpu=0, scale=None).items():
+        work = GPU_WORKLOADS[key]
+        if not found["passed"]:
+            raise click.ClickException(f"{key} failed")
+        if ratio := found["ratios"].get(work.peer):
+            click.echo(
+                f"{key}: {ratio:.1f}x; target {work.target}x {'met' if ratio >= work.target else 'MISSED'}"
+            )
 
 
 def _solvers(work: Workload) -> list[str]:
@@ -75,12 +91,12 @@ def _report(key: str, name: str) -> Row | None:
         if (command := _command(key, name, output)) is None:
             click.echo(f"  {name:29}not run: it needs R with DESeq2, and the airway data in GPUPCA_TEST_DATA")
             return None
-        runs = [measure(command, watch_card=work.place != "cpu")]
+        runs = [measure(command)]
         if runs[0].status:
             click.echo(f"  {name:29}not run: {(runs[0].output.strip().splitlines() or ['killed'])[-1][:150]}")
             return None
         if work.is_process and runs[0].seconds < _REPEAT_SECONDS:
-            runs.append(measure(command, watch_card=work.place != "cpu"))
+            runs.append(measure(command))
         click.echo(row := _row(name, work, runs, output))
     return row
 
@@ -108,16 +124,16 @@ def _command(key: str, name: str, output: Path) -> list | None:
             sheet,
             "--group",
             "dex",
+            "--device",
+            "cpu",
             "-o",
             output.parent,
         ]
     work.data.path() if work.is_process else work.data.matrix()  # simulated here, outside the measurement
     if work.is_process and name == "gpupca":
-        device = {"device": "cpu"} if work.place == "cpu" else {}
-        return [sys.executable, *GPUPCA, "pca", work.data.path(), *flags(work.options | device), "-o", output]
-    # scikit-learn takes CuPy arrays only if this is set before SciPy is imported.
-    setting = ["env", "SCIPY_ARRAY_API=1"] if work.place == "gpu" and name.startswith("scikit-learn") else []
-    return [*setting, sys.executable, "-m", "benchmarks.contestants", key, name, output]
+        options = flags(work.options | {"device": "cpu"})
+        return [sys.executable, *GPUPCA, "pca", work.data.path(), *options, "-o", output]
+    return [sys.executable, "-m", "benchmarks.contestants", key, name, output]
 
 
 def _row(name: str, work: Workload, runs: list[Run], output: Path) -> Row:
@@ -129,13 +145,14 @@ def _row(name: str, work: Workload, runs: list[Run], output: Path) -> Row:
         found = dict(np.load(output))
         seconds = found.pop("seconds", np.array(seconds)).tolist()
         note = runs[0].output.splitlines()[-1] if name.startswith("gpupca") else ""
-    peaks = runs[-1].host_bytes, runs[-1].device_bytes
-    return Row(name, min(seconds), seconds[0], *peaks, errors(work, **found) if found else None, note)
+    return Row(
+        name, min(seconds), seconds[0], runs[-1].host_bytes, errors(work, **found) if found else None, note
+    )
 
 
 def _conclude(key: str, rows: list[Row]) -> None:
     ours, peers = rows[0], [row for row in rows if not row.name.startswith("gpupca")]
-    if ours.errors is not None and not meets_contract(*ours.errors):
+    if ours.errors is not None and not ours.errors.within_contract():
         click.echo("  => breaks the accuracy contract, and does not count")
         return
     if forced := [row.seconds for row in rows if row.name.startswith("gpupca ")]:

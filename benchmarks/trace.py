@@ -45,12 +45,12 @@ def traced(data, options: dict, *, as_if_rows: int | None = None, shrink: float 
         end_stage(BETWEEN)
         return outcome
 
-    def launch(name, types, n_blocks, block_threads, *arguments, real):
+    def launch(name, n_blocks, block_threads, *arguments, real):
         # The trace counts threads, which says nothing of the memory that a looping kernel touches.
         arrays = [x for x in arguments if isinstance(x, cupy.ndarray)]
         stages[-1]["bytes of own kernels"][name] += sum(array.nbytes for array in arrays)
         stages[-1]["values"][name] += arrays[0].size
-        real(name, types, n_blocks, block_threads, *arguments)
+        real(name, n_blocks, block_threads, *arguments)
 
     def choose_plan(work, *arguments, real):
         return real(replace(work, n_rows=as_if_rows or work.n_rows), *arguments)

@@ -1,4 +1,4 @@
-"""What is timed. `calls` time one Python call on data in memory; the others time a whole process."""
+"""What is timed on the CPU: one Python call on data in memory, or a whole process on a file."""
 
 from dataclasses import dataclass, field
 from functools import partial
@@ -18,7 +18,6 @@ class Workload:
     peers: tuple[str, ...] = _ITERATIVE
     options: dict = field(default_factory=dict)  # gpupca's keywords
     target: float = 2
-    place: str = "cpu"  # "gpu": the data starts on the card; "host": it starts in host memory or a file
     memory_target: float | None = None  # the most of the fastest peer's peak that gpupca may take
 
     @property
@@ -34,25 +33,6 @@ def _file(title, n_cells, form, peers=CPU_PEERS[:1], options=CELLS, **more) -> W
     return Workload(title, Data(n_cells, 20_000, 0.095, form=form, logged=False), peers, options, **more)
 
 
-_RAPIDS, _MILLION = ("rapids-singlecell",), Data(1_000_000, 2000, 0.16)
-_TIGHT = CELLS | {"memory": "2GB", "gpu_memory": "2GB"}
-GPU = {
-    "G1": Workload("1M x 2,000 CSR on the GPU", _MILLION, _RAPIDS, target=4, place="gpu"),
-    "G2": Workload("1M x 2,000 CSR from the host", _MILLION, _RAPIDS, target=5, place="host"),
-    "G3": Workload(
-        "500k x 20,000 CSR on the GPU", Data(500_000, 20_000, 0.095), _RAPIDS, target=4, place="gpu"
-    ),
-    "G4": _file("gzip h5ad, 500k x 20,000", 500_000, "gzip.h5ad", _RAPIDS, target=10, place="host"),
-    "G4-2GB": _file("the same within 2 GB", 500_000, "gzip.h5ad", (), _TIGHT, place="host"),
-    "G5": _file("plain h5ad, 500k x 20,000", 500_000, "plain.h5ad", _RAPIDS, target=3, place="host"),
-    "G6": Workload(
-        "17,000 x 56,000 dense on the GPU",
-        Data(17_000, 56_000, 1),
-        ("scikit-learn iterated",),
-        target=2,
-        place="gpu",
-    ),
-}
 CPU = {
     "C1": Workload("500k x 2,000 CSR", Data(500_000, 2000, 0.16), CPU_PEERS[:1], target=15),
     "C2": Workload("100k x 2,000 CSR", Data(100_000, 2000, 0.16), CPU_PEERS, target=5),
@@ -120,5 +100,5 @@ ATLAS = {
         target=1 / 1.5,
     ),
 }
-GROUPS = {"gpu": GPU, "cpu": CPU, "wide": WIDE, "files": FILES, "atlas": ATLAS}
-WORKLOADS = GPU | CPU | WIDE | FILES | ATLAS
+GROUPS = {"cpu": CPU, "wide": WIDE, "files": FILES, "atlas": ATLAS}
+WORKLOADS = CPU | WIDE | FILES | ATLAS

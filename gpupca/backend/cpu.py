@@ -26,6 +26,7 @@ CORE_RATES = Rates(
     pair=7e-10,
     touch=1.4e-10,
     read=1e-8,
+    prepare=1.2e-8,
     eigh=1.4e-10,
     full_eigh_up_to=700,
 )

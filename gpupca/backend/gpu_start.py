@@ -10,7 +10,7 @@ from pathlib import Path
 
 from gpupca.backend.limits import Resources
 
-_CONTEXT_SECONDS = 1.0  # importing CuPy and opening a context
+COLD_START_SECONDS = 1.4  # importing CuPy, opening a context, and the following
 _LIBRARY_SECONDS = 0.4  # loading cuBLAS, cuSOLVER and the kernels
 _LARGE_INPUT_BYTES = 2**28  # of files; from about here `auto` takes a GPU
 _NOT_INITIALIZED = 3  # cudaErrorInitializationError, which every call gives after a fork
@@ -39,7 +39,7 @@ def seconds_to_start() -> float:
     with suppress(Exception):  # CuPy is not imported, or nothing has started the driver
         if sys.modules["cupy"].cuda.driver.ctxGetCurrent():
             return _LIBRARY_SECONDS
-    return _CONTEXT_SECONDS + _LIBRARY_SECONDS
+    return COLD_START_SECONDS
 
 
 def start_early(device: str, inputs: Iterable[object]) -> None:

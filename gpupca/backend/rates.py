@@ -18,6 +18,7 @@ class Rates:
     pair: float | None  # the product of two stored values of a row; None if the device has no such kernel
     touch: float  # streaming one value through memory
     read: float  # getting one stored value from a file, on one thread
+    prepare: float  # summing, selecting and normalising one stored count
     eigh: float  # a full eigendecomposition, over the cube of its size
     full_eigh_up_to: int  # beyond this size, iterating for the leading eigenvectors is quicker
     narrowest: int = 16  # a thin matrix costs as much as one of this many columns

@@ -77,8 +77,8 @@ class LocalRunner:
 
     def _attempt(self, view: View, task: Pass) -> PassResult:
         spans = self._spans[:1] if task.first_block_only else self._spans
-        if task.first_block_only and self.source.gpu is not None:
-            # Such a block is far larger than planning needs, and a part of it is not worth caching.
+        if task.first_block_only and self.worker.kind == "gpu" and self.source.in_memory:
+            # A GPU's block is far larger than planning needs, and a part of it is not worth caching.
             spans = [(0, min(spans[0][1], _PLANNING_ROWS))]
             task = replace(task, last=True)
         room = self.worker.memory * (1 - BLOCK_FRACTION) - task.reserved

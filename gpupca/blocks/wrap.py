@@ -37,7 +37,8 @@ def as_source(array: Any, *, memory: int, threads: int, where: str) -> Source:
     if is_dask_array(array):
         from gpupca.blocks.dask_array import DaskSource
 
-        if array.numblocks[0] == 1 < array.numblocks[1]:  # any row needs every chunk
+        # Any row of such an array needs every chunk. The copy is on the host, so not for chunks on a GPU.
+        if array.numblocks[0] == 1 < array.numblocks[1] and not is_on_gpu(array._meta):
             return transposed_copy(DaskSource(array.T, where), memory=memory, threads=threads)
         return DaskSource(array, where)
     if sparse.issparse(array) and array.format == "csc":

@@ -65,4 +65,4 @@ def _left_out_deviations(
     growth = n / (n - 1)  # of a distance from the mean, once the sample is no part of that mean
     own = (backend.dense(block, np.float64) - mean) ** 2 * growth
     others = backend.xp.abs(squares - own) / (n - 2)  # rounding may leave it below 0
-    return backend.xp.sqrt(backend.xp.mean(own * growth / (others + floor), axis=1))
+    return backend.xp.sqrt(backend.row_sums(own * growth / (others + floor)) / own.shape[1])

@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from gpupca.backend.choose import choose_backend
-from gpupca.backend.cpu import Cpu
+from gpupca.backend.cpu import CORE_RATES, Cpu
 from gpupca.backend.limits import Resources, format_size, job_memory
 from gpupca.backend.profile import Profile
 from gpupca.blocks.local import LocalRunner, out_of_memory
@@ -17,7 +17,7 @@ from gpupca.blocks.passes import Runner
 from gpupca.blocks.source import Source
 from gpupca.errors import InputError
 from gpupca.pipeline.options import InputOptions
-from gpupca.solvers.cost import Workload
+from gpupca.solvers.cost import THREAD_SCALING, Workload
 from gpupca.solvers.plan import rough_seconds
 
 
@@ -39,22 +39,24 @@ class Engine:
 
 
 @contextmanager
-def start_engine(options: InputOptions, source: Source, *, n_genes: int, n_comps: int) -> Iterator[Engine]:
-    """`n_genes` and `n_comps` say roughly how large the job is."""
+def start_engine(
+    options: InputOptions, source: Source, *, n_genes: int, n_comps: int, prepares: bool = True
+) -> Iterator[Engine]:
+    """The engine for a job of about `n_genes` and `n_comps`. With `prepares` it normalises or selects."""
+    seconds_on = partial(_job_seconds, source=source, n_genes=n_genes, n_comps=n_comps, prepares=prepares)
     with ExitStack() as stack:
         if options.on_cluster:
             from gpupca.blocks.cluster import ClusterRunner, connect
 
-            seconds = _job_seconds(Cpu(Resources(threads=1)).profile, source, n_genes, n_comps)
+            seconds = seconds_on(Cpu(Resources(threads=1)).profile)
             cluster = stack.enter_context(
                 connect(options.client, options.workers, options.gpus, options.resources, seconds)
             )
             make_runner: Callable[..., Runner] = partial(ClusterRunner, cluster=cluster)
         else:
-            seconds = _job_seconds(Cpu(options.resources).profile, source, n_genes, n_comps)
-            gpu_seconds = partial(_job_seconds, source=source, n_genes=n_genes, n_comps=n_comps)
+            seconds = seconds_on(Cpu(options.resources).profile)
             backend = choose_backend(
-                options.resources, cpu_seconds=seconds, gpu_seconds=gpu_seconds, data_on=source.gpu
+                options.resources, cpu_seconds=seconds, gpu_seconds=seconds_on, data_on=source.gpu
             )
             stack.enter_context(backend.activate())
             stack.callback(backend.release)
@@ -74,10 +76,14 @@ def refuse_oversized_scores(n_samples: int, n_comps: int, dtype: np.dtype) -> No
         )
 
 
-def _job_seconds(device: Profile, source: Source, n_genes: int, n_comps: int) -> float:
-    """About how long that device takes to prepare the source and to solve for `n_genes` of its genes."""
+def _job_seconds(device: Profile, source: Source, n_genes: int, n_comps: int, prepares: bool) -> float:
+    """About how long that device takes to fetch the source, prepare it, and solve for `n_genes`."""
     n_values = source.n_stored
     density = None if source.nnz is None else np.full(n_genes, n_values / math.prod(source.shape))
     work = Workload(source.shape[0], n_genes, n_comps, density)
-    per_value = 10 * device.rates.touch if source.in_memory else device.rates.read
-    return rough_seconds(work, device) + n_values * per_value / device.threads
+    # The host's threads check or read every value, whichever device they hand it to.
+    fetching = (
+        10 * CORE_RATES.touch if source.in_memory else CORE_RATES.read
+    ) / device.threads**THREAD_SCALING
+    preparing = device.rates.prepare / device.compute_threads**THREAD_SCALING if prepares else 0
+    return rough_seconds(work, device) + n_values * (fetching + preparing)

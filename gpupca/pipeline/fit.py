@@ -47,9 +47,9 @@ def fit(dataset: Dataset, options: Options, *, will_project: bool = True) -> tup
 def start_fitting(dataset: Dataset, options: Options, *, automatic: bool) -> AbstractContextManager[Engine]:
     """The engine for a job of about this size. With `automatic`, variable genes are chosen unasked."""
     n_genes = min(options.top_genes or (CELL_GENES if automatic else len(dataset.genes)), len(dataset.genes))
-    return start_engine(
-        options, dataset.matrix, n_genes=n_genes, n_comps=options.n_comps or DEFAULT_COMPONENTS
-    )
+    n_comps = options.n_comps or DEFAULT_COMPONENTS
+    prepares = automatic or options.normalize not in (None, "none") or n_genes < len(dataset.genes)
+    return start_engine(options, dataset.matrix, n_genes=n_genes, n_comps=n_comps, prepares=prepares)
 
 
 def samples_to_fit(dataset: Dataset, options: Options, engine: Engine) -> Dataset:

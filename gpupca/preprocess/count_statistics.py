@@ -83,9 +83,11 @@ def looks_like_droplets(totals: np.ndarray) -> bool:
 
 def reciprocal(backend: Backend, totals: Array) -> Array:
     """An empty sample stays zero under any factor. So does one whose total is too small to divide by."""
-    return 1 / backend.xp.where(
-        backend.xp.abs(totals) < SMALLEST_DIVISOR, backend.xp.ones_like(totals), totals
-    )
+    return backend.fused(_reciprocal)(totals)
+
+
+def _reciprocal(xp: Any, totals: Array) -> Array:
+    return 1 / xp.where(xp.abs(totals) < SMALLEST_DIVISOR, 1.0, totals)
 
 
 def _finite(totals: np.ndarray) -> np.ndarray:

@@ -62,6 +62,21 @@ def allowed_residuals(values: np.ndarray, goal: Goal, extra_residual: float = ma
     return np.maximum(np.minimum(for_vector, for_value) * scale, _ROUNDING * values[0])
 
 
+def estimated_error_ratio(square: np.ndarray, values: np.ndarray, goal: Goal) -> float:
+    """An iteration's largest error over what the goal allows, by its own products.
+
+    `square` is RᵀR (vectors x vectors), where R holds the Ritz vectors' residuals over the first eigenvalue.
+    """
+    k = goal.n_pairs
+    extra = np.sqrt(np.diag(square)[k:].max(initial=0)) * values[0]
+    weights = values[0] / allowed_residuals(values, goal, extra)
+    errors = square[:k, :k] * np.outer(weights, weights)
+    # The certificate's probes see the covered residuals together, and so must this.
+    covered = values[:k] >= COVERED * values[0]
+    together = np.linalg.norm(errors[np.ix_(covered, covered)], 2)
+    return math.sqrt(max(together, np.diag(errors).max()))
+
+
 def probes(pairs: Eigenpairs, goal: Goal) -> np.ndarray:
     """A few random combinations of the vectors, whose residuals bound those of them all."""
     weights = pairs.values[0] / allowed_residuals(pairs.values, goal)

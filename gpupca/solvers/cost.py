@@ -9,7 +9,7 @@ from gpupca.backend.profile import DOUBLE, SINGLE, Profile
 from gpupca.blocks.spans import CACHE_FRACTION
 from gpupca.solvers.krylov import basis_size, expected_steps
 
-_SCALING = 0.8  # n cores are n to this power as fast as one, since they share the memory's bandwidth
+THREAD_SCALING = 0.8  # n cores are n to this power as fast as one, since they share the memory's bandwidth
 _LAUNCHES_PER_BLOCK, _LAUNCHES_PER_STEP, _STALLS_PER_STEP = 8, 25, 2  # roughly, on a GPU
 
 
@@ -44,7 +44,7 @@ class Costs:
 
     def __init__(self, work: Workload, device: Profile, driver: Profile, n_workers: int) -> None:
         self.work, self.rates, self.driver = work, device.rates, driver
-        self._parallel = device.compute_threads**_SCALING * n_workers
+        self._parallel = device.compute_threads**THREAD_SCALING * n_workers
         self._precision = DOUBLE if work.in_double else SINGLE
         self._double = 2 if work.in_double else 1
         cache = device.memory * n_workers * CACHE_FRACTION
@@ -106,7 +106,9 @@ class Costs:
     def algebra(self, multiply_adds: float) -> float:
         """Products in float64 between passes."""
         rates = self.driver.rates
-        return multiply_adds * (2 * rates.thin + rates.slow_double) / self.driver.compute_threads**_SCALING
+        return (
+            multiply_adds * (2 * rates.thin + rates.slow_double) / self.driver.compute_threads**THREAD_SCALING
+        )
 
     def _pass(self, seconds_on_a_thread: float) -> float:
         return (seconds_on_a_thread + self._overhead) / self._parallel + self.rereading

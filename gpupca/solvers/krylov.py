@@ -8,7 +8,7 @@ import numpy as np
 from gpupca.backend.base import Backend
 from gpupca.backend.block import Array
 from gpupca.errors import ConvergenceError
-from gpupca.solvers.certificate import COVERED, Eigenpairs, Goal, allowed_residuals
+from gpupca.solvers.certificate import Eigenpairs, Goal, estimated_error_ratio
 
 MOST_STEPS = 500
 _MOST_REPEATS = 4  # of orthogonalising a block
@@ -43,7 +43,7 @@ def leading_eigenpairs(
         return full_eigenpairs(multiply(xp.eye(size, device=backend.device)), m, backend)
 
     basis, projected = backend.zeros(capacity, size), backend.zeros(capacity, capacity)
-    block, multiplied = start or (_random_block(size, width, goal.seed, backend), None)
+    block, multiplied = start or (random_block(size, width, goal.seed, backend), None)
     filled, recent, next_check, error_ratio, best = 0, 0, 0, math.inf, (math.inf, 0)
     checks: list[tuple[int, float]] = []
     for step in range(MOST_STEPS):
@@ -62,11 +62,7 @@ def leading_eigenpairs(
         ritz = full_eigenpairs(projected[:filled, :filled], n_kept, backend)
         values = ritz.values[: m + 1]
         residuals = (remainder / values[0]) @ backend.to_host(ritz.vectors[newest, :m])
-        extra = np.linalg.norm(residuals[:, k:], axis=0).max(initial=0) * values[0]
-        errors = residuals[:, :k] * (values[0] / allowed_residuals(values, goal, extra))
-        # The certificate's probes see the covered residuals together, and so must this.
-        together = np.linalg.norm(errors[:, values[:k] >= COVERED * values[0]], 2)
-        error_ratio = float(max(together, np.linalg.norm(errors, axis=0).max()))
+        error_ratio = estimated_error_ratio(residuals.T @ residuals, values, goal)
         if error_ratio <= 1:
             if _may_hide_repeats(values[:k], width, goal):
                 del basis, known
@@ -118,33 +114,34 @@ def _extended(known: Array, product: Array, recent: int, backend: Backend) -> tu
     near = known[recent:, :] @ product
     product = product - (near.T @ known[recent:, :]).T
     overlap = known @ product
-    block, remainder = _orthonormal(product - (overlap.T @ known).T, backend, most_growth=1e5)
+    block, remainder = orthonormal(product - (overlap.T @ known).T, backend, most_growth=1e5)
     sizes = np.linalg.svdvals(remainder) if np.isfinite(remainder).all() else np.zeros(1)
     swept = float(backend.to_host(backend.xp.max(backend.xp.abs(overlap))))
     overlap[recent:, :] += near
     if sizes[-1] > max(sizes[0] / _MOST_GROWTH, swept * _MOST_GROWTH):
         return block, overlap, remainder
     for _ in range(_MOST_REPEATS):
-        block, left = _orthonormal(block - ((known @ block).T @ known).T, backend, most_growth=10)
+        block, left = orthonormal(block - ((known @ block).T @ known).T, backend, most_growth=10)
         if np.abs(np.diag(left)).min() > 0.5:
             break
     return block, overlap, remainder
 
 
-def _random_block(size: int, width: int, seed: int, backend: Backend) -> Array:
+def random_block(size: int, width: int, seed: int, backend: Backend) -> Array:
+    """Random orthonormal vectors, size x width."""
     # Any distribution will do, and small integers are the quickest to draw.
     start = np.random.default_rng(seed).integers(-128, 128, (size, width), np.int8).astype(np.float32)
-    return _orthonormal(backend.cast(backend.asarray(start), np.float64), backend, most_growth=10)[0]
+    return orthonormal(backend.cast(backend.asarray(start), np.float64), backend, most_growth=10)[0]
 
 
-def _orthonormal(block: Array, backend: Backend, most_growth: float) -> tuple[Array, np.ndarray]:
+def orthonormal(block: Array, backend: Backend, most_growth: float) -> tuple[Array, np.ndarray]:
     """Q, and R on the host. Cholesky QR is two products, where Householder QR is many small steps."""
     with np.errstate(all="ignore"):
         square = backend.to_host(block.T @ block)
     if (inverse := inverse_cholesky(square, most_growth)) is not None:
         return block @ backend.asarray(inverse), inverse.T @ square
-    orthonormal, triangle = backend.xp.linalg.qr(block)
-    return orthonormal, backend.to_host(triangle)
+    axes, triangle = backend.xp.linalg.qr(block)
+    return axes, backend.to_host(triangle)
 
 
 def inverse_cholesky(square: np.ndarray, most_growth: float) -> np.ndarray | None:

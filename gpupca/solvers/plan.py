@@ -16,6 +16,8 @@ from gpupca.solvers.krylov import basis_size
 _WIDTHS = (8, 16, 32, 64, 128, 256)
 _USUAL_WIDTH = 16
 _HALF_WIDTH = 64
+_FILTER_DEGREE = 6  # this and the next are typical
+_TESTED_BLOCKS = 8
 _REFINING_STEPS = 5  # that follow a solve in float16
 
 
@@ -27,6 +29,7 @@ class Plan:
     width: int  # vectors in a Lanczos step
     n_vectors: int  # the components, and any extra ones that help to refine them
     state_bytes: int
+    filters: bool = False  # subspace iteration is tried before Lanczos
 
 
 def choose_plan(work: Workload, solver: str, runner: Runner) -> tuple[Plan, float]:
@@ -37,7 +40,11 @@ def choose_plan(work: Workload, solver: str, runner: Runner) -> tuple[Plan, floa
     if not costs.rereading and costs.thin_pass(_HALF_WIDTH, half=True) < costs.thin_pass(_HALF_WIDTH):
         plans = [plan for plan in plans if plan.half] or plans
     best = min(plans, key=lambda plan: _seconds(plan, costs))
-    return best, _step_seconds(best, costs)
+    step_seconds = _step_seconds(best, costs)
+    # A filter's few products take the place of testing a Lanczos basis of several blocks for convergence.
+    test_seconds = costs.driver.rates.eigh_seconds(_TESTED_BLOCKS * best.width)
+    filters = best.solver != "randomized" and _FILTER_DEGREE * step_seconds < test_seconds
+    return replace(best, filters=filters), step_seconds
 
 
 def plans_that_fit(work: Workload, solver: str, runner: Runner) -> list[Plan]:

@@ -24,9 +24,10 @@ from gpupca.solvers.certificate import (
     probes,
 )
 from gpupca.solvers.cross_product import CrossProduct
-from gpupca.solvers.krylov import MOST_STEPS, Multiply, full_eigenpairs, leading_eigenpairs
+from gpupca.solvers.krylov import MOST_STEPS, Multiply, full_eigenpairs, leading_eigenpairs, random_block
 from gpupca.solvers.operator import Operator, Products
 from gpupca.solvers.plan import Plan
+from gpupca.solvers.subspace import filtered_eigenpairs, subspace_width
 
 _HALF_TOLERANCE = 5e-3  # about where iterating in float16 stops improving the vectors
 _ROUGH_PATIENCE = 25  # residuals that stop falling have met the products' rounding
@@ -49,6 +50,7 @@ class Refinement:
     rows_dtype: np.dtype  # of the rows that the last pass gives
     summed: CrossProduct | None = None  # in the first precision, if that pass has been made
     _pairs: Eigenpairs | None = None  # the best so far
+    _subspace: Array | None = None  # their vectors and spare ones, while subspace iteration suits the matrix
     _multiplied: Array | None = None  # MᵀM times their vectors, in a finer precision than found them
 
     def run(self, precisions: Sequence[np.dtype]) -> Certified:
@@ -108,7 +110,13 @@ class Refinement:
         def solve(goal: Goal) -> Eigenpairs:
             if square is not None and backend.profile.rates.decomposes_fully(operator.size, goal.n_pairs):
                 return full_eigenpairs(square, goal.n_vectors, backend)
-            return leading_eigenpairs(multiply, operator.size, goal, plan.width, backend)
+            if plan.filters and precision == HALF and subspace_width(goal.n_vectors) < operator.size:
+                self._subspace = random_block(
+                    operator.size, subspace_width(goal.n_vectors), goal.seed, backend
+                )
+            return self._filtered(multiply, goal) or leading_eigenpairs(
+                multiply, operator.size, goal, plan.width, backend
+            )
 
         return multiply, solve
 
@@ -124,7 +132,7 @@ class Refinement:
         return multiply(vectors)
 
     def _refined(self, multiply: Multiply, goal: Goal) -> Eigenpairs:
-        """Lanczos from the best vectors so far, with products that are exact wherever they involve those.
+        """Iterate from the best vectors so far, with products that are exact wherever they involve those.
 
         The other directions get tiny weights, so their rough products hardly matter.
         """
@@ -138,9 +146,17 @@ class Refinement:
             return multiplied @ inside + rough + vectors @ (multiplied.T @ outside - vectors.T @ rough)
 
         backend = self.operator.matrix.backend
-        return leading_eigenpairs(
+        return self._filtered(corrected, goal) or leading_eigenpairs(
             corrected, self.operator.size, goal, goal.n_vectors, backend, (vectors, multiplied)
         )
+
+    def _filtered(self, multiply: Multiply, goal: Goal) -> Eigenpairs | None:
+        """The pairs by subspace iteration, if that is in use and reaches the goal."""
+        if self._subspace is None:
+            return None
+        found = filtered_eigenpairs(multiply, self._subspace, goal, self.operator.matrix.backend)
+        self._subspace = found.vectors if found else None
+        return found and Eigenpairs(found.values[: goal.n_vectors + 1], found.vectors[:, : goal.n_vectors])
 
     def _last_pass(self, pairs: Eigenpairs, goal: Goal) -> tuple[Products, Certificate]:
         """The products and their certificate. Unless that passes, they hold all of MᵀM V."""

@@ -143,6 +143,18 @@ def test_a_broken_cupy_is_explained(tmp_path):
     )
 
 
+def test_check_gpu_without_a_gpu_or_over_a_foreign_file(tmp_path):
+    done = run("check-gpu", CUDA_VISIBLE_DEVICES="")
+    assert done.returncode == 2
+    assert done.stderr.splitlines()[-1].startswith("Error: There is no GPU to check: ")
+
+    (tmp_path / "mine.json").write_text('{"passed": true}')
+    done = run("check-gpu", "--json", tmp_path / "mine.json")
+    assert done.returncode == 2
+    assert "mine.json exists and is not from gpupca check-gpu" in done.stderr
+    assert (tmp_path / "mine.json").read_text() == '{"passed": true}'
+
+
 def test_help_loads_no_heavy_library():
     script = "import sys, gpupca.cli; print(*{'numpy', 'pandas', 'scipy', 'h5py'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == ""

@@ -78,12 +78,25 @@ def test_operations(backend, block, values):
     rows, columns = np.arange(0, n_rows, 3), rng.permutation(n_columns)[: n_columns // 2 + 1]
     same(take_rows(block, rows), values[rows])
     chosen = take_columns(block, columns)
-    for form in [chosen]:
-        same(form, values[:, columns])
-        same(backend.row_sums(backend.scale_rows(form, by_row)), values[:, columns].sum(axis=1) * factors)
+    same(chosen, values[:, columns])
+    same(backend.row_sums(backend.scale_rows(chosen, by_row)), values[:, columns].sum(axis=1) * factors)
     groups, total = np.arange(n_rows, dtype=np.int32) % 4, backend.zeros(4, n_columns)
     backend.add_by_group(total, block, backend.asarray(groups))
     same(total, np.eye(4)[groups].T @ values)
+
+
+@pytest.mark.parametrize("n_groups", [1, 3, 200, 5000])
+def test_weighted_sums_by_group(backend, block, values, n_groups):
+    """Most rows are in one group, which then spans several parts of a GPU's sum. Some groups are empty."""
+    rng = np.random.default_rng(2)
+    n_rows = len(values)
+    groups = np.where(rng.random(n_rows) < 0.7, n_groups // 2, rng.integers(n_groups, size=n_rows))
+    weights = np.zeros((n_rows, n_groups + 1))
+    weights[:, 0] = 1
+    weights[np.arange(n_rows), groups + 1] = rng.normal(size=n_rows)
+    total = backend.zeros(n_groups + 1, values.shape[1]) + 1
+    backend.add_weighted_rows(total, Csr.from_scipy(sparse.csr_array(weights)).moved(backend.asarray), block)
+    np.testing.assert_allclose(backend.to_host(total), 1 + weights.T @ values, atol=1e-11)
 
 
 def test_float16_products(backend, block, values):

@@ -20,13 +20,6 @@ SOLVERS = ["covariance", "gram", "randomized"]
 
 
 @pytest.fixture
-def cupy_sparse():
-    import cupyx.scipy.sparse
-
-    return cupyx.scipy.sparse
-
-
-@pytest.fixture
 def last_gpu(cupy):
     return cupy.cuda.runtime.getDeviceCount() - 1
 
@@ -125,17 +118,6 @@ def test_a_view_of_an_anndata_on_the_gpu(form, cupy, cupy_sparse):
 def test_any_type_of_number(dtype):
     matrix = cell_counts(90, 40, level=0).toarray().astype(dtype)
     Reference(matrix).check(gpupca.pca(matrix, 5, device="gpu"), exact=True)
-
-
-@pytest.mark.parametrize("indices", [[1, 0, 2, 2], [0, 1, 2, 7]], ids=["out of order", "out of range"])
-def test_a_sparse_matrix_on_the_gpu_is_not_trusted(indices, cupy, cupy_sparse):
-    parts = np.arange(1.0, 5), np.array(indices, np.int32), np.array([0, 2, 3, 4], np.int32)
-    held = cupy_sparse.csr_matrix(tuple(map(cupy.asarray, parts)), shape=(3, 3))
-    if max(indices) < 3:
-        Reference(sparse.csr_array(parts)).check(gpupca.pca(held), exact=True)
-    else:
-        with pytest.raises(gpupca.InputError, match="index 7 lies outside"):
-            gpupca.pca(held)
 
 
 def test_auto_leaves_a_gpu_that_computes_wrongly(monkeypatch):

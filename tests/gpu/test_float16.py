@@ -9,7 +9,7 @@ from tests.contract import Reference
 from tests.matrices import SHAPES, log_cells, structured
 
 pytestmark = [
-    pytest.mark.usefixtures("as_if_large"),
+    pytest.mark.usefixtures("as_if_large", "card_class"),
     pytest.mark.parametrize("container", [np.asarray, sparse.csr_array]),
     pytest.mark.parametrize("solver", ["covariance", "gram", "randomized"]),
 ]

@@ -1,6 +1,7 @@
 """A job's memory on a GPU, taken from whichever allocator the caller has set for CuPy, such as RMM's."""
 
 import math
+import weakref
 from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
 from functools import partial
@@ -22,14 +23,15 @@ class Pool:
     def __init__(self, total: int, asked: int | None) -> None:
         """`total` is the card's memory, and `asked` the caller's limit for the job, if any."""
         self._allocator = cupy.cuda.get_allocator()
-        self._pool = cupy.cuda.MemoryPool(partial(_take, self._allocator))
+        self._pool = cupy.cuda.memory.SingleDeviceMemoryPool(partial(_take, self._allocator))
+        weakref.finalize(self, self._pool.free_all_blocks).atexit = False
         self.budget = self._choose_budget(total, asked)
         if asked is not None:
             self._pool.set_limit(size=self.budget)
 
     def in_use(self) -> AbstractContextManager[None]:
         """Make this thread's CuPy arrays come from here."""
-        return cupy.cuda.using_allocator(self._pool.malloc)
+        return cupy.cuda.using_allocator(self._allocate)
 
     def release(self) -> None:
         """Give the unused blocks back to where they came from."""
@@ -38,6 +40,11 @@ class Pool:
     def available(self) -> int:
         """The bytes that the job could still allocate."""
         return max(self._visibly_free() + self._pool.free_bytes(), self._hidden - self._pool.used_bytes())
+
+    def _allocate(self, size: int) -> Any:
+        block = self._pool.malloc(size)
+        memory = cupy.cuda.UnownedMemory(block.ptr, size, _Loan(block, self), block.device_id)
+        return cupy.cuda.MemoryPointer(memory, 0)
 
     def _choose_budget(self, total: int, asked: int | None) -> int:
         """The budget falls in coarse steps as others take memory, so that results seldom change."""
@@ -72,6 +79,17 @@ class Pool:
             self._allocator(size)
             return True
         return False
+
+
+class _Loan:
+    """A block that keeps its pool alive. CuPy never frees a split block whose pool has gone before it."""
+
+    def __init__(self, block: Any, pool: Pool) -> None:
+        self.block = block
+        self.pool = pool
+
+    def __del__(self) -> None:
+        del self.block  # before the pool
 
 
 def _take(allocator: Allocator, size: int) -> Any:

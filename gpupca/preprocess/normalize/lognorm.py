@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -32,8 +32,8 @@ class LogNorm(Normalization):
 
     def apply(self, backend: Backend, block: Block, factors: Array | None) -> Block:
         assert factors is not None
-        scaled = backend.scale_rows(block, self.target_sum * reciprocal(backend, factors))
-        return backend.map_values(scaled, backend.xp.log1p)
+        scales = backend.by_row(block, self.target_sum * reciprocal(backend, factors))
+        return backend.map_values(block, lambda counts: backend.fused(_log_of_scaled)(counts, scales))
 
     def for_genes(self, positions: np.ndarray) -> Self:
         # Totals over fewer genes are smaller, and would inflate every value unless the target shrank too.
@@ -41,6 +41,10 @@ class LogNorm(Normalization):
         present = self.reference[positions]
         fraction = float(present.sum() / self.reference.sum())
         return replace(self, reference=present, target_sum=self.target_sum * fraction)
+
+
+def _log_of_scaled(xp: Any, counts: Array, scales: Array) -> Array:
+    return xp.log1p(counts * scales)
 
 
 METHOD = LogNorm

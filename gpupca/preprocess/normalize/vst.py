@@ -6,7 +6,7 @@ For dispersions a + b / q that is 2 log2(√q + √(q + (1 + b) / a)) - 2.
 
 import math
 from dataclasses import dataclass, field
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -101,20 +101,20 @@ class Vst(Normalization):
 
     def _by_formula(self, backend: Backend, normalized: Array) -> Array:
         knee = float((1 + self.extra_poisson) / self.asymptotic_dispersion)
-        return _log_of_roots(backend, normalized, knee) * (2 / math.log(2)) - 2
+        return backend.fused(_log_of_roots)(normalized, knee) * (2 / math.log(2)) - 2
 
     def _by_curve(self, backend: Backend, normalized: Array) -> Array:
         xp, last = backend.xp, self.curve.size - 2.0
-        position = xp.reshape(_log_of_roots(backend, normalized, 1.0) / _CURVE_STEP, (-1,))
+        position = xp.reshape(backend.fused(_log_of_roots)(normalized, 1.0) / _CURVE_STEP, (-1,))
         below = replace_unless(backend, position < last, xp.floor(position), last)
         index = backend.cast(below, np.int64)
         value, slope = (xp.take(backend.asarray(table), index) for table in (self.curve, np.diff(self.curve)))
         return xp.reshape(value + slope * (position - below), normalized.shape)
 
 
-def _log_of_roots(backend: Backend, values: Array, knee: float) -> Array:
+def _log_of_roots(xp: Any, values: Array, knee: float) -> Array:
     """With a knee of 1 this is asinh(√values), but quicker."""
-    return backend.xp.log(backend.xp.sqrt(values) + backend.xp.sqrt(values + knee))
+    return xp.log(xp.sqrt(values) + xp.sqrt(values + knee))
 
 
 def _trend_counts(raw: Matrix, gene_means: np.ndarray, factors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
