@@ -15,7 +15,7 @@ from gpupca.errors import InputError
 from gpupca.messages import logger
 
 _GPU_CALL_SECONDS = 0.1  # what any job on a GPU may spend on allocating, and on loading its kernels
-_NUMBA_SECONDS = 0.4  # loading it
+_NUMBA_SECONDS = 0.4  # loading it and the CPU's kernels
 _WORTH_NUMBA = 0.08  # SciPy takes about four times as long, which is what loading numba does
 _WORTH_THREADS = 0.01  # on a busy machine, BLAS threads can wait for each other longer than this
 _LARGEST_CARD = 2**37  # bytes
@@ -57,7 +57,7 @@ def _quicker_device(
     if not has_cupy():
         _say_once(f"Using the CPU: {gpu_problem()}.")
         return cpu
-    if cpu.compiled and "numba" not in sys.modules:
+    if cpu.compiled and "gpupca.backend.cpu_kernels" not in sys.modules:
         on_cpu += _NUMBA_SECONDS
     # Only starting CUDA tells which card there is, so first see whether the best one would repay that.
     on_gpu = seconds_to_start() + _GPU_CALL_SECONDS

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from gpupca.backend.limits import Resources
 
-COLD_START_SECONDS = 1.4  # importing CuPy, opening a context, and the following
-_LIBRARY_SECONDS = 0.4  # loading cuBLAS, cuSOLVER and the kernels
+COLD_START_SECONDS = 1.0  # importing CuPy, opening a context and loading the libraries
+_LIBRARY_SECONDS = 0.3  # the last of those: cuBLAS, cuSOLVER and the kernels
 _LARGE_INPUT_BYTES = 2**28  # of files; from about here `auto` takes a GPU
 _NOT_INITIALIZED = 3  # cudaErrorInitializationError, which every call gives after a fork
 

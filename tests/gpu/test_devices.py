@@ -14,7 +14,7 @@ from scipy import sparse
 import gpupca
 from gpupca.backend import choose, gpu_start
 from tests.contract import Reference
-from tests.matrices import cell_counts, log_cells, structured
+from tests.matrices import cell_counts, log_cells, structured, with_spectrum
 
 SOLVERS = ["covariance", "gram", "randomized"]
 
@@ -130,3 +130,11 @@ def test_auto_leaves_a_gpu_that_computes_wrongly(monkeypatch):
     assert gpupca.pca(structured(30, 10)).method.device == "cpu"
     with pytest.raises(gpupca.InputError, match="float16 products differ from NumPy's"):
         gpupca.pca(structured(30, 10), device="gpu")
+
+
+@pytest.mark.parametrize("rank", [None, 30], ids=["filtered", "left to Lanczos"])
+def test_a_covariance_too_large_to_decompose_in_full(rank, as_if_large, card_class):
+    matrix = structured(1500, 1301) if rank is None else with_spectrum(1500, 1301, np.geomspace(50, 1, rank))
+    result = gpupca.pca(matrix.astype(np.float32), 20, device="gpu", solver="covariance")
+    Reference(matrix.astype(np.float32)).check(result)
+    assert result.method.precision == "float16"
