@@ -9,7 +9,7 @@ import cupy
 import softcuda
 
 import gpupca
-from gpupca.backend.cuda import kernels
+from gpupca.backend.cuda import Cuda, kernels
 from gpupca.blocks import local
 from gpupca.solvers import solve
 
@@ -22,15 +22,19 @@ class Stage:
     """A pass, or the work between two."""
 
     label: str
-    totals: dict[str, Counter] = field(default_factory=dict)  # by the simulator's groups, and two more
+    totals: dict[str, Counter] = field(default_factory=dict)  # by the simulator's groups, and a few more
     n_blocks: int = 0
 
     def __getitem__(self, group: str) -> Counter:
         return self.totals.setdefault(group, Counter())
 
 
-def traced(data, options: dict, *, as_if_rows: int | None = None, shrink: float = 1):
-    """The result of `gpupca.pca` and its stages. It plans for `as_if_rows`, and cuts smaller blocks."""
+def traced(data, options: dict, *, as_if_rows: int | None = None, shrink: float = 1, free: int | None = None):
+    """The result of `gpupca.pca` and its stages.
+
+    It plans for `as_if_rows`, cuts blocks that are `shrink` times smaller, and caches as if the card had
+    `free` bytes left.
+    """
     stages = [Stage(BETWEEN)]
 
     def end_stage(next_label: str) -> None:
@@ -45,12 +49,17 @@ def traced(data, options: dict, *, as_if_rows: int | None = None, shrink: float 
         end_stage(BETWEEN)
         return outcome
 
-    def launch(name, n_blocks, block_threads, *arguments, real):
+    def launch(name, n_blocks, block_threads, *arguments, real, shared=0):
         # The trace counts threads, which says nothing of the memory that a looping kernel touches.
         arrays = [x for x in arguments if isinstance(x, cupy.ndarray)]
         stages[-1]["bytes of own kernels"][name] += sum(array.nbytes for array in arrays)
-        stages[-1]["values"][name] += arrays[0].size
-        real(name, n_blocks, block_threads, *arguments)
+        stages[-1]["values"][f"{name} in shared memory" if shared else name] += arrays[0].size
+        real(name, n_blocks, block_threads, *arguments, shared=shared)
+
+    def add_product(total, left, right, *, real):
+        if isinstance(right, cupy.ndarray):
+            stages[-1]["own multiply-adds"]["float64"] += left.data.size * right.shape[1]
+        real(total, left, right)
 
     def choose_plan(work, *arguments, real):
         return real(replace(work, n_rows=as_if_rows or work.n_rows), *arguments)
@@ -58,8 +67,17 @@ def traced(data, options: dict, *, as_if_rows: int | None = None, shrink: float 
     def plan_spans(*arguments, real, **keywords):
         return real(*arguments, **keywords | {"shrink": shrink})
 
-    wrappers = [(local.LocalRunner, "run", run), (kernels, "_launch_blocks", launch)]
-    wrappers += [(solve, "choose_plan", choose_plan), (local, "plan_spans", plan_spans)]
+    def free_memory(backend, *, real):
+        return free or real(backend)
+
+    wrappers = [
+        (local.LocalRunner, "run", run),
+        (kernels, "_launch_blocks", launch),
+        (kernels, "add_product", add_product),
+        (solve, "choose_plan", choose_plan),
+        (local, "plan_spans", plan_spans),
+        (Cuda, "free_memory", free_memory),
+    ]
     with ExitStack() as stack:
         for owner, name, wrapper in wrappers:
             stack.enter_context(patch.object(owner, name, _wrapped(wrapper, getattr(owner, name))))

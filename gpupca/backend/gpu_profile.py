@@ -37,7 +37,7 @@ CONSUMER_RATES = replace(
     slow_double=4.5e-12,
 )
 _BLOCK_VALUES = 2**24
-_BLOCK_ENTRIES = 2**29
+_BLOCK_ENTRIES = 2**28
 
 
 def gpu_profile(name: str, rates: Rates, memory: int, resources: Resources) -> Profile:

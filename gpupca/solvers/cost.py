@@ -92,6 +92,10 @@ class Costs:
             seconds += 40 * work.stored * rates.touch
         return self._pass(seconds) + 100 * size**2 * rates.touch
 
+    def square_product(self, size: int, width: int) -> float:
+        """A cross-product that has been summed, times a thin matrix."""
+        return self.algebra(width * size**2) + 2 * size**2 * self.driver.rates.touch
+
     def step(self, size: int, width: int) -> float:
         """Lanczos's own work in a step, which is mostly keeping its basis orthogonal."""
         rates = self.driver.rates

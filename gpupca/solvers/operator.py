@@ -292,7 +292,7 @@ def _add_products(
     if weights is not None:
         scores *= (weights := backend.cast(weights, precision))
     if wanted.inner:
-        sums.add("inner", scores.T @ scores)
+        sums.add("inner", backend.product(scores, scores, transposed=True))
     if wanted.multiplied:
         left = scores if combinations is None else scores @ combinations
         left = backend.convert(left if weights is None else left * weights, precision)
@@ -300,6 +300,6 @@ def _add_products(
         if design is not None:
             add_totals(backend, left, sums, design)
         elif fitted is not None:
-            ones = backend.cast(backend.zeros(1, left.shape[0]) + 1, precision)
+            ones = backend.xp.ones((1, left.shape[0]), dtype=left.dtype, device=backend.device)
             sums.add("totals", backend.cast(ones @ left, np.float64))
     return None if wanted.rows is None else backend.cast(scores[:, : wanted.rows[0]], wanted.rows[1])

@@ -16,8 +16,7 @@ from gpupca.solvers.krylov import basis_size
 _WIDTHS = (8, 16, 32, 64, 128, 256)
 _USUAL_WIDTH = 16
 _HALF_WIDTH = 64
-_FILTER_DEGREE = 6  # this and the next are typical
-_TESTED_BLOCKS = 8
+_FILTER_PRODUCTS = 45  # with as many vectors as Lanczos has, that subspace iteration usually comes to
 _REFINING_STEPS = 5  # that follow a solve in float16
 
 
@@ -41,9 +40,11 @@ def choose_plan(work: Workload, solver: str, runner: Runner) -> tuple[Plan, floa
         plans = [plan for plan in plans if plan.half] or plans
     best = min(plans, key=lambda plan: _seconds(plan, costs))
     step_seconds = _step_seconds(best, costs)
-    # A filter's few products take the place of testing a Lanczos basis of several blocks for convergence.
-    test_seconds = costs.driver.rates.eigh_seconds(_TESTED_BLOCKS * best.width)
-    filters = best.solver != "randomized" and _FILTER_DEGREE * step_seconds < test_seconds
+    filters = False
+    if best.half and best.solver != "randomized":
+        size = work.size(best.by_rows)
+        lanczos_seconds = costs.lanczos(size, best.width, step_seconds, _REFINING_STEPS)
+        filters = _FILTER_PRODUCTS * costs.square_product(size, best.width) < lanczos_seconds
     return replace(best, filters=filters), step_seconds
 
 
@@ -109,11 +110,7 @@ def _step_seconds(plan: Plan, costs: Costs) -> float:
     size = costs.work.size(plan.by_rows)
     if plan.solver == "randomized":
         return costs.thin_pass(plan.width, plan.half) + costs.step(size, plan.width)
-    return (
-        costs.algebra(plan.width * size**2)
-        + 2 * size**2 * costs.driver.rates.touch
-        + costs.step(size, plan.width)
-    )
+    return costs.square_product(size, plan.width) + costs.step(size, plan.width)
 
 
 def _seconds(plan: Plan, costs: Costs) -> float:

@@ -4,14 +4,13 @@ import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from gpupca.backend.base import Backend
 from gpupca.backend.block import Array
-from gpupca.backend.profile import DOUBLE, HALF
+from gpupca.backend.profile import DOUBLE, HALF, SINGLE
 from gpupca.errors import ConvergenceError
 from gpupca.solvers.certificate import (
     COVERED,
@@ -55,12 +54,12 @@ class Refinement:
 
     def run(self, precisions: Sequence[np.dtype]) -> Certified:
         """Each precision goes on from where the one before stopped. The last is float64."""
-        for precision, finer in pairwise(precisions):
+        for precision in precisions[:-1]:
             with suppress(ConvergenceError):
-                return self._run_in(precision, finer)
-        return self._run_in(DOUBLE, DOUBLE)
+                return self._run_in(precision)
+        return self._run_in(precisions[-1])
 
-    def _run_in(self, precision: np.dtype, finer: np.dtype) -> Certified:
+    def _run_in(self, precision: np.dtype) -> Certified:
         goal = replace(self.goal, patience=MOST_STEPS if precision == DOUBLE else _ROUGH_PATIENCE)
         # Smaller components than the contract covers are also made good, as far as float64 can.
         required = replace(goal, tolerance=TOLERANCE, floor=COVERED if precision == DOUBLE else goal.floor)
@@ -68,7 +67,7 @@ class Refinement:
         if self._multiplied is None and precision == HALF:  # which never meets the contract unrefined
             rough = solve(replace(goal, tolerance=_HALF_TOLERANCE))
             self._pairs = rough
-            self._multiplied = self._steering_product(rough.vectors, finer)
+            self._multiplied = self._steering_product(rough.vectors)
             # Tensor cores round toward zero, so all their sums fall short by about the same fraction.
             first_value = self.operator.matrix.backend.to_host(rough.vectors.T @ self._multiplied)[0, 0]
             multiply = _scaled(multiply, float(first_value / rough.values[0]))
@@ -120,13 +119,13 @@ class Refinement:
 
         return multiply, solve
 
-    def _steering_product(self, vectors: Array, precision: np.dtype) -> Array:
-        """MᵀM V by a pass in that precision, or in float64 if the values do not suit it.
+    def _steering_product(self, vectors: Array) -> Array:
+        """MᵀM V by a pass in float32, or in float64 if the values do not suit that.
 
         It only steers the vectors. They are certified by the last pass, which is always in float64.
         """
         reserved = self.plan.state_bytes
-        multiply = self.operator.implicit_square(precision, reserved, "Refining")
+        multiply = self.operator.implicit_square(SINGLE, reserved, "Refining")
         if multiply is None:
             return self._products(vectors, "Refining", multiplied=True).multiplied
         return multiply(vectors)

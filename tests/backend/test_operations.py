@@ -16,7 +16,9 @@ def backend(device, request):
         yield chosen
 
 
-@pytest.fixture(params=[(1, 1, 1.0), (7, 300, 0.0), (37, 530, 0.1), (1100, 3, 0.5)], ids=str)
+@pytest.fixture(
+    params=[(1, 1, 1.0), (7, 300, 0.0), (37, 530, 0.1), (1101, 3, 0.5), (40, 2100, 0.05)], ids=str
+)
 def shape(request):
     return request.param
 
@@ -97,6 +99,20 @@ def test_weighted_sums_by_group(backend, block, values, n_groups):
     total = backend.zeros(n_groups + 1, values.shape[1]) + 1
     backend.add_weighted_rows(total, Csr.from_scipy(sparse.csr_array(weights)).moved(backend.asarray), block)
     np.testing.assert_allclose(backend.to_host(total), 1 + weights.T @ values, atol=1e-11)
+
+
+@pytest.mark.parametrize(
+    "view", [np.s_[:, 3:9], np.s_[::2, ::3], np.s_[::-1, :], np.s_[:, 4:5], np.s_[7:8, 1:]]
+)
+@pytest.mark.parametrize("order", "CF")
+def test_products_of_views(backend, view, order):
+    rng = np.random.default_rng(0)
+    whole = np.asarray(rng.normal(size=(30, 20)), order=order)
+    block = next(backend.stream(np.asarray, [whole]))[view]
+    for transposed, expected in ((False, whole[view]), (True, whole[view].T)):
+        thin = rng.normal(size=(expected.shape[1], 5))
+        found = backend.product(block, backend.asarray(thin), transposed=transposed)
+        np.testing.assert_allclose(backend.to_host(found), expected @ thin, atol=1e-12)
 
 
 def test_float16_products(backend, block, values):

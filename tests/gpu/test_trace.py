@@ -33,7 +33,7 @@ def trace(name, cupy, times=1):
     else:
         data = sparse.vstack([lognorm(simulate_counts(n_rows, n_genes, density))] * times, format="csr")
         data = cupyx.scipy.sparse.csr_matrix(data) if place == "gpu" else data
-    shrink = 2**29 / data.shape[1] / 500 if place == "gpu" else 100
+    shrink = 2**28 / data.shape[1] / 500 if place == "gpu" else 100
     return traced(data, SOLVERS.get(name, {}), as_if_rows=planned_rows, shrink=shrink)[1]
 
 

@@ -122,9 +122,7 @@ class Cuda(Backend):
             left = kernels.transposed(block) if transposed else block
             kernels.add_product(total, left, cupy.ascontiguousarray(thin, np.float64))
             return self.cast(total, thin.dtype)
-        if block.dtype == np.float16:
-            return blas.half_product(block.T if transposed else block, thin)
-        return super().product(block, thin, transposed=transposed)
+        return blas.transposed_product(block, thin) if transposed else blas.product(block, thin)
 
     def add_weighted_rows(self, total: Array, weights: Csr, block: Block) -> None:
         kernels.add_product(total, kernels.transposed(self.as_float(weights)), self.as_float(block))

@@ -102,15 +102,22 @@ extern "C" __global__ void dense_deviations(
 }
 
 // A thread block takes a part, a row at a time. A row names no column twice, so its threads never meet.
+// Scattered sums are far quicker in shared memory, so they are kept there if the launch provides enough.
 extern "C" __global__ void __launch_bounds__(MOST_THREADS) sparse_deviations(
     const void* data, Size item_size, const int* indices, const int* indptr, Size n_rows, Size n_columns,
-    const double* first, const double* factors, Deviations* parts) {
-    parts += blockIdx.x * n_columns;
+    const double* first, const double* factors, Deviations* parts, Size shared_bytes) {
+    extern __shared__ Deviations shared[];
+    Deviations* part = parts + blockIdx.x * n_columns;
+    Deviations* sums = shared_bytes ? shared : part;
+    for (Size column = threadIdx.x; column < n_columns; column += blockDim.x) sums[column] = {0, 0, 0};
+    __syncthreads();
     for (Size row = blockIdx.x; row < n_rows; row += gridDim.x) {
         for (Size at = indptr[row] + threadIdx.x; at < indptr[row + 1]; at += blockDim.x)
-            add_deviation(parts[indices[at]], load(data, item_size, at), first[indices[at]], factors, row);
+            add_deviation(sums[indices[at]], load(data, item_size, at), first[indices[at]], factors, row);
         __syncthreads();
     }
+    if (!shared_bytes) return;
+    for (Size column = threadIdx.x; column < n_columns; column += blockDim.x) part[column] = sums[column];
 }
 
 // Each column's mean and its squares about that mean. The values that were not seen are zeros.

@@ -14,12 +14,14 @@ from gpupca.backend.cuda.cupy_import import cupy
 _WARP = 32
 _THREADS = 256  # in a thread block
 _MOST_THREADS = 1024
+_SHARED_BYTES = 48 * 2**10  # what any GPU gives a thread block
 _FILLING_THREADS = 2**19  # twice what a large GPU runs at once
 _ROWS_PER_THREAD = 8  # as in kernels.cu
 _HALF_ALIGNMENT = 8  # tensor cores need lengths that are multiples of 16 bytes
 
 # A kernel that writes by column cuts the rows into parts, each with its own value for every column.
 _PART_BYTES = 2**25  # of all parts, so that their scattered writes stay in the GPU's L2 cache
+_SECTOR_BYTES = 32  # the least that the cache holds of any place
 _FEWEST_PARTS = 128  # about one for each multiprocessor
 _MOST_PARTS = 1024
 _ROWS_PER_PART = 16  # at least, so that the parts take less memory than the block
@@ -54,9 +56,11 @@ def column_moments(block: Block, row_factors: Array | None) -> tuple[Array, Arra
     if isinstance(block, Csr):
         first_row = Csr(block.data[:n_columns], block.indices[:n_columns], block.indptr[:2], n_columns)
         origin = convert(first_row, np.float64, None, None, False)
-        parts = cupy.zeros((_count_parts(n_rows, 24 * n_columns), n_columns, 3))
-        arguments = (*_sparse(block), *block.shape, origin, row_factors, parts)
-        _launch_blocks("sparse_deviations", len(parts), _row_threads(block), *arguments)
+        part_bytes = n_columns * 3 * origin.itemsize
+        shared_bytes = part_bytes if part_bytes <= _SHARED_BYTES else 0
+        parts = cupy.empty((_count_parts(n_rows, part_bytes), n_columns, 3))
+        arguments = (*_sparse(block), *block.shape, origin, row_factors, parts, shared_bytes)
+        _launch_blocks("sparse_deviations", len(parts), _row_threads(block), *arguments, shared=shared_bytes)
     else:
         origin = convert(block[:1], np.float64, None, None, False)
         parts = cupy.empty((_count_filling_parts(n_rows, n_columns, _MOST_PARTS), n_columns, 3))
@@ -96,7 +100,9 @@ def transposed(block: Csr) -> Csr:
     n_rows, n_columns = block.shape
     n_stored = block.data.size
     # With many columns there are fewer parts, so that the table of counts grows only as the block does.
-    n_parts = min(_count_parts(n_rows, 64 * n_columns), _ROWS_PER_PART * n_stored // n_columns + 1)
+    n_parts = min(
+        _count_parts(n_rows, 2 * _SECTOR_BYTES * n_columns), _ROWS_PER_PART * n_stored // n_columns + 1
+    )
     length = math.ceil(n_rows / n_parts)
     counts = cupy.zeros((math.ceil(n_rows / length), n_columns), np.int32)
     arguments: tuple[Any, ...] = (block.indices, block.indptr, *block.shape, length, counts)
@@ -209,10 +215,10 @@ def _launch(name: str, n_threads: int, *arguments: Any) -> None:
     _launch_blocks(name, math.ceil(n_threads / _THREADS), _THREADS, *arguments)
 
 
-def _launch_blocks(name: str, n_blocks: int, block_threads: int, *arguments: Any) -> None:
-    """Numbers are passed as 64-bit integers, and None as a null pointer."""
+def _launch_blocks(name: str, n_blocks: int, block_threads: int, *arguments: Any, shared: int = 0) -> None:
+    """Numbers are passed as 64-bit integers, and None as a null pointer. `shared` is in bytes."""
     passed = tuple(x if isinstance(x, cupy.ndarray) else np.int64(x or 0) for x in arguments)
-    _kernel(name)((n_blocks,), (block_threads,), passed)
+    _kernel(name)((n_blocks,), (block_threads,), passed, shared_mem=shared)
 
 
 @cache

@@ -13,6 +13,8 @@ _DEFAULT_FRACTION = 0.9  # of the card
 _USABLE_FRACTION = 0.95  # of what is free; the libraries' workspaces take the rest
 _BUDGET_STEP = 2**-0.25
 _SMALLEST_BUDGET = 2**20
+_ROUNDED_FROM = 2**24  # bytes
+_SIZES_PER_DOUBLING = 16
 
 type Allocator = Callable[[int], Any]
 
@@ -42,7 +44,9 @@ class Pool:
         return max(self._visibly_free() + self._pool.free_bytes(), self._hidden - self._pool.used_bytes())
 
     def _allocate(self, size: int) -> Any:
-        block = self._pool.malloc(size)
+        # The blocks of a pass differ a little in size. Rounded up, each fits where the last one was.
+        step = 2 ** size.bit_length() // _SIZES_PER_DOUBLING // 2 if size > _ROUNDED_FROM else 1
+        block = self._pool.malloc(size + -size % step)
         memory = cupy.cuda.UnownedMemory(block.ptr, size, _Loan(block, self), block.device_id)
         return cupy.cuda.MemoryPointer(memory, 0)
 
