@@ -88,7 +88,7 @@ def pca(
         precision: Of the products: "float32", "float64", or "auto" for the quickest that is accurate enough.
             The result is checked in float64 in any case.
         seed: For the start of iterations.
-        device: "cpu", "gpu" or like "gpu:1"; "auto" uses a GPU if one works and the job is large enough.
+        device: "cpu", "gpu" or like "gpu:1"; "auto" takes whichever should finish first.
         threads: By default, the cores allotted to this job.
         memory: Working memory of each process, such as "4GB"; by default 60% of the job's limit.
         gpu_memory: The same for each GPU.

@@ -1,5 +1,6 @@
 """Which device does the work."""
 
+import math
 import sys
 from collections.abc import Callable
 from dataclasses import replace
@@ -9,7 +10,7 @@ from gpupca.backend.base import Backend
 from gpupca.backend.cpu import Cpu
 from gpupca.backend.gpu_profile import DATA_CENTRE_RATES, gpu_profile
 from gpupca.backend.gpu_start import gpu_problem, has_cupy, seconds_to_start
-from gpupca.backend.limits import Resources
+from gpupca.backend.limits import Resources, format_size
 from gpupca.backend.profile import Profile
 from gpupca.errors import InputError
 from gpupca.messages import logger
@@ -73,6 +74,9 @@ def _quicker_device(
 
     cuda = Cuda(0, resources)
     on_gpu = _GPU_CALL_SECONDS + gpu_seconds(cuda.profile)
+    if math.isinf(on_gpu):
+        logger.info(f"Using the CPU: the GPU's budget of {format_size(cuda.profile.memory)} is too small.")
+        return cpu
     logger.info(
         f"Using the {'GPU' if on_gpu < on_cpu else 'CPU'}: an estimated {on_gpu:,.1f} s of work on "
         f"{cuda.profile.hardware}, against {on_cpu:,.1f} s on {cpu.profile.hardware}."

@@ -1,5 +1,6 @@
 """Starting CUDA: whether that works, what it still costs, and doing it while the job is being opened."""
 
+import ctypes
 import importlib.util
 import os
 import sys
@@ -13,6 +14,7 @@ from gpupca.backend.limits import Resources
 COLD_START_SECONDS = 1.0  # importing CuPy, opening a context and loading the libraries
 _LIBRARY_SECONDS = 0.3  # the last of those: cuBLAS, cuSOLVER and the kernels
 _LARGE_INPUT_BYTES = 2**28  # of files; from about here `auto` takes a GPU
+_CUDA_BACKEND = "gpupca.backend.cuda"
 _NOT_INITIALIZED = 3  # cudaErrorInitializationError, which every call gives after a fork
 
 _lock = threading.Lock()
@@ -49,10 +51,34 @@ def start_early(device: str, inputs: Iterable[object]) -> None:
         return
     if device == "auto" and sum(map(_file_size, inputs)) < _LARGE_INPUT_BYTES:
         return
+    imported = threading.Event()
+    threading.Thread(target=_start, args=(gpu, imported), name="gpupca-cuda-start").start()
     # Libraries look for CuPy in `sys.modules` and would find it half loaded, so this thread imports it.
-    with suppress(Exception):  # `gpu_problem` says why, when it is asked
-        importlib.import_module("gpupca.backend.cuda")
-        threading.Thread(target=gpu_problem, args=(gpu,), name="gpupca-cuda-start").start()
+    try:
+        with suppress(Exception):  # `gpu_problem` says why, when it is asked
+            importlib.import_module(_CUDA_BACKEND)
+    finally:
+        imported.set()
+
+
+def _start(gpu: int, imported: threading.Event) -> None:
+    with _lock:
+        _open_context(gpu)
+        imported.wait()
+        if _CUDA_BACKEND in sys.modules:
+            _problems[gpu] = _try_gpu(gpu)
+
+
+def _open_context(gpu: int) -> None:
+    """Open the context that CuPy will use. CuPy would hold the GIL meanwhile, and so stop the imports.
+
+    A failure is left for CuPy to meet and name.
+    """
+    with suppress(OSError):
+        driver = ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")
+        device = ctypes.c_int()
+        if driver.cuInit(0) == driver.cuDeviceGet(ctypes.byref(device), gpu) == 0:
+            driver.cuDevicePrimaryCtxRetain(ctypes.byref(ctypes.c_void_p()), device)
 
 
 def _file_size(given: object) -> int:

@@ -82,8 +82,7 @@ def _job_seconds(device: Profile, source: Source, n_genes: int, n_comps: int, pr
     density = None if source.nnz is None else np.full(n_genes, n_values / math.prod(source.shape))
     work = Workload(source.shape[0], n_genes, n_comps, density)
     # The host's threads check or read every value, whichever device they hand it to.
-    fetching = (
-        10 * CORE_RATES.touch if source.in_memory else CORE_RATES.read
-    ) / device.threads**THREAD_SCALING
+    fetching = 10 * CORE_RATES.touch if source.in_memory else CORE_RATES.read
+    fetching /= device.threads**THREAD_SCALING
     preparing = device.rates.prepare / device.compute_threads**THREAD_SCALING if prepares else 0
     return rough_seconds(work, device) + n_values * (fetching + preparing)

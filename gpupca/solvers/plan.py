@@ -15,6 +15,7 @@ from gpupca.solvers.krylov import basis_size
 
 _WIDTHS = (8, 16, 32, 64, 128, 256)
 _USUAL_WIDTH = 16
+_USABLE = 1 - BLOCK_FRACTION  # of a memory budget, for a solver's state
 _HALF_WIDTH = 64
 _FILTER_PRODUCTS = 45  # with as many vectors as Lanczos has, that subspace iteration usually comes to
 _REFINING_STEPS = 5  # that follow a solve in float16
@@ -56,14 +57,13 @@ def plans_that_fit(work: Workload, solver: str, runner: Runner) -> list[Plan]:
         if solver in ("auto", plan.solver)
     ]
     device = min(runner.worker, runner.backend.profile, key=lambda profile: profile.memory)
-    usable = 1 - BLOCK_FRACTION
-    if fitting := [plan for plan in plans if plan.state_bytes <= device.memory * usable]:
+    if fitting := [plan for plan in plans if plan.state_bytes <= device.memory * _USABLE]:
         return fitting
     raise InputError(
         f"{work.n_comps} components of {work.n_rows:,} x {work.n_columns:,} values"
         f"{'' if solver == 'auto' else f' by the {solver} solver'} need "
         f"{'gpu_memory' if device.kind == 'gpu' else 'memory'} of "
-        f"{format_size(min(plan.state_bytes for plan in plans) / usable)}, and the budget is "
+        f"{format_size(min(plan.state_bytes for plan in plans) / _USABLE)}, and the budget is "
         f"{format_size(device.memory)}. Raise it, or use fewer genes or components"
         f"{'' if solver == 'auto' else ', or another solver'}"
     )
@@ -72,9 +72,10 @@ def plans_that_fit(work: Workload, solver: str, runner: Runner) -> list[Plan]:
 def rough_seconds(work: Workload, device: Profile) -> float:
     """About how long the job takes on that device, which decides whether a faster one is worth starting."""
     costs, by_rows = Costs(work, device, device, 1), work.n_rows < work.n_columns
-    if device.kind == "gpu":  # whose plans are few
+    if device.kind == "gpu":  # whose plans are few, and may all be too large for what is free
         plans = _plans(replace(work, may_use_half=True), device, device)
-        return min(_seconds(plan, costs) for plan in plans) + costs.thin_pass(work.n_comps, exact=True)
+        seconds = [_seconds(plan, costs) for plan in plans if plan.state_bytes <= device.memory * _USABLE]
+        return min(seconds, default=math.inf) + costs.thin_pass(work.n_comps, exact=True)
     size = work.size(by_rows)
     step = costs.step(size, _USUAL_WIDTH)
     iterating = costs.lanczos(size, _USUAL_WIDTH, costs.thin_pass(_USUAL_WIDTH) + step)
@@ -121,9 +122,8 @@ def _seconds(plan: Plan, costs: Costs) -> float:
     if plan.by_rows:
         seconds += costs.transposing + costs.algebra(4 * work.n_columns * work.n_comps**2)
         # The last pass multiplies both ways in full, as it does for float16 in any case.
-        seconds += (
-            0 if plan.half else costs.thin_pass(1, exact=True) + costs.thin_pass(work.n_comps, exact=True) / 2
-        )
+        if not plan.half:
+            seconds += costs.thin_pass(1, exact=True) + costs.thin_pass(work.n_comps, exact=True) / 2
     if plan.solver == "randomized":
         return seconds + costs.thin_pass(1) + costs.lanczos(size, plan.width, step, refining)
     seconds += costs.cross_product(plan.by_rows, plan.half)

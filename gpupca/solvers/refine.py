@@ -109,10 +109,9 @@ class Refinement:
         def solve(goal: Goal) -> Eigenpairs:
             if square is not None and backend.profile.rates.decomposes_fully(operator.size, goal.n_pairs):
                 return full_eigenpairs(square, goal.n_vectors, backend)
-            if plan.filters and precision == HALF and subspace_width(goal.n_vectors) < operator.size:
-                self._subspace = random_block(
-                    operator.size, subspace_width(goal.n_vectors), goal.seed, backend
-                )
+            width = subspace_width(goal.n_vectors)
+            if plan.filters and precision == HALF and width < operator.size:
+                self._subspace = random_block(operator.size, width, goal.seed, backend)
             return self._filtered(multiply, goal) or leading_eigenpairs(
                 multiply, operator.size, goal, plan.width, backend
             )
@@ -150,12 +149,15 @@ class Refinement:
         )
 
     def _filtered(self, multiply: Multiply, goal: Goal) -> Eigenpairs | None:
-        """The pairs by subspace iteration, if that is in use and reaches the goal."""
+        """The pairs by subspace iteration. None, from then on, if that is not in use or falls short."""
         if self._subspace is None:
             return None
         found = filtered_eigenpairs(multiply, self._subspace, goal, self.operator.matrix.backend)
-        self._subspace = found.vectors if found else None
-        return found and Eigenpairs(found.values[: goal.n_vectors + 1], found.vectors[:, : goal.n_vectors])
+        if found is None:
+            self._subspace = None
+            return None
+        self._subspace = found.vectors
+        return Eigenpairs(found.values[: goal.n_vectors + 1], found.vectors[:, : goal.n_vectors])
 
     def _last_pass(self, pairs: Eigenpairs, goal: Goal) -> tuple[Products, Certificate]:
         """The products and their certificate. Unless that passes, they hold all of MᵀM V."""

@@ -29,9 +29,9 @@ LARGE = {
 PBMC3K = Shape(2700, 32_738, 0.026, in_memory=False)
 
 
-def device_for(source, threads=16):
+def device_for(source, threads=16, gpu_memory=None):
     job = {"n_genes": 2000, "n_comps": 50, "prepares": source.shape[1] > 2000}
-    with start_engine(Options(threads=threads), source, **job) as engine:
+    with start_engine(Options(threads=threads, gpu_memory=gpu_memory), source, **job) as engine:
         return engine.open(source).backend.profile.kind
 
 
@@ -62,6 +62,12 @@ def test_start_up_counts_only_while_it_is_still_to_pay(request):
 
 def test_a_small_job_takes_the_cpu_even_when_cuda_has_started():
     assert device_for(PBMC3K) == "cpu"
+
+
+def test_a_job_that_does_not_fit_the_gpu_takes_the_cpu(caplog):
+    with caplog.at_level(logging.INFO, "gpupca"):
+        assert device_for(LARGE["a million cells in memory"], gpu_memory="2MB") == "cpu"
+    assert caplog.messages[-1] == "Using the CPU: the GPU's budget of 2MB is too small."
 
 
 def run(script):

@@ -72,6 +72,13 @@ print(softcuda.mark()["created"])"""
     assert "context on card 0" not in created
 
 
+def test_one_process_uses_each_gpu_in_turn(last_gpu):
+    counts = cell_counts(200, 300, level=1)
+    for normalize in ("lognorm", "pearson"):
+        first, last = (gpupca.pca(counts, 5, normalize=normalize, device=f"gpu:{n}") for n in (0, last_gpu))
+        np.testing.assert_array_equal(first.scores, last.scores)
+
+
 def test_a_missing_gpu_is_named(last_gpu):
     with pytest.raises(gpupca.InputError, match=f"there is no gpu:{last_gpu + 1}; this job sees"):
         gpupca.pca(structured(30, 10), device=f"gpu:{last_gpu + 1}")

@@ -27,6 +27,7 @@ class Pool:
         self._allocator = cupy.cuda.get_allocator()
         self._pool = cupy.cuda.memory.SingleDeviceMemoryPool(partial(_take, self._allocator))
         weakref.finalize(self, self._pool.free_all_blocks).atexit = False
+        self._in_reserve = 0  # bytes that another library's pool was found to have spare
         self.budget = self._choose_budget(total, asked)
         if asked is not None:
             self._pool.set_limit(size=self.budget)
@@ -41,11 +42,11 @@ class Pool:
 
     def available(self) -> int:
         """The bytes that the job could still allocate."""
-        return max(self._visibly_free() + self._pool.free_bytes(), self._hidden - self._pool.used_bytes())
+        return max(self._visibly_free() + self._pool.free_bytes(), self._in_reserve - self._pool.used_bytes())
 
     def _allocate(self, size: int) -> Any:
         # The blocks of a pass differ a little in size. Rounded up, each fits where the last one was.
-        step = 2 ** size.bit_length() // _SIZES_PER_DOUBLING // 2 if size > _ROUNDED_FROM else 1
+        step = 2 ** (size.bit_length() - 1) // _SIZES_PER_DOUBLING if size > _ROUNDED_FROM else 1
         block = self._pool.malloc(size + -size % step)
         memory = cupy.cuda.UnownedMemory(block.ptr, size, _Loan(block, self), block.device_id)
         return cupy.cuda.MemoryPointer(memory, 0)
@@ -53,13 +54,12 @@ class Pool:
     def _choose_budget(self, total: int, asked: int | None) -> int:
         """The budget falls in coarse steps as others take memory, so that results seldom change."""
         free = self._visibly_free() * _USABLE_FRACTION
-        self._hidden = 0
         for step in range(math.ceil(math.log(_SMALLEST_BUDGET / total, _BUDGET_STEP)) + 1):
             budget = min(asked or total, int(total * _DEFAULT_FRACTION * _BUDGET_STEP**step))
             if budget <= free:
                 break
             if self._holds_in_reserve(budget):
-                self._hidden = budget
+                self._in_reserve = budget
                 break
         return budget
 
