@@ -7,7 +7,8 @@ from gpupca.backend.limits import Resources
 from gpupca.backend.profile import DOUBLE, HALF, SINGLE, Profile
 from gpupca.backend.rates import Rates
 
-# For cards whose float64 is about as quick as their float32. These were measured on an H100.
+# For cards whose float64 is about as quick as their float32. They follow the times of the bare operations on
+# an H100, except `sparse` and `prepare`, which are estimated from its bandwidths.
 DATA_CENTRE_RATES = Rates(
     square=4e-14,
     thin=4e-14,
@@ -19,6 +20,7 @@ DATA_CENTRE_RATES = Rates(
     eigh=9e-13,
     full_eigh_up_to=1200,
     half=2.4e-15,
+    scatter=1.9e-11,
     launch=1e-5,
     stall=1e-4,
     eigh_row=1e-5,
@@ -34,6 +36,7 @@ CONSUMER_RATES = replace(
     eigh=2e-11,
     full_eigh_up_to=700,
     half=3e-14,
+    scatter=4.3e-11,
     slow_double=4.5e-12,
 )
 _BLOCK_VALUES = 2**24

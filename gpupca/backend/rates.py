@@ -23,6 +23,7 @@ class Rates:
     full_eigh_up_to: int  # beyond this size, iterating for the leading eigenvectors is quicker
     narrowest: int = 16  # a thin matrix costs as much as one of this many columns
     half: float = 0  # a multiply-add in float16, on a device that has it
+    scatter: float = 0  # a GPU putting a stored value in its place in a dense row
     slow_double: float = 0  # added to a float64 multiply-add, on a GPU with few units for those
     launch: float = 0  # starting a kernel
     stall: float = 0  # waiting for the device and working on the host meanwhile

@@ -1,5 +1,6 @@
 """One contestant on one workload. It is run as a process of its own, so that its first call is cold."""
 
+import importlib
 import os
 import pickle
 import sys
@@ -11,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 _MOST_CALLS = 5
-_REPEAT_SECONDS = 5  # no call starts once this much has been spent
+_REPEAT_SECONDS = 5  # once this much has been spent, one warm call is enough
 
 type Found = dict[str, Any]  # variance, loadings (genes x components), and the positions of those genes
 
@@ -63,7 +64,7 @@ def main(name: str, contestant: str, gpu: str, path: str, output: str) -> None:
 
 def _timed(call: Callable[[], Found]) -> Found:
     seconds: list[float] = []
-    while len(seconds) < _MOST_CALLS and sum(seconds) < _REPEAT_SECONDS:
+    while len(seconds) < 2 or (len(seconds) < _MOST_CALLS and sum(seconds) < _REPEAT_SECONDS):
         start = time.perf_counter()
         found = call()
         seconds.append(time.perf_counter() - start)
@@ -119,8 +120,6 @@ def _from_slots(adata: Any, genes: Any) -> Found:
 
 
 def _import_rapids() -> Any:
-    import importlib
-
     try:
         return importlib.import_module("rapids_singlecell")
     except ImportError:  # its preprocessing alone, for machines without the rest of RAPIDS

@@ -17,6 +17,7 @@ import numpy as np
 import gpupca
 from gpupca.backend.limits import job_memory, job_threads
 from gpupca.check_gpu.accuracy import Errors, compare, exact_components
+from gpupca.check_gpu.contestants import summarised
 from gpupca.check_gpu.data import HostMatrix, Tiled, in_whole_chunks, lognorm, simulate_bulk, simulate_counts
 
 N_COMPS = 50
@@ -26,7 +27,7 @@ RAPIDS, SCIKIT_LEARN = "rapids-singlecell", "scikit-learn on CuPy"
 _PEER_MODULES = {RAPIDS: "rapids_singlecell", SCIKIT_LEARN: "sklearn"}
 
 _FEWEST_ROWS = 120
-_REPEAT_SECONDS = 8  # a longer command hides its warming up in any case
+_REPEAT_SECONDS = 15  # a longer command hides its warming up in any case
 # What the workloads need at full size, peers included, to end within a few minutes.
 _FULL_CARD_BYTES = 48e9
 _FULL_HOST_BYTES = 48e9
@@ -73,7 +74,7 @@ WORKLOADS = {
 
 @dataclass(frozen=True)
 class Timing:
-    """One contestant's seconds for each run of a workload, the first of them cold. None if it failed."""
+    """One contestant's seconds for each run of a workload, the first of them cold; none if it failed."""
 
     contestant: str
     seconds: list[float]
@@ -91,7 +92,8 @@ class Timing:
     def __str__(self) -> str:
         if not self.seconds:
             return f"{self.contestant:22}FAILED: {self.note}"
-        times = f"cold {self.seconds[0]:7.3f} s  warm {self.warm:7.3f} s"
+        later = f"warm {self.warm:7.3f} s" if self.seconds[1:] else "run only once "
+        times = f"cold {self.seconds[0]:7.3f} s  {later}"
         verdict = "" if self.is_right else ", outside the accuracy contract"
         return f"{self.contestant:22}{times}  {self.errors}{verdict}  {self.note}".rstrip()
 
@@ -157,8 +159,6 @@ def _timed(name: str, contestant: str, gpu: int, path: Path, references: _Refere
         seconds.append(_process_seconds(arguments))
 
     if is_own_command:
-        from gpupca.check_gpu.contestants import summarised
-
         found = summarised(gpupca.load(output))
     else:
         with np.load(output) as saved:

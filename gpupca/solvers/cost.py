@@ -49,7 +49,7 @@ class Costs:
         self._double = 2 if work.in_double else 1
         cache = device.memory * n_workers * CACHE_FRACTION
         cached = work.stored * (4 if work.density is None else 8) <= cache
-        self._half_cached = 2 * work.entries <= cache
+        self._half_uncached = max(0, 1 - cache / (2 * work.entries))  # the fraction of the float16 blocks
         read = self.rates.read / device.threads
         self.rereading = 0 if cached else work.file_values * read / n_workers
         self.transposing = (
@@ -64,7 +64,10 @@ class Costs:
         work, rates = self.work, self.rates
         precision = DOUBLE if exact else self._precision
         if half:
-            seconds = work.entries * (width * rates.half + rates.touch * (0.5 if self._half_cached else 1.5))
+            making = work.entries * rates.touch / 2 + work.stored * rates.touch
+            if work.density is not None:
+                making += work.stored * (rates.touch + rates.scatter)
+            seconds = work.entries * (width * rates.half + rates.touch / 2) + self._half_uncached * making / 2
         elif work.density is not None and rates.keeps_sparse(work.stored / work.entries, precision):
             columns = max(width, rates.narrowest)
             seconds = (work.stored * (rates.sparse or 0) + 4 * work.n_rows * rates.touch) * columns

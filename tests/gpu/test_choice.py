@@ -11,6 +11,8 @@ from gpupca.backend import gpu_start
 from gpupca.blocks.source import Source
 from gpupca.pipeline.engine import start_engine
 from gpupca.pipeline.options import Options
+from gpupca.solvers.cost import Workload
+from gpupca.solvers.plan import choose_plan
 
 
 class Shape(Source):
@@ -125,3 +127,17 @@ for thread in set(threading.enumerate()) - {{threading.main_thread()}}:
     thread.join()
 print("cupy" in sys.modules, seconds_to_start() == 0)"""
     assert run(script).stdout.split() == [str(starts)] * 2
+
+
+@pytest.mark.parametrize(
+    ("n_genes", "density", "solver"), [(2000, 0.16, "covariance"), (20_000, 0.095, "randomized")]
+)
+def test_a_card_with_slow_float64_sums_a_covariance_only_for_few_genes(n_genes, density, solver, monkeypatch):
+    monkeypatch.setattr("gpupca.backend.cuda.backend.has_quick_float64", lambda gpu: False)
+    source = Shape(500_000, n_genes, density, in_memory=True)
+    work = Workload(*source.shape, 50, np.full(n_genes, density), may_use_half=True)
+    with start_engine(
+        Options(device="gpu", gpu_memory="20GB"), source, n_genes=n_genes, n_comps=50
+    ) as engine:
+        plan = choose_plan(work, "auto", engine.open(source).runner)[0]
+    assert (plan.solver, plan.half) == (solver, True)
