@@ -43,6 +43,18 @@ def recording() -> Iterator[list[str]]:
         _recorded.reset(token)
 
 
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Neither log nor record what is said inside the block."""
+    was_disabled = logger.disabled
+    logger.disabled = True
+    try:
+        with recording():
+            yield
+    finally:
+        logger.disabled = was_disabled
+
+
 def listing(names: Iterable[object], most: int = 5) -> str:
     """'a, b, c and 7 more'."""
     texts = [str(name) for name in names]

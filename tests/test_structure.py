@@ -8,7 +8,17 @@ import pytest
 import gpupca
 
 ROOT = Path(gpupca.__file__).parent
-LEAVES = {"errors", "messages", "progress", "threads", "choices", "version", "decomposition", "missing"}
+LEAVES = {
+    "errors",
+    "messages",
+    "progress",
+    "threads",
+    "choices",
+    "version",
+    "decomposition",
+    "missing",
+    "personal",
+}
 # A part may also import whatever the parts that it builds on may.
 BUILDS_ON = {
     "backend": set(),

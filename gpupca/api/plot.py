@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,7 +11,7 @@ from matplotlib.axes import Axes
 
 from gpupca.errors import InputError
 from gpupca.io.genes.names import gene_names
-from gpupca.messages import listing, logger
+from gpupca.messages import listing, quietly
 from gpupca.pipeline.project import gene_values, project
 from gpupca.report import display
 from gpupca.report.point_labels import name_points
@@ -149,22 +148,12 @@ def _expression(result: PCAResult, gene: str) -> pd.Series:
     advice = f"Use result.project(data).plot(color={gene!r})"
     if result.origin is None or (data := result.origin.get_data()) is None:
         raise InputError(f"color: this result no longer has the expression values. {advice}")
-    with _quietly():
+    with quietly():  # what there is to say about the input was said when it was first read
         scores, _ = project(result.model, result.loadings, data, result.origin.options)
         if not _agree(scores, result.scores):
             raise InputError(f"color: the input has changed since this result was made. {advice}")
         values, _ = gene_values(result.model, matches, data, result.origin.options)
     return pd.Series(values[:, 0], name=gene)
-
-
-@contextmanager
-def _quietly() -> Iterator[None]:
-    """What there is to say about the input was said when it was first read."""
-    was_disabled, logger.disabled = logger.disabled, True
-    try:
-        yield
-    finally:
-        logger.disabled = was_disabled
 
 
 def _agree(scores: np.ndarray, others: np.ndarray) -> bool:

@@ -22,6 +22,8 @@ from gpupca.errors import InputError
 from gpupca.messages import count, listing, recording
 from gpupca.pipeline.model import Model
 from gpupca.pipeline.options import InputOptions, Options
+from gpupca.pipeline.privacy import Privacy
+from gpupca.pipeline.pseudobulk import column_names
 from gpupca.pipeline.qc.run import evaluate
 from gpupca.pipeline.qc.stages import Run
 from gpupca.quality.assessment import Assessment
@@ -122,6 +124,8 @@ def qc(
     options = Options(**given)
     groups = (group,) if isinstance(group, str) else tuple(group or ())
     design = Design(groups, subject, batch, options.categorical, options.numeric, options.seed)
+    privacy = _privacy(design, options)
+    options = replace(options, privacy=privacy)
     with recording() as notes:
         if reference is None:
             run = evaluate(data, options, design, gene_sets)
@@ -132,8 +136,9 @@ def qc(
     rows = count(len(run.evaluation.pca.samples), unit(assessment))
     content = _content(
         run.evaluation,
+        privacy,
         title=title or listing((path.name for path in input_paths(data)), 2) or rows,
-        command=record.python_call(data, keywords, _DEFAULTS),
+        command=record.python_call(data, keywords, _DEFAULTS, hide_excluded=bool(privacy.numbered)),
         notes=record.without_folders(notes, inputs),
         versions={"gpupca": __version__} | {name: version(name) for name in ("numpy", "scipy")},
         seed=options.seed,
@@ -141,7 +146,7 @@ def qc(
     content = replace(content, steps=(*record.reading_steps(data, options), *content.steps))
     origin = Origin.of(data, options)
     result, corrected = (_result(fit, assessment, inputs, origin) for fit in (run.fit, run.corrected_fit))
-    return QCReport(result, content, corrected, inputs)
+    return QCReport(result, content, corrected, inputs, numbered=tuple(privacy.numbered))
 
 
 _DEFAULTS = {name: parameter.default for name, parameter in inspect.signature(qc).parameters.items()}
@@ -170,10 +175,21 @@ def _against(
     return evaluate_against(data, options, design, old, old.model, path.name)
 
 
-def _content(evaluation: Evaluation, **about: Any) -> Content:
+def _privacy(design: Design, options: Options) -> Privacy:
+    labels = {name for names in design.roles.values() for name in names}
+    labels.update(column_names(options.pseudobulk), filter(None, [options.batch_key]))
+    return Privacy(
+        kept=frozenset([*options.categorical, *options.numeric]),
+        labels=frozenset(labels),
+        covariates=frozenset([*options.regress_out, *options.preserve]),
+    )
+
+
+def _content(evaluation: Evaluation, privacy: Privacy, **about: Any) -> Content:
     parts = dict(vars(evaluation))
-    parts["pca"] = _without(evaluation.pca, evaluation.assessment.personal)
-    parts["sums"] = evaluation.sums and _content(evaluation.sums, **about)
+    left_out = dict.fromkeys(privacy.left_out, "it looks like a personal detail")
+    parts["assessment"] = replace(evaluation.assessment, skipped=left_out | evaluation.assessment.skipped)
+    parts["sums"] = evaluation.sums and _content(evaluation.sums, privacy, **about)
     return Content(**parts, **about)
 
 
@@ -184,12 +200,4 @@ def _result(
         return None
     pca, model = fit
     parts = {field.name: getattr(pca, field.name) for field in fields(Decomposition)}
-    result = PCAResult(**parts, model=model, inputs=inputs, metrics=assessment.metrics, origin=origin)
-    return _without(result, assessment.personal)
-
-
-def _without[Components: Decomposition](pca: Components, personal: tuple[str, ...]) -> Components:
-    """A report's folder gets passed on, so none of its files holds a column of personal details."""
-    if not personal:
-        return pca
-    return replace(pca, samples=pca.samples.loc[:, [str(name) not in personal for name in pca.samples]])
+    return PCAResult(**parts, model=model, inputs=inputs, metrics=assessment.metrics, origin=origin)

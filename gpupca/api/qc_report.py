@@ -46,6 +46,7 @@ class QCReport:
     content: Content
     corrected: PCAResult | None = None
     inputs: tuple[Path, ...] = ()  # the files that were read, which `write` never replaces
+    numbered: tuple[str, ...] = ()  # the personal columns whose values were replaced by pseudonyms
 
     @property
     def assessment(self) -> Assessment:
@@ -77,7 +78,8 @@ class QCReport:
 
     def with_command(self, command: str) -> QCReport:
         """The same report, with this shell command in its methods. Files lose their folders."""
-        return replace(self, content=replace(self.content, command=record.shell_command(command)))
+        shown = record.shell_command(command, hide_excluded=bool(self.numbered))
+        return replace(self, content=replace(self.content, command=shown))
 
     def write(self, folder: str | PathLike[str], figures: FigureFormat | Sequence[FigureFormat] = ()) -> None:
         """Write the page, the tables and the model, all or none. `figures` are "png", "pdf" or "svg"."""

@@ -35,14 +35,24 @@ def reading_steps(data: object, options: InputOptions) -> list[str]:
     return steps
 
 
-def python_call(data: object, keywords: Mapping[str, object], defaults: Mapping[str, object]) -> str:
-    """The call of `gpupca.qc`, with the keywords that differ from their defaults."""
+def python_call(
+    data: object,
+    keywords: Mapping[str, object],
+    defaults: Mapping[str, object],
+    *,
+    hide_excluded: bool = False,
+) -> str:
+    """The call of `gpupca.qc`, with the keywords that differ from their defaults.
+
+    `hide_excluded` is for a run whose subjects were numbered, and may have been excluded by their names.
+    """
+    hidden = {_ADDRESS: "<cluster>"} | ({"exclude": "<names>"} if hide_excluded else {})
     given = given_keywords(keywords, defaults)
-    texts = [f"{name}={'<cluster>' if name == _ADDRESS else _shown(keywords[name])}" for name in given]
+    texts = [f"{name}={hidden.get(name) or _shown(keywords[name])}" for name in given]
     return f"gpupca.qc({', '.join([_shown(data), *texts])})"
 
 
-def shell_command(command: str) -> str:
+def shell_command(command: str, *, hide_excluded: bool = False) -> str:
     """The command, with each file and folder by its own name alone."""
     words, flag = [], ""
     for word in shlex.split(command):
@@ -51,6 +61,8 @@ def shell_command(command: str) -> str:
         flag, value = start.rstrip("=") or flag, word[len(start) :]
         if flag == _ADDRESS_FLAG:
             value = "CLUSTER"
+        elif flag == "--exclude" and hide_excluded:
+            value = "NAME"
         elif flag in _PATH_FLAGS or input_paths(value):
             value = _name(value)
         words.append(start + value)

@@ -33,7 +33,7 @@ def read(
     """Open the input, name its genes, and leave out those that are excluded."""
     if not options.on_cluster:
         start_early(options.device, data if isinstance(data, list | tuple) else [data])
-    dataset = _open(data, options, orient_frames, known_genes)
+    dataset = screened(_open(data, options, orient_frames, known_genes), options)
     if options.annotation is not None:
         from gpupca.io.genes.annotation import annotated
 
@@ -42,6 +42,22 @@ def read(
     if isinstance(options, Options) and options.exclude_genes is not None:
         dataset = without_excluded_genes(dataset, options.exclude_genes)
     return dataset
+
+
+def screened(dataset: Dataset, options: InputOptions) -> Dataset:
+    """Without personal details, if the job makes a report. It must follow whatever adds sample columns."""
+    if (privacy := options.privacy) is None:
+        return dataset
+    dataset = replace(dataset, samples=privacy.screen(dataset.samples))
+    if (sheet := dataset.pending_sheet) is None or not privacy.numbered:
+        return dataset
+    # The sheet names the summed samples, which will have pseudonyms.
+    table = sheet.table.copy()
+    for title, column in sheet.table.items():
+        translated = pd.Series(privacy.translate(column), column.index, object)
+        if column.is_unique and (translated != column.map(str)).any():
+            table[title] = translated
+    return replace(dataset, pending_sheet=replace(sheet, table=table))
 
 
 def _open(data: Any, options: InputOptions, orient_frames: bool, known_genes: pd.Index | None) -> Dataset:
@@ -79,7 +95,7 @@ def select_samples(dataset: Dataset, options: InputOptions, engine: Engine) -> D
     if columns := column_names(options.pseudobulk):
         check_can_sum(dataset, columns)
     dataset = leave_out(dataset, options, engine)
-    return pseudobulk(dataset, columns, engine) if columns else dataset
+    return screened(pseudobulk(dataset, columns, engine), options) if columns else dataset
 
 
 def leave_out(dataset: Dataset, options: InputOptions, engine: Engine, subject: str | None = None) -> Dataset:
@@ -89,7 +105,7 @@ def leave_out(dataset: Dataset, options: InputOptions, engine: Engine, subject: 
     """
     columns = column_names(options.pseudobulk)
     if options.exclude is not None:
-        excluded = _excluded(dataset, options.exclude, columns or ((subject,) if subject else ()))
+        excluded = _excluded(dataset, options, columns or ((subject,) if subject else ()))
         dataset = _without(dataset, excluded, "as asked", named=True)
     if options.min_counts is not None:
         whole = dataset.with_all_genes()
@@ -112,9 +128,10 @@ def refuse_droplets(dataset: Dataset, totals: np.ndarray, options: InputOptions)
         )
 
 
-def _excluded(dataset: Dataset, exclude: Any, summed_by: tuple[str, ...]) -> np.ndarray:
+def _excluded(dataset: Dataset, options: InputOptions, summed_by: tuple[str, ...]) -> np.ndarray:
     """The name of a pseudobulk sample, or a value that cells are summed by, stands for all its cells."""
     samples = dataset.samples
+    exclude = options.exclude
     given = [exclude] if isinstance(exclude, str | Integral) else exclude
     names = samples.index
     if isinstance(given, pd.Series) and "input_name" in samples and not names.isin(given.index).all():
@@ -126,6 +143,8 @@ def _excluded(dataset: Dataset, exclude: Any, summed_by: tuple[str, ...]) -> np.
     columns += [sample_of_each_cell(samples, summed_by)] if len(summed_by) > 1 else []
     known = [pd.Index(column).astype(str) for column in (samples.index, *columns)]
     wanted = pd.Index(given)
+    if options.privacy is not None:  # a subject may be named as the user knows them
+        wanted = wanted.where(wanted.isin(known[0]), options.privacy.translate(wanted))
     if len(unknown := wanted[~wanted.isin(known[0].append(known[1:]))]):
         raise InputError(
             f"exclude: {dataset.name} has no sample {listing(unknown)}. It has {listing(samples.index)}"

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import pandas as pd
@@ -46,6 +46,10 @@ class Model:
     @cached_property
     def input_values(self) -> InputValues:
         return self.describe_input()
+
+    def __getstate__(self) -> dict[str, object]:
+        """`describe_input` holds rows of the input, so a pickle gets its judgement instead."""
+        return vars(self) | {"describe_input": partial(InputValues, **vars(self.input_values))}
 
     @property
     def used(self) -> np.ndarray:

@@ -15,6 +15,7 @@ from gpupca.backend.limits import Resources, parse_size
 from gpupca.errors import InputError
 from gpupca.io.dataset import ReadOptions
 from gpupca.io.selection import checked_patterns
+from gpupca.pipeline.privacy import Privacy
 
 _CHOICES = {
     "normalize": (None, *choices.NORMALIZATIONS),
@@ -47,6 +48,7 @@ class InputOptions:
     client: Any = None
     workers: int | None = None
     gpus: str | int | None = None
+    privacy: Privacy | None = None  # which `qc` sets, and no caller
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():

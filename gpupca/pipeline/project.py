@@ -18,7 +18,7 @@ from gpupca.messages import listing, say
 from gpupca.pipeline.compatibility import check_coverage, check_values
 from gpupca.pipeline.covariates import design_for_new
 from gpupca.pipeline.engine import Engine, refuse_oversized_scores, start_engine
-from gpupca.pipeline.load import read, refuse_droplets, select_samples
+from gpupca.pipeline.load import read, refuse_droplets, screened, select_samples
 from gpupca.pipeline.model import Model
 from gpupca.pipeline.non_finite import locating_non_finite, with_genes
 from gpupca.pipeline.options import InputOptions
@@ -72,7 +72,7 @@ def new_samples(
     options, positions = _summed_as_fitted(model, dataset, options), _positions(model, dataset)
     if dataset.pending_sheet is not None and not options.pseudobulk:
         samples = attach_sheet(dataset.samples, dataset.pending_sheet, dataset.name)
-        dataset = replace(dataset, samples=samples, pending_sheet=None)
+        dataset = screened(replace(dataset, samples=samples, pending_sheet=None), options)
     with start_engine(options, dataset.matrix, n_genes=1, n_comps=n_comps) as engine:
         dataset = select_samples(dataset, options, engine)
         yield NewSamples(model, dataset, positions, options, engine)

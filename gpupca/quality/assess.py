@@ -20,7 +20,6 @@ from gpupca.quality.components import describe_components
 from gpupca.quality.covariates import check_design
 from gpupca.quality.distances import sample_distances
 from gpupca.quality.peers import choose_peers
-from gpupca.quality.personal import personal_columns
 from gpupca.quality.revision import statuses
 from gpupca.quality.statistics import level_means
 from gpupca.quality.study import Study
@@ -64,7 +63,6 @@ def assess(study: Study) -> Assessment:
         associations=study.associations,
         covariates=study.covariates,
         skipped=study.skipped,
-        personal=personal_columns(study.pca.samples, study.design),
         metrics=metrics,
         distances=None if study.cells else sample_distances(study.variable, flagged, study.design.seed),
         batch_mixing=mixing,

@@ -83,7 +83,6 @@ class Assessment:
     group_guessed: bool = False
     subject: str | None = None
     pcs: tuple[int, ...] = ()  # the components on which the groups differ most, best first
-    personal: tuple[str, ...] = ()  # columns that look like personal details, which no output may hold
 
     @property
     def failed(self) -> bool:

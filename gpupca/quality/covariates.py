@@ -8,8 +8,8 @@ import pandas as pd
 from gpupca.errors import InputError
 from gpupca.messages import listing, say
 from gpupca.missing import MISSING_LABEL
+from gpupca.personal import MOSTLY_DISTINCT
 from gpupca.quality.design import Design
-from gpupca.quality.personal import personal_columns
 
 MOST_INTEGER_LEVELS = 12
 MOST_LEVELS = 1000
@@ -41,10 +41,8 @@ def check_design(design: Design, samples: pd.DataFrame) -> None:
 def read_covariates(samples: pd.DataFrame, design: Design) -> tuple[pd.DataFrame, dict[str, str]]:
     """The usable columns, and why each other one is not."""
     usable: dict[str, pd.Categorical | np.ndarray] = {}
-    skipped = dict.fromkeys(personal_columns(samples, design), "it looks like a personal detail")
+    skipped: dict[str, str] = {}
     for name, column in _by_name(samples).items():
-        if name in skipped:
-            continue
         if _holds_names(column):
             skipped[name] = f"it has over {MOST_LEVELS:,} labels"
             continue
@@ -139,6 +137,6 @@ def _why_unusable(values: pd.Categorical | np.ndarray, named: bool) -> str | Non
         return None
     if levels == len(known):
         return "every sample has a different label"
-    if levels > MOST_LEVELS or (not named and levels > 0.75 * len(known)):
+    if levels > MOST_LEVELS or (not named and levels > MOSTLY_DISTINCT * len(known)):
         return f"it has {levels:,} labels for {len(known):,} samples"
     return None

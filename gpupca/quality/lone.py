@@ -7,7 +7,6 @@ from gpupca.quality.assess import SAMPLE_KINDS
 from gpupca.quality.assessment import Assessment, Clustering, Finding
 from gpupca.quality.check_result import conclude, not_testable
 from gpupca.quality.design import Design
-from gpupca.quality.personal import personal_columns
 from gpupca.quality.revision import revised
 
 _ALONE = "One sample has no others to be compared with. The reference option takes those of an earlier run."
@@ -41,6 +40,5 @@ def assess_lone_sample(
         skipped={},
         metrics=metrics,
         distances=None,
-        personal=personal_columns(samples, design),
     )
     return revised(blank, list(results.values()))

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from gpupca.messages import listing
+from gpupca.personal import split_words
 from gpupca.quality.covariates import categorical_names, codes_of
 from gpupca.quality.design import Design
-from gpupca.quality.personal import split_words
 
 BATCH_WORDS = ("batch", "run", "flowcell", "plate", "lane", "chip", "date")  # the likeliest first
 _GROUP_WORDS = {"group", "condition"}

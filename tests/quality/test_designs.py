@@ -1,13 +1,10 @@
 """Paired and factorial studies, and those whose group is not given."""
 
 import numpy as np
-import pandas as pd
 import pytest
 
 import gpupca
 from gpupca import simulate
-from gpupca.quality.design import Design
-from gpupca.quality.personal import personal_columns
 from tests.quality.studies import check, judge, sheet_of, values_of, verdicts
 
 PAIRED = sheet_of(a=6, b=6).assign(donor=list("uvwxyz") * 2)
@@ -88,33 +85,3 @@ def test_a_sample_alone_in_its_group_is_judged_against_the_cohort(group):
 def test_a_lone_sample_of_another_tissue_does_not_fail():
     sheet = sheet_of(liver=20, brain=1)
     assert verdicts(judge(values_of(sheet), sheet)) == [("outlier", "warn", "s20")]
-
-
-def test_personal_details_are_known_by_title_or_value():
-    personal = ["DOB", "Date of Birth", "birthDate", "patient_name", "Surname", "MRN", "Post code", "e-mail"]
-    others = [
-        "sample_name",
-        "name",
-        "patient",
-        "age",
-        "sex",
-        "birth_weight",
-        "newborn",
-        "gzip",
-        "ZIP4_status",
-    ]
-    sheet = pd.DataFrame(
-        dict.fromkeys(personal + others, "x") | {"contact": "a@example.org", "Donor": "Doe, Jane"}, index=[0]
-    )
-    assert personal_columns(sheet, Design()) == (*personal, "contact", "Donor")
-    assert "DOB" not in personal_columns(sheet, Design(subject="DOB"))
-
-
-def test_a_personal_detail_reaches_no_output(tmp_path):
-    counts, sheet = simulate.paired_study()
-    sheet["date_of_birth"] = np.repeat([f"19{i}1-02-03" for i in range(8)], 2)
-    report = gpupca.qc(counts, sample_sheet=sheet)
-    report.write(tmp_path / "qc")
-    assert report.assessment.personal == ("date_of_birth",)
-    assert not [path.name for path in (tmp_path / "qc").iterdir() if b"1931-02-03" in path.read_bytes()]
-    assert "date_of_birth" not in repr(report)

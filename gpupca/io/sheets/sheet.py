@@ -26,6 +26,7 @@ from gpupca.io.text.layout import find_layout, fitted
 from gpupca.io.text.unread import refuse_unread_format
 from gpupca.io.text.workbook import SAMPLE_SHEET, open_text
 from gpupca.messages import listing, say
+from gpupca.personal import is_personal
 
 _SHEET = "The sample sheet"
 _MOST_COMPARED = 2000  # cells of the sheet, among which the nearest to a name are sought
@@ -101,7 +102,7 @@ def attach_sheet(samples: pd.DataFrame, sheet: Sheet, name: str) -> pd.DataFrame
         raise InputError(
             f"{_SHEET} begins with the sample {match.column!r}: add a first row of column titles"
         )
-    _report(by, names, rows, match, sheet.table)
+    _report(by, names, samples.index, rows, match, sheet.table)
     aligned = sheet.table.reset_index(drop=True).reindex(rows).set_axis(samples.index)
     added = _annotations(aligned.drop(columns=match.column), sheet.delimiter)
     if replaced := [title for title in added if title in samples]:
@@ -145,7 +146,8 @@ def _without_lane_columns(sheet: pd.DataFrame, match: Match, names: pd.Index) ->
                 f"{match.column!r}, and give {values} for {title!r}. Keep one row for each sample"
             )
     left_out = f", without the columns in which they differ: {listing(varying)}" if len(varying) else ""
-    say(f"{_SHEET} has several rows for {listing(repeated, 3)}. They were merged{left_out}.")
+    which = "some samples" if is_personal(match.column, sheet[match.column]) else listing(repeated, 3)
+    say(f"{_SHEET} has several rows for {which}. They were merged{left_out}.")
     return sheet.drop(columns=varying)
 
 
@@ -160,7 +162,7 @@ def _annotations(aligned: pd.DataFrame, delimiter: str | None) -> pd.DataFrame:
     ):
         table = table.drop(columns=ROW_NAMES)  # they only count the rows, or repeat the names
     for title, column in table.items():
-        if column.dtype.kind == "O":
+        if column.dtype.kind == "O" and not is_personal(str(title), column):  # a report repeats what is said
             _point_out_slips(str(title), [str(value) for value in column.dropna().unique()])
     return table
 
@@ -245,11 +247,16 @@ def _check_one_name_a_row(match: Match, names: pd.Index, sheet: pd.DataFrame) ->
             )
 
 
-def _report(by: str, names: pd.Index, rows: np.ndarray, match: Match, sheet: pd.DataFrame) -> None:
+def _report(
+    by: str, names: pd.Index, sample_names: pd.Index, rows: np.ndarray, match: Match, sheet: pd.DataFrame
+) -> None:
+    """`names` are what each sample was sought by. They are not quoted if they are personal."""
+    is_quotable = not is_personal(match.column, sheet[match.column])
+    names = names if is_quotable else sample_names
     first = int(np.argmax(rows >= 0))
-    example = (
-        "" if match.how == "exactly" else f" ({names[first]} is {sheet[match.column].iloc[rows[first]]})"
-    )
+    example = ""
+    if is_quotable and match.how != "exactly":
+        example = f" ({names[first]} is {sheet[match.column].iloc[rows[first]]})"
     n_unused = len(sheet) - len({row for rows in match.candidates for row in rows})
     say(
         f"Matched {np.count_nonzero(rows >= 0):,} of {len(rows):,} samples by {by} to the sample sheet's "

@@ -1,5 +1,6 @@
 """Judging new samples against an earlier run."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -9,13 +10,14 @@ import pandas as pd
 from gpupca.blocks.matrix import NotFiniteError
 from gpupca.decomposition import Decomposition
 from gpupca.errors import InputError
-from gpupca.messages import listing
+from gpupca.messages import listing, quietly
 from gpupca.pipeline.defaults import Recipe
 from gpupca.pipeline.expression import study_of
 from gpupca.pipeline.model import Model
 from gpupca.pipeline.non_finite import finite_genes
 from gpupca.pipeline.options import Options
 from gpupca.pipeline.prepare import Measured, Prepared
+from gpupca.pipeline.privacy import Privacy
 from gpupca.pipeline.project import NewSamples, new_samples, read_for
 from gpupca.pipeline.pseudobulk import columns_after_summing
 from gpupca.pipeline.qc.stages import Run, evaluation_of, set_aside_step
@@ -39,7 +41,10 @@ def evaluate_against(
 ) -> Run:
     """Place the samples on the reference's components, and judge them there and among themselves."""
     fitted = _fitted_samples(old, model, name)
+    assert options.privacy is not None
+    old = _screened_reference(old, model, design, options.privacy, name)
     dataset = read_for(model, data, options)
+    _refuse_numbered_groups(design.groups or model.groups, options.privacy.numbered, name)
     summed = options.pseudobulk or model.pseudobulk
     columns = columns_after_summing(dataset) if summed else list(map(str, dataset.samples))
     # The reference alone may have the groups and subjects: unlabelled samples still get a nearest group.
@@ -67,6 +72,27 @@ def evaluate_against(
         step = f"The samples lacked {n_absent:,} of the reference's genes in use, which took its means."
         evaluation = replace(evaluation, steps=(*evaluation.steps, step))
     return Run(evaluation, (pca, model)).after_passes(passes)
+
+
+def _screened_reference(
+    old: Decomposition, model: Model, design: Design, privacy: Privacy, name: str
+) -> Decomposition:
+    """The reference without personal details. The new samples will need the columns that it was made with."""
+    privacy.labels |= {*model.groups, *model.pseudobulk, *filter(None, [model.subject])}
+    hidden = [str(title) for title, column in old.samples.items() if privacy.hides(str(title), column)]
+    _refuse_numbered_groups(design.groups or model.groups, hidden, name)
+    own_rule = Privacy(privacy.kept, privacy.labels)
+    with quietly():  # none of the reference's samples is named in the report
+        return replace(old, samples=own_rule.screen(old.samples))
+
+
+def _refuse_numbered_groups(groups: Sequence[str], hidden: list[str], name: str) -> None:
+    if personal := [group for group in groups if group in hidden]:
+        raise InputError(
+            f"The group '{personal[0]}' looks like a personal detail. Each run numbers such a column anew, "
+            f"so its labels cannot be compared with the reference's ({name}). Group by codes instead, or "
+            "name the column in categorical in both runs, which publishes it"
+        )
 
 
 def _fitted_samples(old: Decomposition, model: Model, name: str) -> Placed:

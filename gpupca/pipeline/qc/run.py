@@ -12,7 +12,7 @@ from gpupca.pipeline.covariates import check_regression
 from gpupca.pipeline.defaults import Recipe, resolve_defaults
 from gpupca.pipeline.fit import start_fitting
 from gpupca.pipeline.given_genes import given_genes
-from gpupca.pipeline.load import leave_out, read
+from gpupca.pipeline.load import leave_out, read, screened
 from gpupca.pipeline.options import Options
 from gpupca.pipeline.pseudobulk import check_can_sum, column_names, columns_after_summing, pseudobulk
 from gpupca.pipeline.qc.cells import evaluate_cells, with_sample_checks
@@ -46,6 +46,7 @@ def evaluate(data: Any, options: Options, design: Design, gene_sets: object = No
         if summed_by:
             mixtures = Mixtures.of_labels(dataset, summed_by)
             dataset = pseudobulk(dataset, summed_by, engine, mixtures.measure_and_sum if mixtures else None)
+            dataset = screened(dataset, options)
         if len(dataset.samples) == 1:
             return evaluate_lone_sample(dataset, options, design, engine)
         check_regression(dataset.samples, options)
