@@ -6,17 +6,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gpupca.api.arguments import Cluster, Data, FilePath, Names, Selection, Sheet, suggesting_keywords
-from gpupca.api.outputs import MATRIX_MARK, check_matrix_file, input_files
+from gpupca.api.outputs import check_matrix_file, input_files
 from gpupca.choices import GeneSelection, Normalize, Orientation
-from gpupca.io.output.atomic import atomic_file
 from gpupca.io.output.h5ad import Slots, storable, write_h5ad
+from gpupca.io.output.receipts import file_with_receipt
 from gpupca.messages import count, say
 from gpupca.pipeline.load import read
 from gpupca.pipeline.normalized import Normalized, normalized
 from gpupca.pipeline.options import Options
 from gpupca.report.matrix_table import write_matrix_table
 from gpupca.report.tables import DELIMITERS
-from gpupca.version import __version__
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -92,11 +91,11 @@ def _slots(values: Normalized) -> Slots:
 
 
 def _write(values: Normalized, path: Path, *, with_symbols: bool) -> None:
-    with atomic_file(path) as staged:
+    with file_with_receipt(path) as staged:
         if delimiter := DELIMITERS.get(path.suffix.lower()):
             genes = values.genes.filter(["gene_name"] * with_symbols)
             write_matrix_table(
                 staged, delimiter, genes, values.samples.index, values.gene_blocks(), values.threads
             )
         else:
-            write_h5ad(_slots(values), staged, values.sample_blocks(), {MATRIX_MARK: __version__})
+            write_h5ad(_slots(values), staged, values.sample_blocks())

@@ -1,4 +1,4 @@
-"""Where results may be written: never over a file that was read, nor over one that gpupca did not write."""
+"""Where results may be written: only over a file that gpupca wrote, and that was neither read nor changed."""
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -7,16 +7,11 @@ from pathlib import Path
 
 from gpupca.errors import InputError
 from gpupca.io.output.atomic import check_writable
-from gpupca.io.output.h5ad import has_attribute
-from gpupca.pipeline import saved
-from gpupca.report import ownership
+from gpupca.io.output.receipts import REPORT_RECEIPT, is_as_written, unchanged_report_files
 from gpupca.report.folder import FIGURE_FILES, REPORT_FILES
-from gpupca.report.matrix_table import is_matrix_table
 from gpupca.report.tables import DELIMITERS
 
 MODEL_FILE, CORRECTED_MODEL_FILE = _MODEL_FILES = "pca.h5ad", "pca_corrected.h5ad"
-MATRIX_MARK = "gpupca_normalize"  # an attribute of the h5ad files that `normalize` writes
-GPU_CHECK_MARK = "gpupca_check_gpu"  # the key that holds the format version of check-gpu's JSON
 _FILE_KEYWORDS = ("sample_sheet", "annotation", "genes", "exclude_genes", "gene_sets", "reference")
 _HDF5_SUFFIXES = (".h5ad", ".h5", ".hdf5", "")
 
@@ -32,64 +27,58 @@ def input_paths(*arguments: object) -> tuple[Path, ...]:
 def input_files(data: object, keywords: Mapping[str, object]) -> tuple[Path, ...]:
     """Every file that a call with these keywords reads."""
     reference_inputs = getattr(keywords.get("reference"), "inputs", ())  # of a result that was loaded
-    return input_paths(data, reference_inputs, *(keywords.get(name) for name in _FILE_KEYWORDS))
+    items = data if isinstance(data, list | tuple) else [data]
+    backing = [getattr(getattr(item, "file", None), "filename", None) for item in items]  # as of an AnnData
+    return input_paths(data, backing, reference_inputs, *(keywords.get(name) for name in _FILE_KEYWORDS))
 
 
 def check_file(output: str | PathLike[str], inputs: Iterable[Path]) -> Path:
     """The path of a result's file, if it may be written."""
-    path = _as_path(output)
-    check_writable(path, folder=False, inputs=inputs)
+    path = check_replaceable(output, inputs)
     if path.suffix.lower() not in (*_HDF5_SUFFIXES, *DELIMITERS):
         raise InputError(
             f"Cannot write {path}: gpupca writes no {path.suffix} files. "
             "End the name in .h5ad for the whole result, or in .tsv or .csv for the scores"
         )
-    if _has_content(path) and not (saved.is_result(path) or ownership.is_scores_table(path)):
-        raise InputError(f"{path} exists and is not a gpupca result. Move it, or choose another output")
     return path
 
 
 def check_matrix_file(output: str | PathLike[str], inputs: Iterable[Path]) -> Path:
     """The path of a normalised matrix, if it may be written."""
-    path = _as_path(output)
-    check_writable(path, folder=False, inputs=inputs)
+    path = check_replaceable(output, inputs)
     if path.suffix.lower() not in (".h5ad", *DELIMITERS):
         raise InputError(f"Cannot write {path}: end the name in .tsv, .csv or .h5ad")
-    if _has_content(path) and not (
-        path.is_file() and (is_matrix_table(path) or has_attribute(path, MATRIX_MARK))
-    ):
-        raise InputError(
-            f"{path} exists and is not as gpupca normalize wrote it. Move it, or choose another output"
-        )
     return path
 
 
-def check_gpu_report_file(output: str | PathLike[str]) -> Path:
-    """The path of check-gpu's JSON file, if it may be written."""
+def check_replaceable(output: str | PathLike[str], inputs: Iterable[Path]) -> Path:
+    """The path of an output file, if writing it would lose nothing."""
     path = _as_path(output)
-    check_writable(path, folder=False, inputs=())
-    if _has_content(path) and GPU_CHECK_MARK not in ownership.json_object(path):
-        raise InputError(f"{path} exists and is not from gpupca check-gpu. Move it, or choose another output")
+    check_writable(path, folder=False, inputs=inputs)
+    if _would_be_lost(path):
+        raise InputError(
+            f"{path} exists, and gpupca did not write it as it is now. Move it, or choose another output"
+        )
     return path
 
 
-def check_folder(
-    output: str | PathLike[str], inputs: Iterable[Path], figures: Sequence[str]
-) -> tuple[Path, list[str]]:
-    """The path of a report's folder, if it may be written, and the files that an earlier run left in it."""
+def check_folder(output: str | PathLike[str], inputs: Iterable[Path], figures: Sequence[str]) -> Path:
+    """The path of a report's folder, if it may be written."""
     folder = _as_path(output)
-    check_writable(folder, folder=True, inputs=())
+    check_writable(folder, folder=True, inputs=(), outputs=())
     written = [*REPORT_FILES, *_MODEL_FILES, *(name for suffix in figures for name in FIGURE_FILES[suffix])]
-    earlier = ownership.report_files_in(folder) + [
-        name for name in _MODEL_FILES if saved.is_result(folder / name)
-    ]
-    check_writable(folder, folder=True, inputs=inputs, outputs=[*written, *earlier])
-    if others := [name for name in written if name not in earlier and _has_content(folder / name)]:
+    check_writable(folder, folder=True, inputs=inputs, outputs=[*written, *outdated_files(folder, written)])
+    return folder
+
+
+def outdated_files(folder: Path, written: Iterable[str]) -> list[str]:
+    """The earlier report's files, its receipt last. Raises unless those in `written` may be replaced."""
+    if others := [name for name in written if name != REPORT_RECEIPT and _would_be_lost(folder / name)]:
         raise InputError(
-            f"Writing to {folder.absolute()} would overwrite {', '.join(others)}, "
-            "which gpupca did not write. Choose another output folder"
+            f"Writing to {folder.absolute()} would overwrite {', '.join(others)}, which gpupca did not "
+            "write, or which changed since. Move such files, or choose another output folder"
         )
-    return folder, earlier
+    return [*unchanged_report_files(folder), REPORT_RECEIPT]
 
 
 def _as_path(output: str | PathLike[str]) -> Path:
@@ -98,6 +87,7 @@ def _as_path(output: str | PathLike[str]) -> Path:
     return Path(os.path.expanduser(output))  # noqa: PTH111 (pathlib raises for an unknown ~user)
 
 
-def _has_content(path: Path) -> bool:
+def _would_be_lost(path: Path) -> bool:
     """An empty file, such as mktemp leaves, has nothing to lose."""
-    return os.path.lexists(path) and not (path.is_file() and path.stat().st_size == 0)
+    is_empty = path.is_file() and path.stat().st_size == 0
+    return os.path.lexists(path) and not is_empty and not is_as_written(path)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from os import PathLike
 from pathlib import Path
 
@@ -11,12 +12,13 @@ import pandas as pd
 
 from gpupca import choices
 from gpupca.api import record
-from gpupca.api.outputs import CORRECTED_MODEL_FILE, MODEL_FILE, check_folder
+from gpupca.api.outputs import CORRECTED_MODEL_FILE, MODEL_FILE, check_folder, outdated_files
 from gpupca.api.result import PCAResult
 from gpupca.choices import FigureFormat
 from gpupca.errors import InputError
 from gpupca.io.output.atomic import atomic_folder
 from gpupca.io.output.h5ad import write_h5ad
+from gpupca.io.output.receipts import REPORT_RECEIPT, write_receipt
 from gpupca.pipeline import saved
 from gpupca.quality.assessment import Assessment, Check, Finding
 from gpupca.quality.gene_sets import GeneSetScores
@@ -88,12 +90,13 @@ class QCReport:
             raise InputError(
                 f"figures should be among {', '.join(choices.FIGURE_FORMATS)}, not {unknown.pop()!r}"
             )
-        target, earlier = check_folder(folder, self.inputs, formats)
-        with atomic_folder(target, stale=earlier) as staged:
+        target = check_folder(folder, self.inputs, formats)
+        with atomic_folder(target, partial(outdated_files, target)) as staged:
             write_folder(self.content, staged, formats)
             for name, result in ((MODEL_FILE, self.result), (CORRECTED_MODEL_FILE, self.corrected)):
                 if result is not None:
                     write_h5ad(saved.to_slots(result, result.model, result.metrics), staged / name)
+            write_receipt(list(staged.iterdir()), staged / REPORT_RECEIPT)
 
     def __repr__(self) -> str:
         return terminal.summary(self.content)

@@ -16,8 +16,8 @@ from gpupca.api.origin import Origin
 from gpupca.api.outputs import check_file, input_files, input_paths
 from gpupca.choices import Orientation
 from gpupca.decomposition import Decomposition
-from gpupca.io.output.atomic import atomic_file
 from gpupca.io.output.h5ad import write_h5ad
+from gpupca.io.output.receipts import file_with_receipt
 from gpupca.pipeline import saved
 from gpupca.pipeline.model import Model
 from gpupca.pipeline.options import InputOptions
@@ -194,10 +194,10 @@ class PCAResult(Decomposition):
         """Write an h5ad file, or the scores alone if `path` ends in .tsv or .csv.
 
         A table of projected samples ends with their `residual`. The file appears whole or not at all.
-        It replaces only an earlier result that was not an input.
+        It replaces only a file that gpupca wrote, and that was neither an input nor changed since.
         """
         target = check_file(path, self.inputs)
-        with atomic_file(target) as staged:
+        with file_with_receipt(target) as staged:
             if delimiter := tables.DELIMITERS.get(target.suffix.lower()):
                 tables.write_table(
                     tables.scores_table(self, [RESIDUAL] if self.projected else []), staged, delimiter

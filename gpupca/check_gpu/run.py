@@ -8,13 +8,13 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from gpupca.api.outputs import GPU_CHECK_MARK, check_gpu_report_file
+from gpupca.api.outputs import check_replaceable
 from gpupca.backend.gpu_start import gpu_problem
 from gpupca.backend.limits import Resources, job_threads
 from gpupca.check_gpu.rates import measure_rates
 from gpupca.check_gpu.workloads import WORKLOADS, fitting_scale, time_workload
 from gpupca.errors import InputError
-from gpupca.io.output.atomic import atomic_file
+from gpupca.io.output.receipts import file_with_receipt
 from gpupca.messages import logger
 from gpupca.version import __version__
 
@@ -32,7 +32,7 @@ def check_gpu(echo: Echo, *, device: str, scale: float | None, output: str | Non
     gpu = Resources(device).gpu_number() or 0
     if device == "cpu":
         raise InputError("device should be 'gpu' or like 'gpu:1', not 'cpu'")
-    path = None if output is None else check_gpu_report_file(output)
+    path = None if output is None else check_replaceable(output, inputs=())
     if problem := gpu_problem(gpu):
         raise InputError(f"There is no GPU to check: {problem}")
     from gpupca.backend.cuda.devices import describe_gpu, using_gpu
@@ -51,8 +51,8 @@ def check_gpu(echo: Echo, *, device: str, scale: float | None, output: str | Non
     echo(f"\nFAILED: {', '.join(failed)}" if failed else "\nThe GPU did the work, and every result is right.")
     if path is not None:
         report = {"machine": machine, "features": features, "rates": rates, "workloads": workloads}
-        with atomic_file(path) as staged:
-            staged.write_text(json.dumps({GPU_CHECK_MARK: 1, "passed": not failed} | report, indent=1) + "\n")
+        with file_with_receipt(path) as staged:
+            staged.write_text(json.dumps({"passed": not failed} | report, indent=1) + "\n")
         echo(f"Wrote {output}")
     return not failed
 

@@ -71,21 +71,6 @@ def to_slots(pca: Decomposition, model: Model, metrics: pd.DataFrame | None) -> 
     return Slots(obs, var, {"pca": summary, "gpupca": own}, obsm, {"PCs": model.for_all_genes(pca.loadings)})
 
 
-def is_result(path: Path) -> bool:
-    """Whether the file is a result and no more: one that was given a matrix is someone's data."""
-    import h5py
-
-    if not path.is_file():
-        return False
-    try:
-        with path.open("rb") as handle, h5py.File(handle) as file:
-            return "uns/gpupca" in file and not (
-                "X" in file or "raw/X" in file or len(file.get("layers", ()))
-            )
-    except OSError:
-        return False
-
-
 def read(path: Path) -> tuple[Decomposition, Model, pd.DataFrame | None]:
     """What `to_slots` was given."""
     import h5py

@@ -11,8 +11,7 @@ import pyarrow.compute as pc
 from gpupca.report.tables import safe_text
 from gpupca.threads import ordered_map
 
-# The first cell. It tells this table from anyone's counts, which a second run must not replace.
-CORNER = "gpupca_gene"
+_CORNER = "gpupca_gene"  # the first cell
 
 
 def write_matrix_table(
@@ -24,7 +23,7 @@ def write_matrix_table(
     threads: int,
 ) -> None:
     """The index and any columns of `genes` begin the rows."""
-    header = _cells([CORNER, *genes.columns, *samples], delimiter).to_pylist()
+    header = _cells([_CORNER, *genes.columns, *samples], delimiter).to_pylist()
     labels = [_cells(names, delimiter) for names in (genes.index, *(column for _, column in genes.items()))]
 
     def numbered() -> Iterator[tuple[list[pa.Array], np.ndarray]]:
@@ -36,11 +35,6 @@ def write_matrix_table(
     with path.open("wb") as file:
         file.write(f"{delimiter.join(header)}\n".encode())
         file.writelines(ordered_map(lambda part: _lines(*part, delimiter), numbered(), threads))
-
-
-def is_matrix_table(path: Path) -> bool:
-    with path.open("rb") as file:
-        return file.read(len(CORNER) + 1) in (f"{CORNER}\t".encode(), f"{CORNER},".encode())
 
 
 def _cells(names: Iterable[object], delimiter: str) -> pa.Array:

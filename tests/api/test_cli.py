@@ -151,7 +151,7 @@ def test_check_gpu_without_a_gpu_or_over_a_foreign_file(tmp_path):
     (tmp_path / "mine.json").write_text('{"passed": true}')
     done = run("check-gpu", "--json", tmp_path / "mine.json")
     assert done.returncode == 2
-    assert "mine.json exists and is not from gpupca check-gpu" in done.stderr
+    assert "mine.json exists, and gpupca did not write it" in done.stderr
     assert (tmp_path / "mine.json").read_text() == '{"passed": true}'
 
 

@@ -142,7 +142,7 @@ def test_only_its_own_untouched_output_is_replaced(cells, name, tmp_path):
     else:
         path.write_text("gene\ta\tb\nTP53\t1\t2\n")
     theirs = path.read_bytes()
-    with pytest.raises(InputError, match="not as gpupca normalize wrote it"):
+    with pytest.raises(InputError, match="did not write it as it is now"):
         gpupca.normalize(cells, path, **LOGNORM)
     assert path.read_bytes() == theirs
 

@@ -1,6 +1,7 @@
-"""No file that was read, and none that gpupca did not write, is ever replaced."""
+"""No file that was read, and none that gpupca did not write as it is, is ever replaced."""
 
 import shutil
+from functools import partial
 from pathlib import Path
 
 import anndata
@@ -110,11 +111,11 @@ def test_an_h5ad_that_is_no_result_is_kept(report, tmp_path, refused):
     path = tmp_path / "cells.h5ad"
     anndata.AnnData(structured(9, 7)).write_h5ad(path)
     refused("overwrite the input", gpupca.pca(path).save, path)
-    refused("not a gpupca result", gpupca.pca(anndata.read_h5ad(path)).save, path)
+    refused("gpupca did not write it", gpupca.pca(anndata.read_h5ad(path)).save, path)
     with_matrix = report.result.to_anndata()
     with_matrix.X = np.ones(with_matrix.shape)
     with_matrix.write_h5ad(path)
-    refused("not a gpupca result", report.result.save, path)
+    refused("gpupca did not write it", report.result.save, path)
 
 
 def test_an_input_is_known_under_any_spelling(counts, earlier, tmp_path, monkeypatch, refused):
@@ -160,11 +161,62 @@ def test_other_suffixes_are_refused(name, report, tmp_path, refused):
 
 
 def test_an_earlier_result_and_an_empty_file_are_replaced(report, tmp_path):
-    shutil.copy(Path(__file__).parents[1] / "data" / "format-1" / "vst.h5ad", tmp_path / "released.h5ad")
+    gpupca.pca(structured(9, 7)).save(tmp_path / "earlier.h5ad")
     (tmp_path / "empty.h5ad").touch()
-    for path in list(tmp_path.iterdir()):
+    for path in list(tmp_path.glob("*.h5ad")):
         report.result.save(path)
         np.testing.assert_array_equal(gpupca.load(path).scores, report.result.scores)
+
+
+def test_a_result_that_was_annotated_is_kept(report, tmp_path, refused):
+    report.result.save(path := tmp_path / "pca.h5ad")
+    annotated = anndata.read_h5ad(path)
+    annotated.obs["my_label"] = "x"
+    annotated.write_h5ad(path)
+    refused("did not write it as it is now", report.result.save, path)
+
+
+def test_someone_elses_scores_are_kept(report, tmp_path, refused):
+    (tmp_path / "mine.csv").write_text('"sample","PC1","PC2"\n"from_R",1,2\n')
+    refused("did not write it", report.result.save, tmp_path / "mine.csv")
+
+
+def test_an_edit_that_keeps_the_size_is_noticed(counts, tmp_path, refused):
+    gpupca.normalize(counts, path := tmp_path / "values.tsv")
+    path.write_text(path.read_text().replace("s1", "t1", 1))
+    refused("did not write it as it is now", gpupca.normalize, counts, path)
+
+
+def test_a_column_added_to_the_reports_table_is_kept(report, earlier, refused):
+    table = pd.read_csv(earlier / "samples.tsv", sep="\t").assign(my_notes="rerun")
+    table.to_csv(earlier / "samples.tsv", sep="\t", index=False)
+    refused("overwrite samples.tsv, which .* changed since", report.write, earlier)
+
+
+def test_a_report_removes_only_the_files_of_an_earlier_report(report, tmp_path):
+    report.result.save(tmp_path / "pca_corrected.h5ad")
+    for _ in range(2):
+        report.write(tmp_path)
+    assert (tmp_path / "pca_corrected.h5ad").exists()
+
+
+def test_a_report_and_a_result_replace_each_others_model(report, earlier):
+    gpupca.pca(structured(9, 7)).save(earlier / "pca.h5ad")
+    report.write(earlier)
+    np.testing.assert_array_equal(gpupca.load(earlier / "pca.h5ad").scores, report.result.scores)
+
+
+def test_a_backed_input_is_kept(counts, tmp_path, refused):
+    gpupca.normalize(counts, path := tmp_path / "values.h5ad")
+    backed = anndata.read_h5ad(path, backed="r")
+    refused("overwrite the input", partial(gpupca.normalize, normalize="none", top_genes=10), backed, path)
+    refused("overwrite the input", gpupca.pca(backed).save, path)
+
+
+@pytest.mark.parametrize("receipt", ["", "[1, 2]", '{"../outside": 1}', "null"])
+def test_a_damaged_receipt_proves_nothing(receipt, report, earlier, refused):
+    (earlier / ".gpupca").write_text(receipt)
+    refused("gpupca did not write", report.write, earlier)
 
 
 @pytest.mark.parametrize("flag", ["--annotation", "--gene-sets", "--reference", "--exclude-genes"])

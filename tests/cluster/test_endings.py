@@ -4,11 +4,11 @@ import os
 import signal
 import subprocess
 import sys
-from pathlib import Path
 
 import psutil
 import pytest
 
+import gpupca
 from tests.cluster.clusters import eventually, is_gone
 
 resource = pytest.importorskip("resource", reason="needs POSIX signals and limits")
@@ -41,12 +41,12 @@ CONNECTING = ["distributed:Client", "start"]
 def job(request, tmp_path, cells_file):
     """The arguments of a command whose earlier output lies in `tmp_path`."""
     earlier = tmp_path / "out" / "pca.h5ad"
-    earlier.parent.mkdir()
-    earlier.write_bytes(content := (Path(__file__).parents[1] / "data/format-1/none.h5ad").read_bytes())
+    gpupca.pca([[0, 1], [2, 1], [4, 0]]).save(earlier)
+    before = {path: path.read_bytes() for path in earlier.parent.iterdir()}
     output = earlier if request.param == "pca" else earlier.parent
     yield [request.param, cells_file, "--normalize", "lognorm", "--device", "cpu", "-o", output]
-    assert sorted(tmp_path.rglob("*")) == [earlier.parent, earlier]
-    assert earlier.read_bytes() == content
+    assert set(tmp_path.rglob("*")) == {earlier.parent, *before}
+    assert {path: path.read_bytes() for path in before} == before
 
 
 def assert_ends_with(errors, message):

@@ -1,6 +1,8 @@
 import errno
 import os
 import stat
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -40,7 +42,7 @@ def test_failed_file_changes_nothing(tmp_path, name, error):
 @pytest.mark.parametrize("name", [".", "new/deeper"])
 def test_failed_folder_changes_nothing(tmp_path, name):
     fill(tmp_path, {"report": "old"})
-    with pytest.raises(KeyboardInterrupt), atomic_folder(tmp_path / name, stale=["*"]) as staged:
+    with pytest.raises(KeyboardInterrupt), atomic_folder(tmp_path / name, lambda names: ["report"]) as staged:
         fill(staged, {"report": "half"})
         raise KeyboardInterrupt
     assert tree(tmp_path) == {"report": "old"}
@@ -49,7 +51,7 @@ def test_failed_folder_changes_nothing(tmp_path, name):
 def test_folder_drops_stale_outputs_and_keeps_other_files(tmp_path):
     fill(tmp_path, {"report": "old", "plot.png": "old", "notes.png": "mine"})
     (tmp_path / "plot.d").mkdir()
-    with atomic_folder(tmp_path, stale=["plot.*"]) as staged:
+    with atomic_folder(tmp_path, lambda names: ["plot.png"]) as staged:
         fill(staged, {"report": "new", "table": "new"})
     assert tree(tmp_path) == {"report": "new", "table": "new", "notes.png": "mine", "plot.d": False}
 
@@ -66,9 +68,53 @@ def test_interrupt_after_any_move_restores_the_earlier_output(tmp_path, monkeypa
             raise KeyboardInterrupt
 
     monkeypatch.setattr(Path, "replace", interrupted)
-    with pytest.raises(KeyboardInterrupt), atomic_folder(tmp_path, stale=["plot.*"]) as staged:
+    with pytest.raises(KeyboardInterrupt), atomic_folder(tmp_path, lambda names: ["plot.png"]) as staged:
         fill(staged, {"report": "new", "table": "new"})
     assert tree(tmp_path) == earlier
+
+
+def test_two_runs_into_one_folder_leave_one_whole_output(tmp_path, monkeypatch):
+    fill(tmp_path, {"report": "old"})
+    replace = Path.replace
+    monkeypatch.setattr(Path, "replace", lambda source, target: (time.sleep(0.02), replace(source, target)))
+
+    def write(run):
+        with atomic_folder(tmp_path, lambda names: [path.name for path in tmp_path.glob("[!.]*")]) as staged:
+            fill(staged, {"report": run, "table": run, f"figure {run}": run})
+
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(write, "abc"))
+    last = (tmp_path / "report").read_text()
+    assert tree(tmp_path) == {"report": last, "table": last, f"figure {last}": last}
+
+
+def test_a_run_that_was_killed_amid_the_exchange_does_not_block_the_next(tmp_path, monkeypatch):
+    monkeypatch.setattr("gpupca.io.output.atomic._LONGEST_EXCHANGE", 0.1)
+    (tmp_path / ".gpupca-exchange").mkdir()
+    fill(tmp_path, {".gpupca-exchange/report": "old"})
+    with atomic_folder(tmp_path) as staged:
+        fill(staged, {"report": "new"})
+    assert tree(tmp_path) == {"report": "new"}
+
+
+def test_a_run_that_was_given_up_for_dead_leaves_the_next_ones_output_whole(tmp_path, monkeypatch):
+    monkeypatch.setattr("gpupca.io.output.atomic._LONGEST_EXCHANGE", 0.1)
+    replace = Path.replace
+
+    def write(run):
+        with atomic_folder(tmp_path) as staged:
+            fill(staged, {"report": run, "table": run})
+
+    def stalling(source, target):
+        if target == tmp_path / "table":
+            monkeypatch.setattr(Path, "replace", replace)
+            write("second")
+        return replace(source, target)
+
+    monkeypatch.setattr(Path, "replace", stalling)
+    with pytest.raises(RunError, match="Another run wrote"):
+        write("first")
+    assert tree(tmp_path) == {"report": "second", "table": "second"}
 
 
 def test_folder_in_the_way_of_an_output_is_kept(tmp_path):

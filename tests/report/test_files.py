@@ -10,7 +10,6 @@ import pytest
 
 from gpupca.report import tables
 from gpupca.report.folder import FIGURE_FILES, REPORT_FILES, write_folder
-from gpupca.report.ownership import report_files_in
 from tests.report.contents import make_content, with_assessment
 
 
@@ -112,7 +111,7 @@ def test_summary_is_strict_json_in_the_documented_format(tmp_path):
 def test_outputs_names_exactly_what_can_be_written(tmp_path):
     write_folder(make_content(4), tmp_path, ["png", "pdf", "svg"])
     names = {path.name for path in tmp_path.iterdir()}
-    assert names == set(REPORT_FILES).union(*FIGURE_FILES.values()) == set(report_files_in(tmp_path))
+    assert names == set(REPORT_FILES).union(*FIGURE_FILES.values())
     for suffix, start in {"png": b"\x89PNG", "pdf": b"%PDF", "svg": b"<?xml"}.items():
         assert (tmp_path / f"gpupca_pca.{suffix}").read_bytes().startswith(start)
 

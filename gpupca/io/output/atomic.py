@@ -4,12 +4,15 @@ import errno
 import os
 import secrets
 import shutil
-from collections.abc import Iterable, Iterator
+import time
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from gpupca.errors import InputError, RunError
 
+_EXCHANGE = ".gpupca-exchange"  # the folder of whichever run is moving its files in
+_LONGEST_EXCHANGE = 30  # seconds; a folder that stays for longer is that of a run which was killed
 _WRONG_PLACE = {errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTDIR, errno.EISDIR, errno.ENAMETOOLONG}
 
 
@@ -34,19 +37,62 @@ def atomic_file(path: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def atomic_folder(path: Path, stale: Iterable[str] = ()) -> Iterator[Path]:
+def atomic_folder(path: Path, outdated: Callable[[list[str]], list[str]] = list) -> Iterator[Path]:
     """Yield a staging folder whose files move into `path` if the block succeeds.
 
-    Files there that match a `stale` pattern are from an earlier run and go. Others stay.
+    `outdated` is given their names, at a time when no other run can write there. It gives the names of an
+    earlier run's files, which go in that order. Files of other names stay.
     """
     with _workspace(path, folder=True) as (target, workspace):
         staged = workspace / "new"
         staged.mkdir()
         yield staged
-        if target.exists():
-            _exchange(staged, target, stale, backup=workspace / "old")
-        else:
-            _move(staged, target)
+        try:
+            if not target.exists():
+                _move(staged, target)
+                return
+        except OSError:
+            if not target.is_dir():  # else another run has just made it
+                raise
+        with _sole_writer(target, staged) as own:
+            _exchange(own / staged.name, target, outdated, backup=own / "old")
+
+
+@contextmanager
+def _sole_writer(target: Path, staged: Path) -> Iterator[Path]:
+    """Wait for any other run that writes to `target`. Yield a hidden folder there that holds `staged`.
+
+    This needs no file locks, which some cluster file systems lack. A run that is given up for dead loses its
+    staged files, so it can move none in if it does wake up.
+    """
+    workspace = staged.parent
+    claim = workspace / "claim"
+    (claim / workspace.name).mkdir(parents=True)
+    staged.rename(claim / workspace.name / staged.name)
+    held = target / _EXCHANGE
+    deadline = time.monotonic() + _LONGEST_EXCHANGE
+    try:
+        while not _renamed(claim, held):
+            if time.monotonic() > deadline:
+                _renamed(held, workspace / secrets.token_hex(6))
+                deadline = time.monotonic() + _LONGEST_EXCHANGE
+            time.sleep(0.05)
+        yield held / workspace.name
+    finally:
+        shutil.rmtree(held / workspace.name, ignore_errors=True)
+        with suppress(OSError):
+            held.rmdir()
+
+
+def _renamed(folder: Path, place: Path) -> bool:
+    """False if another run has put a folder in that place, or has taken this one away."""
+    try:
+        folder.rename(place)
+    except OSError as error:
+        if error.errno not in (errno.EEXIST, errno.ENOTEMPTY, errno.ENOENT):
+            raise
+        return False
+    return True
 
 
 @contextmanager
@@ -97,19 +143,22 @@ def _move(staged: Path, target: Path) -> None:
         raise
 
 
-def _exchange(staged: Path, target: Path, stale: Iterable[str], backup: Path) -> None:
-    """Move the old files aside and the new ones in; undo both if either is interrupted."""
-    names = [file.name for file in staged.iterdir()]
+def _exchange(staged: Path, target: Path, outdated: Callable[[list[str]], list[str]], backup: Path) -> None:
+    """Move the old files aside and the new ones in, hidden ones first; undo both if either is interrupted."""
+    names = sorted(file.name for file in staged.iterdir())
     for name in names:
         _check_kind(target / name, folder=False)
+    earlier = outdated(names)
     backup.mkdir()
     try:
-        for file in _matching(target, [*stale, *names]):
-            with suppress(FileNotFoundError):  # found under two spellings
-                file.replace(backup / file.name)
+        for name in [*(name for name in names if name not in earlier), *earlier]:
+            with suppress(FileNotFoundError):
+                (target / name).replace(backup / name)
         for name in names:
             (staged / name).replace(target / name)
     except BaseException:
+        if not backup.exists():
+            raise RunError(f"Another run wrote to {target} meanwhile, and its output stays.") from None
         for name in names:
             if not (staged / name).exists():
                 (target / name).unlink()

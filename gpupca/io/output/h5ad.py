@@ -1,7 +1,7 @@
 """Writing h5ad files, with a matrix that arrives a block of rows at a time."""
 
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import chain, takewhile
 from pathlib import Path
@@ -46,15 +46,13 @@ def storable(table: pd.DataFrame) -> pd.DataFrame:
     return plain.rename_axis(title if is_key else None)
 
 
-def write_h5ad(
-    slots: Slots, path: Path, blocks: Iterable[Block] = (), attributes: Mapping[str, str] | None = None
-) -> None:
+def write_h5ad(slots: Slots, path: Path, blocks: Iterable[Block] = ()) -> None:
     """`X` is the `blocks`, if there are any."""
     import h5py
 
     def fill(stream: ForgivingFile) -> None:
         with h5py.File(stream, "w") as file:
-            file.attrs.update({"encoding-type": "anndata", "encoding-version": "0.1.0", **(attributes or {})})
+            file.attrs.update({"encoding-type": "anndata", "encoding-version": "0.1.0"})
             for name in ("obs", "var", "obsm", "varm", "obsp", "varp", "layers", "uns"):
                 write_element(file, name, getattr(slots, name, {}))
             rest = takewhile(lambda _: stream.failure is None, blocks)
@@ -87,14 +85,3 @@ def _write_sparse(file: "h5py.File", shape: tuple[int, int], dtype: np.dtype, bl
             stored.resize((start + len(values),))
             stored[start:] = values
     group["indptr"] = np.concatenate(ends).astype(np.int32 if len(data) < 2**31 else np.int64)
-
-
-def has_attribute(path: Path, name: str) -> bool:
-    """Whether an HDF5 file has this attribute at its root. anndata drops those when it writes again."""
-    import h5py
-
-    try:
-        with path.open("rb") as handle, h5py.File(handle) as file:
-            return name in file.attrs
-    except OSError:
-        return False
