@@ -84,6 +84,8 @@ def outdated_files(folder: Path, written: Iterable[str]) -> list[str]:
 def _as_path(output: str | PathLike[str]) -> Path:
     if not os.fspath(output):  # pathlib would read it as the current folder
         raise InputError("The output's name is empty. Is a variable not set?")
+    if output == "-":
+        raise InputError("gpupca cannot write to standard output. Name a file or folder")
     return Path(os.path.expanduser(output))  # noqa: PTH111 (pathlib raises for an unknown ~user)
 
 

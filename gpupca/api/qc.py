@@ -21,7 +21,7 @@ from gpupca.decomposition import Decomposition
 from gpupca.errors import InputError
 from gpupca.messages import count, listing, recording
 from gpupca.pipeline.model import Model
-from gpupca.pipeline.options import InputOptions, Options
+from gpupca.pipeline.options import InputOptions, Options, check_one_column, named_columns
 from gpupca.pipeline.privacy import Privacy
 from gpupca.pipeline.pseudobulk import column_names
 from gpupca.pipeline.qc.run import evaluate
@@ -122,7 +122,9 @@ def qc(
     given = {name: value for name, value in keywords.items() if name not in _OWN_KEYWORDS}
     given["normalize"] = normalize or "auto"
     options = Options(**given)
-    groups = (group,) if isinstance(group, str) else tuple(group or ())
+    check_one_column("subject", subject)
+    check_one_column("batch", batch)
+    groups = named_columns("group", group)
     design = Design(groups, subject, batch, options.categorical, options.numeric, options.seed)
     privacy = _privacy(design, options)
     options = replace(options, privacy=privacy)

@@ -188,7 +188,7 @@ class PCAResult(Decomposition):
 
     def to_anndata(self) -> AnnData:
         """An AnnData without `X`, with scanpy's PCA slots: what `save` writes."""
-        return saved.to_slots(self, self.model, self.metrics).to_anndata()
+        return saved.to_slots(self, self.model, self.metrics, self.projected).to_anndata()
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write an h5ad file, or the scores alone if `path` ends in .tsv or .csv.
@@ -203,7 +203,7 @@ class PCAResult(Decomposition):
                     tables.scores_table(self, [RESIDUAL] if self.projected else []), staged, delimiter
                 )
             else:
-                write_h5ad(saved.to_slots(self, self.model, self.metrics), staged)
+                write_h5ad(saved.to_slots(self, self.model, self.metrics, self.projected), staged)
 
     def __repr__(self) -> str:
         leading = ", ".join(f"{fraction:.1%}" for fraction in self.variance_ratio[:3])
@@ -226,5 +226,7 @@ def load(path: str | PathLike[str]) -> PCAResult:
         ...     gpupca.load(f"{folder}/pca.h5ad").scores.shape
         (3, 2)
     """
-    decomposition, model, metrics = saved.read(Path(path).expanduser())
-    return PCAResult(**vars(decomposition), model=model, inputs=input_paths(path), metrics=metrics)
+    decomposition, model, metrics, projected = saved.read(Path(path).expanduser())
+    return PCAResult(
+        **vars(decomposition), model=model, inputs=input_paths(path), metrics=metrics, projected=projected
+    )

@@ -59,14 +59,20 @@ class Dataset:
         return np.empty(0, np.intp) if self.exclusion is None else self.exclusion.positions
 
     def excluding_genes(self, positions: np.ndarray) -> "Dataset":
-        """Without these genes, which `with_all_genes` puts back."""
+        """Without these of its genes too. `with_all_genes` puts all back, and a model remembers which."""
         if not positions.size:
             return self
-        kept = np.delete(np.arange(len(self.genes)), positions)
-        exclusion = Exclusion(positions, self.matrix, self.genes)
+        whole = self.with_all_genes()
+        everything = np.arange(len(whole.genes))
+        kept = np.delete(np.delete(everything, self.excluded_genes), positions)
+        exclusion = Exclusion(np.delete(everything, kept), whole.matrix, whole.genes)
         return replace(
-            self, matrix=Columns(self.matrix, kept), genes=self.genes.iloc[kept], exclusion=exclusion
+            self, matrix=Columns(whole.matrix, kept), genes=whole.genes.iloc[kept], exclusion=exclusion
         )
+
+    def with_genes(self, positions: np.ndarray) -> "Dataset":
+        """With only the genes at these rising positions."""
+        return self.excluding_genes(np.delete(np.arange(len(self.genes)), positions))
 
     def with_all_genes(self) -> "Dataset":
         if self.exclusion is None:

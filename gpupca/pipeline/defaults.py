@@ -8,7 +8,6 @@ from gpupca.errors import InputError
 from gpupca.io.dataset import Dataset
 from gpupca.messages import say
 from gpupca.pipeline.engine import Engine
-from gpupca.pipeline.non_finite import with_genes
 from gpupca.pipeline.odd_values import genes_to_set_aside
 from gpupca.pipeline.options import Options, check_target_sum
 from gpupca.pipeline.pseudobulk import column_names
@@ -54,7 +53,7 @@ class Recipe:
         """The dataset without the genes that the job ignores. A normalisation looks at them all."""
         if self.given_genes is None or self.normalization is not None:
             return dataset
-        return with_genes(dataset, self.given_genes)
+        return dataset.with_genes(self.given_genes)
 
     def without_genes(self, positions: np.ndarray, dataset: Dataset) -> "Recipe":
         """With these genes left out of the choice."""

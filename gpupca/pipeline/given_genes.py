@@ -78,12 +78,8 @@ def _none_found(dataset: Dataset, option: str) -> InputError:
 
 def _listed(genes: Any, table: pd.DataFrame) -> Any:
     """Text may be a true-or-false column of the gene table, a file of names, or names with commas."""
-    if isinstance(genes, list | tuple) and any(isinstance(item, PathLike) for item in genes):
-        return [
-            name
-            for item in genes
-            for name in (_listed(item, table) if isinstance(item, PathLike) else [item])
-        ]
+    if isinstance(genes, list | tuple) and any(map(_names_file, genes)):
+        return [name for item in genes for name in (_listed(item, table) if _names_file(item) else [item])]
     if not isinstance(genes, str | PathLike):
         return genes
     if isinstance(genes, str) and genes in table and pd.api.types.is_bool_dtype(table[genes]):
@@ -96,3 +92,7 @@ def _listed(genes: Any, table: pd.DataFrame) -> Any:
     if genes.lower().endswith(_FILE_ENDINGS):
         raise InputError(f"{genes} does not exist")
     return [name.strip() for name in genes.split(",")]
+
+
+def _names_file(item: object) -> bool:
+    return isinstance(item, PathLike) or (isinstance(item, str) and item.lower().endswith(_FILE_ENDINGS))

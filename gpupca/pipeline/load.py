@@ -22,7 +22,13 @@ from gpupca.pipeline.given_genes import without_excluded_genes
 from gpupca.pipeline.masks import mask_or_names
 from gpupca.pipeline.non_finite import locating_non_finite
 from gpupca.pipeline.options import InputOptions, Options
-from gpupca.pipeline.pseudobulk import check_can_sum, column_names, pseudobulk, sample_of_each_cell
+from gpupca.pipeline.pseudobulk import (
+    check_can_sum,
+    column_names,
+    pseudobulk,
+    sample_of_each_cell,
+    with_labels_read,
+)
 from gpupca.pipeline.values import check_same_scale
 from gpupca.preprocess.count_statistics import looks_like_droplets, sample_totals
 
@@ -104,6 +110,8 @@ def leave_out(dataset: Dataset, options: InputOptions, engine: Engine, subject: 
     `exclude` may also name a level of the column `subject`.
     """
     columns = column_names(options.pseudobulk)
+    if columns:
+        dataset = replace(dataset, samples=with_labels_read(dataset.samples, columns))
     if options.exclude is not None:
         excluded = _excluded(dataset, options, columns or ((subject,) if subject else ()))
         dataset = _without(dataset, excluded, "as asked", named=True)

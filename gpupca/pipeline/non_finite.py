@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 
 import numpy as np
 
@@ -10,7 +9,6 @@ from gpupca.backend.base import Backend
 from gpupca.backend.block import Array, Block
 from gpupca.blocks.matrix import NotFiniteError
 from gpupca.blocks.passes import Sums
-from gpupca.blocks.subset import Columns
 from gpupca.errors import InputError
 from gpupca.io.dataset import Dataset
 from gpupca.messages import count, listing, say
@@ -43,10 +41,6 @@ def finite_genes(dataset: Dataset, engine: Engine) -> np.ndarray:
         f"{listing(dataset.genes.index[affected])}."
     )
     return np.flatnonzero(~affected)
-
-
-def with_genes(dataset: Dataset, positions: np.ndarray) -> Dataset:
-    return replace(dataset, matrix=Columns(dataset.matrix, positions), genes=dataset.genes.iloc[positions])
 
 
 def _count_non_finite(dataset: Dataset, engine: Engine) -> tuple[np.ndarray, np.ndarray]:

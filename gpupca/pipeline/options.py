@@ -25,7 +25,6 @@ _CHOICES = {
     "precision": choices.PRECISIONS,
 }
 _LEAST_INTEGERS = {"n_comps": 1, "top_genes": 1, "threads": 1, "workers": 1, "seed": 0}
-_SWITCHES = ("cells", "center", "scale")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -57,7 +56,7 @@ class InputOptions:
                 raise InputError(f"{name} should be one of {allowed}, not {value!r}")
             if value is None:
                 continue
-            if name in _SWITCHES:
+            if name in ("cells", "scale"):
                 check_switch(name, value)
             if name in _LEAST_INTEGERS and not (_is(value, Integral) and value >= _LEAST_INTEGERS[name]):
                 raise InputError(
@@ -108,9 +107,9 @@ class Options(InputOptions):
     def __post_init__(self) -> None:
         super().__post_init__()
         for name in ("regress_out", "preserve", "categorical", "numeric"):
-            object.__setattr__(self, name, _column_names(name, getattr(self, name)))
-        if not isinstance(self.batch_key, str | None):
-            raise InputError(f"batch_key should name one column, not {self.batch_key!r}")
+            object.__setattr__(self, name, named_columns(name, getattr(self, name)))
+        check_one_column("batch_key", self.batch_key)
+        check_switch("center", self.center)
         if self.preserve and not self.regress_out:
             raise InputError("preserve keeps an effect while others are removed, so it needs regress_out")
         for first, second in (("regress_out", "preserve"), ("categorical", "numeric")):
@@ -124,17 +123,19 @@ class Options(InputOptions):
             raise InputError(f"gene_selection '{self.gene_selection}' needs top_genes")
 
 
-def _column_names(option: str, given: object) -> tuple[str, ...]:
-    names = (
-        []
-        if given is None
-        else list(given)
-        if isinstance(given, list | tuple | pd.Index | np.ndarray)
-        else [given]
-    )
+def named_columns(option: str, given: object) -> tuple[str, ...]:
+    """The columns that an option names: none, one or several."""
+    if given is None:
+        return ()
+    names = list(given) if isinstance(given, list | tuple | pd.Index | np.ndarray) else [given]
     if not all(isinstance(name, str) for name in names):
         raise InputError(f"{option} should name columns of the sample table, not {reprlib.repr(given)}")
     return tuple(dict.fromkeys(map(str, names)))
+
+
+def check_one_column(option: str, given: object) -> None:
+    if not isinstance(given, str | None):
+        raise InputError(f"{option} should name one column, not {reprlib.repr(given)}")
 
 
 def check_target_sum(target_sum: float | None, normalize: str) -> None:

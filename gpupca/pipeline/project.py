@@ -12,7 +12,7 @@ from gpupca.blocks.matrix import Matrix
 from gpupca.blocks.transposed_matrix import dense_rows
 from gpupca.errors import InputError
 from gpupca.io.dataset import Dataset
-from gpupca.io.genes.names import match_genes
+from gpupca.io.genes.names import are_same_genes, match_genes
 from gpupca.io.sheets.sheet import attach_sheet
 from gpupca.messages import listing, say
 from gpupca.pipeline.compatibility import check_coverage, check_values
@@ -20,7 +20,7 @@ from gpupca.pipeline.covariates import design_for_new
 from gpupca.pipeline.engine import Engine, refuse_oversized_scores, start_engine
 from gpupca.pipeline.load import read, refuse_droplets, screened, select_samples
 from gpupca.pipeline.model import Model
-from gpupca.pipeline.non_finite import locating_non_finite, with_genes
+from gpupca.pipeline.non_finite import locating_non_finite
 from gpupca.pipeline.options import InputOptions
 from gpupca.preprocess.count_statistics import count_statistics
 from gpupca.preprocess.preparation import Preparation
@@ -163,10 +163,14 @@ def _may_have_genes_in_rows(data: Any, model: Model, options: InputOptions) -> b
 
 def _positions(model: Model, dataset: Dataset) -> np.ndarray:
     """Where each of the training input's genes is in the new data; -1 if nowhere."""
-    if model.named_genes and dataset.named_genes:
-        return match_genes(model.input_genes, dataset.genes)
+    is_named = model.named_genes and dataset.named_genes
+    # Data that is laid out as the training input was is matched by position, which repeated names need.
     if len(dataset.genes) == len(model.input_genes) + len(model.excluded_genes):
-        return np.delete(np.arange(len(dataset.genes)), model.excluded_genes)
+        kept = np.delete(np.arange(len(dataset.genes)), model.excluded_genes)
+        if not is_named or are_same_genes(model.input_genes, dataset.genes.iloc[kept]):
+            return kept
+    if is_named:
+        return match_genes(model.input_genes, dataset.genes)
     if len(dataset.genes) != len(model.input_genes):
         raise InputError(
             f"{dataset.name} has {len(dataset.genes):,} genes and the training data had "
@@ -186,7 +190,7 @@ def _aligned(
     wanted = wanted[positions[wanted] >= 0]
     wanted = wanted[np.argsort(positions[wanted])]
     if len(wanted) < len(dataset.genes):
-        dataset = with_genes(dataset, positions[wanted])
+        dataset = dataset.with_genes(positions[wanted])
     columns = np.flatnonzero(np.isin(wanted, used))
     order = np.searchsorted(used, wanted[columns])
     preparation = replace(

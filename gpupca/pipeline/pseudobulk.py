@@ -22,6 +22,7 @@ from gpupca.pipeline.engine import Engine
 from gpupca.pipeline.non_finite import locating_non_finite
 from gpupca.preprocess.values.detect import detect
 from gpupca.preprocess.values.row_sample import RowSample
+from gpupca.quality.covariates import merge_spellings, read_labels
 
 
 def column_names(given: Any) -> tuple[str, ...]:
@@ -44,6 +45,17 @@ def check_can_sum(dataset: Dataset, columns: tuple[str, ...]) -> None:
             f"pseudobulk sums counts, and {dataset.name} holds {values.describe()}. Choose the "
             "counts with layer"
         )
+
+
+def with_labels_read(cells: pd.DataFrame, columns: tuple[str, ...]) -> pd.DataFrame:
+    """The table with those columns' text read as labels: trimmed, in one spelling, and "NA" missing."""
+    cells = cells.copy(deep=False)
+    for name in columns:
+        if cells[name].dtype.kind == "O":
+            labels = merge_spellings(name, read_labels(cells[name]))
+            if set(labels.categories) != set(map(str, cells[name].dropna().unique())):
+                cells[name] = labels.reorder_categories(sorted(labels.categories))
+    return cells
 
 
 def sample_of_each_cell(cells: pd.DataFrame, columns: tuple[str, ...]) -> pd.Categorical:
@@ -110,7 +122,7 @@ def _summed_counts(raw: Matrix, groups: pd.Categorical) -> np.ndarray:
 
 
 def sample_table(cells: pd.DataFrame, groups: pd.Categorical) -> pd.DataFrame:
-    """The annotations on which each sample's cells agree, if they have a value; and the number of cells."""
+    """The annotations on which each sample's cells agree, where most have one; and the number of cells."""
     rows = np.flatnonzero(groups.codes >= 0)
     codes = groups.codes[rows]
     table = pd.DataFrame(index=groups.categories)
@@ -119,8 +131,9 @@ def sample_table(cells: pd.DataFrame, groups: pd.Categorical) -> pd.DataFrame:
         known, witnesses = np.flatnonzero(levels >= 0), np.empty(len(table), np.intp)
         witnesses[codes] = np.arange(len(rows))
         witnesses[codes[known]] = known  # any cell of each sample, with a value if one has
+        is_labelled = 2 * np.bincount(codes[known], minlength=len(table)) > np.bincount(codes)
         if np.array_equal(levels[known], levels[witnesses][codes[known]]):
-            table[name] = column.iloc[rows[witnesses]].set_axis(table.index)
+            table[name] = column.iloc[rows[witnesses]].set_axis(table.index).where(is_labelled)
     return table.assign(n_cells=np.bincount(codes))
 
 

@@ -29,8 +29,10 @@ _PREFIX, _METRICS = "gpupca_", "gpupca_metrics"
 _REFERENCE_FIELDS = ("residuals", "groups", "subject")
 
 
-def to_slots(pca: Decomposition, model: Model, metrics: pd.DataFrame | None) -> Slots:
-    """`metrics` is what `qc` measured for each sample."""
+def to_slots(
+    pca: Decomposition, model: Model, metrics: pd.DataFrame | None, projected: bool = False
+) -> Slots:
+    """`metrics` is what `qc` measured for each sample. With `projected`, the model was fitted on others."""
     normalization, clip = model.preparation.normalization, model.preparation.clip
     per_gene = {"used": np.ones(len(model.used), bool), "variance": pca.gene_variance}
     per_gene |= {"mean": model.mean, "centre": model.shift, "weight": model.inverse_scale}
@@ -50,6 +52,7 @@ def to_slots(pca: Decomposition, model: Model, metrics: pd.DataFrame | None) -> 
         "values": held.kind,
         "excluded_genes": model.excluded_genes,
         "named_genes": model.named_genes,
+        "projected": projected,
         "scales": {genes: vars(scale) for genes, scale in held.scales.items()},
         **_without_none(
             {"cells": held.cells, "pseudobulk": summed_by[0] if len(summed_by) == 1 else summed_by}
@@ -71,7 +74,7 @@ def to_slots(pca: Decomposition, model: Model, metrics: pd.DataFrame | None) -> 
     return Slots(obs, var, {"pca": summary, "gpupca": own}, obsm, {"PCs": model.for_all_genes(pca.loadings)})
 
 
-def read(path: Path) -> tuple[Decomposition, Model, pd.DataFrame | None]:
+def read(path: Path) -> tuple[Decomposition, Model, pd.DataFrame | None, bool]:
     """What `to_slots` was given."""
     import h5py
 
@@ -91,7 +94,7 @@ def read(path: Path) -> tuple[Decomposition, Model, pd.DataFrame | None]:
                 for key in ("obs", "var", "obsm/X_pca", "varm/PCs", "uns/pca/variance")
             ]
             metrics = read_element(file["obsm"][_METRICS]) if _METRICS in file["obsm"] else None
-        return *_restored(own, *parts), metrics
+        return *_restored(own, *parts), metrics, bool(own.get("projected", False))
     except (OSError, KeyError) as error:
         raise InputError(f"{path} is damaged or not a gpupca result: {error}") from error
 

@@ -9,7 +9,7 @@ import pytest
 from scipy import sparse
 
 import gpupca
-from gpupca import InputError
+from gpupca import InputError, simulate
 from tests.contract import Reference
 from tests.matrices import cell_counts, structured, with_spectrum
 
@@ -213,3 +213,27 @@ def test_unfiltered_droplets_need_min_counts(device):
         gpupca.pca(droplets, normalize="auto", device=device)
     result = gpupca.pca(droplets, 4, normalize="lognorm", min_counts=100, device=device)
     np.testing.assert_allclose(result.scores, gpupca.pca(cells, 4, normalize="lognorm").scores, atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"batch": ["batch"]}, "batch should name one column"),
+        ({"subject": pd.Index(["batch"])}, "subject should name one column"),
+        ({"group": 3}, "group should name columns"),
+        ({"center": None}, "center should be True or False"),
+    ],
+)
+def test_an_option_of_the_wrong_kind_is_named(options, cause):
+    with pytest.raises(gpupca.InputError, match=cause):
+        gpupca.qc(np.eye(4), **options)
+
+
+def test_groups_may_be_an_index():
+    counts, sheet = simulate.study()
+    assert gpupca.qc(counts, sample_sheet=sheet, group=pd.Index(["tissue"])).assessment.group == "tissue"
+
+
+def test_a_dash_is_no_output():
+    with pytest.raises(gpupca.InputError, match="standard output"):
+        gpupca.pca(np.eye(4)).save("-")

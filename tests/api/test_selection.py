@@ -210,3 +210,25 @@ def test_a_model_of_sums_takes_a_sheet_of_the_new_sums(cells):
     result = gpupca.pca(cells, 3, pseudobulk=["donor", "type"], normalize="logcpm")
     sheet = pd.DataFrame({"sample": result.samples.index, "site": np.resize(["x", "z"], 30)})
     assert list(result.project(cells, sample_sheet=sheet, cells=True).samples["site"]) == list(sheet["site"])
+
+
+@pytest.mark.parametrize(
+    "text", ["G5,G7,G9\n", "G5\tG7\tG9", '"G5";"G7";"G9"\r\n\r\n', "G5,1.5\nG7,2\nG9,0\n"]
+)
+def test_a_gene_list_on_one_line_or_many(text, tmp_path):
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(6, 12))).add_prefix("G")
+    (tmp_path / "genes.txt").write_text(text)
+    result = gpupca.pca(frame, 2, exclude_genes=[str(tmp_path / "genes.txt"), "G1"])
+    assert set(frame) - set(result.genes.index) == {"G1", "G5", "G7", "G9"}
+
+
+def test_cells_are_summed_by_labels_as_they_are_read_elsewhere():
+    counts = np.random.default_rng(0).poisson(2, (700, 30))
+    donors = np.resize(["don1", "don1 ", "Don1", "don2", "don3", "don1", "NA"], 700)
+    obs = pd.DataFrame({"donor": donors, "flag": np.where(np.arange(700) == 3, "doublet", None)}).rename(str)
+    result = gpupca.pca(anndata.AnnData(counts, obs), 2, normalize="log2", pseudobulk="donor")
+    assert result.samples["n_cells"].to_dict() == {"don1": 400, "don2": 100, "don3": 100}
+    assert result.samples["flag"].isna().all()
+    sums = [counts[donors == name].sum(axis=0) for name in ("don2", "don3")]
+    first = counts[np.isin(donors, ["don1", "don1 ", "Don1"])].sum(axis=0)
+    Reference(np.log2(np.array([first, *sums]) + 1)).check(result, exact=True)

@@ -6,10 +6,13 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 import zarr
 
+from gpupca.errors import InputError
 from gpupca.io.binary import lost_chunks
-from gpupca.io.binary.arrays import StoredArray
+from gpupca.io.binary.arrays import Once, StoredArray
 from gpupca.io.binary.faults import reading
 from gpupca.io.binary.signatures import ZARR_MARKERS
+
+type _Stamp = tuple[int, ...]
 
 
 def open_zarr(path: Path) -> zarr.Group:
@@ -30,6 +33,7 @@ class ZarrArray(StoredArray):
         self.shape, self.dtype, self.tile = array.shape, array.dtype.newbyteorder("="), array.chunks
         path = lost_chunks.store_path(array)
         self.paths = () if path is None else (str(path),)
+        self._first_stamps = Once[dict[str, _Stamp]]()
 
     def check_dense(self) -> None:
         lost_chunks.check_values(self.array, self.where)
@@ -41,4 +45,26 @@ class ZarrArray(StoredArray):
 
     def read(self, *box: slice) -> np.ndarray:
         with reading(self.where):
-            return np.asarray(self.array[box], self.dtype)
+            whole = tuple(slice(0, size) for size in self.shape)
+            first_stamps = self._first_stamps.get(lambda: self._stamps(whole))
+            values = np.asarray(self.array[box], self.dtype)
+            if not self._stamps(box).items() <= first_stamps.items():
+                raise InputError(f"{self.where}: the store changed while it was being read")
+        return values
+
+    def _stamps(self, box: tuple[slice, ...]) -> dict[str, _Stamp]:
+        """What would tell a change, for each file that holds a part of the box."""
+        if not self.paths:
+            return {}
+        store = Path(self.paths[0])
+        if not store.is_dir():
+            return {"": _stamp(store)}
+        return {key: _stamp(store / key) for key in lost_chunks.chunk_keys(self.array, box)}
+
+
+def _stamp(path: Path) -> _Stamp:
+    try:
+        status = path.stat()
+    except FileNotFoundError:  # a chunk of zeros
+        return ()
+    return status.st_ino, status.st_size, status.st_mtime_ns

@@ -107,18 +107,23 @@ def match_genes(wanted: pd.DataFrame, available: pd.DataFrame) -> np.ndarray:
     Genes match by id, with or without its version, else by symbol. A name that repeats on either side
     matches nothing, unless the two lists are identical.
     """
-    ours, theirs = _names(wanted), _names(available)
-    if ours[1].equals(theirs[1]) and (
-        ours[0].equals(theirs[0]) or ours[0] is ours[1] or theirs[0] is theirs[1]
-    ):
+    if are_same_genes(wanted, available):
         return np.arange(len(wanted))
     positions = np.full(len(wanted), -1)
-    for our_names, their_names in zip(ours, theirs, strict=True):
+    for our_names, their_names in zip(_names(wanted), _names(available), strict=True):
         _match_rest(positions, our_names, their_names)
         if (positions >= 0).all():
             break
         _match_rest(positions, bare_ids(our_names), bare_ids(their_names))
     return positions
+
+
+def are_same_genes(first: pd.DataFrame, second: pd.DataFrame) -> bool:
+    """Whether two gene tables have the same index, and the same ids if both have a column of those."""
+    if not first.index.astype(str).astype(object).equals(second.index.astype(str).astype(object)):
+        return False
+    first_ids, second_ids = gene_ids(first), gene_ids(second)
+    return first_ids is None or second_ids is None or first_ids.equals(second_ids)
 
 
 def _names(genes: pd.DataFrame) -> list[pd.Index]:

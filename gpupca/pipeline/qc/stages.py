@@ -18,7 +18,7 @@ from gpupca.pipeline.defaults import Recipe
 from gpupca.pipeline.engine import Engine
 from gpupca.pipeline.fit import solve_components
 from gpupca.pipeline.model import Model
-from gpupca.pipeline.non_finite import finite_genes, locating_non_finite, with_genes
+from gpupca.pipeline.non_finite import finite_genes, locating_non_finite
 from gpupca.pipeline.prepare import Measured, Prepared, measure, prepare, refusing_constant
 from gpupca.preprocess.preparation import Preparation
 from gpupca.preprocess.values.detect import UNLOGGED
@@ -62,7 +62,8 @@ def fit_finite_genes(
         except NotFiniteError:
             kept = finite_genes(dataset, engine)
             step = set_aside_step(len(dataset.genes) - len(kept))
-            recipe, dataset = recipe.with_genes(kept, dataset), with_genes(dataset, kept).after(step)
+            recipe = recipe.with_genes(kept, dataset)
+            dataset = dataset.with_genes(kept).after(step)
             with locating_non_finite(dataset, engine):
                 measured = _first_pass(dataset, recipe, engine, extra)
         with locating_non_finite(dataset, engine):

@@ -27,20 +27,12 @@ def store(folder, matrix, **layout):
 @pytest.mark.parametrize(
     ("form", "layout", "lost"),
     [
-        (sparse.csr_matrix, {"chunks": (50,)}, "X/data/c/3"),
         (sparse.csr_matrix, {"chunks": (50,)}, "X/indices/c/3"),
         (sparse.csr_matrix, {"chunks": (50,)}, "X/indptr/c/0"),
         (sparse.csr_matrix, {}, "X/data/c/0"),
         (sparse.csr_matrix, {}, "X/indptr/c/0"),
-        (sparse.csc_matrix, {"chunks": (50,), "shards": (200,)}, "X/data/c/2"),
-        (np.asarray, {"chunks": (20, 25)}, "X/c/2/1"),
-        (np.asarray, {"chunks": (1, 50)}, "X/c/0/0"),
-        (np.asarray, {"chunks": (120, 10)}, "X/c/0/4"),
-        (np.asarray, {"chunks": (10, 25), "shards": (40, 50)}, "X/c/2/0"),
         (np.asarray, {}, "X/c/0/0"),
-        (np.asarray, {}, "obs/kind/codes/c/0"),
         (np.asarray, {}, "obs/_index/**/c/0"),
-        (np.asarray, {}, "obs/depth/c/1"),
     ],
 )
 def test_a_lost_chunk_is_refused(tmp_path, form, layout, lost):
@@ -68,3 +60,29 @@ def test_empty_rows_and_genes_are_sound(tmp_path, empty):
     path = store(tmp_path, matrix, chunks=(20, 10))
     assert len(list(path.glob("X/c/*/*"))) < 30
     np.testing.assert_array_equal(values(read(path).matrix, 120), matrix)
+
+
+@pytest.mark.parametrize(("form", "absent"), [(sparse.csr_matrix, "X/data/c/3"), (np.asarray, "X/c/2/0")])
+def test_a_chunk_that_could_be_zeros_is_counted_in_a_note(tmp_path, form, absent, caplog):
+    path = store(tmp_path, form(X), chunks=(50,) * (1 + (form is np.asarray)))
+    (path / absent).unlink()
+    with caplog.at_level("INFO", "gpupca"):
+        read(path)
+    assert "has no file for 1 of its" in caplog.text
+
+
+def test_a_column_may_use_only_its_first_category(tmp_path):
+    kinds = pd.Categorical(["u"] * 120, categories=["u", "v"])
+    path = store(tmp_path, X)
+    ad.io.write_elem(zarr.open_group(path, mode="r+")["obs"], "kind", kinds)
+    assert not list(path.glob("obs/kind/codes/c/*"))
+    assert set(read(path).samples["kind"]) == {"u"}
+
+
+@pytest.mark.parametrize("change", [X * 5, X * (np.arange(120) < 60)[:, None]], ids=["rewritten", "emptied"])
+def test_a_store_that_changes_between_passes_is_refused(tmp_path, change):
+    matrix = read(path := store(tmp_path, X, chunks=(20, 25))).matrix
+    matrix.read(0, 20)
+    zarr.open_group(path, mode="r+")["X"][60:] = change[60:]
+    with pytest.raises(InputError, match="the store changed while it was being read"):
+        matrix.read(60, 120)
