@@ -68,6 +68,7 @@ class Privacy:
         if people:
             self.numbered.append(name)
             say(f"Column {name!r} looks like a personal detail, so the outputs have numbers in its place.")
-            logger.info("; ".join(f"{self._pseudonyms[person]} is {person}" for person in people) + ".")
+            key = "; ".join(f"{self._pseudonyms[person]} is {person}" for person in people)
+            logger.info(f"{key}. To publish the values as they are, name the column in categorical.")
         pseudonyms = labels.rename_categories({person: self._pseudonyms[person] for person in people})
         return pd.Series(pseudonyms, column.index)
