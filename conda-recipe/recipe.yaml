@@ -32,19 +32,19 @@ requirements:
     - anndata >=0.12.14,<0.15
     - array-api-compat >=1.12
     - click >=8.2
-    - h5py >=3.11
-    - python-isal >=1.6
+    - h5py >=3.15
+    - python-isal >=1.8
     - jinja2 >=3.1
-    - llvmlite >=0.45,<0.51
-    - matplotlib-base >=3.10
-    - numba >=0.62,<0.69
-    - numpy >=2.0
+    - llvmlite >=0.46,<0.51
+    - matplotlib-base >=3.10.5
+    - numba >=0.63,<0.69
+    - numpy >=2.3.2
     - openpyxl >=3.1
-    - pandas >=2.2.2
+    - pandas >=2.3.3
     - plotly >=6.3,<8
     - psutil >=6.0
-    - pyarrow >=16.1
-    - scipy >=1.15
+    - pyarrow >=22.0
+    - scipy >=1.16.1
     - threadpoolctl >=3.5
     - tqdm >=4.66
     - zarr >=3.1.4
@@ -52,7 +52,7 @@ requirements:
     - cupy >=14.1,<15
     - distributed >=2025.1
     - rdata >=1.0,<2
-    - scikit-learn >=1.6
+    - scikit-learn >=1.7.2
 
 # rattler-build runs each in a new environment that holds only the package and what it requires.
 tests:
