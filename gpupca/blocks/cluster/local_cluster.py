@@ -105,12 +105,21 @@ def serve(n_workers: int, driver_pid: int, ready: str) -> None:
             plugins=[_CloseWorkerHttp()],
             silence_logs=logging.CRITICAL,
         )
+        _replace_lost_workers(cluster, n_workers)
         answer: object = cluster.scheduler_address, cluster.security
     except Exception as error:
         answer = str(error.__cause__ or error)
     Path(ready + ".part").write_bytes(pickle.dumps(answer))
     Path(ready + ".part").rename(ready)
     Event().wait()
+
+
+def _replace_lost_workers(cluster: LocalCluster, n_workers: int) -> None:
+    """On a busy machine a worker can drop out just as it registers, and its nanny does not restart it."""
+    time.sleep(0.05)
+    if n_lost := n_workers - len(cluster.scheduler.workers):
+        cluster.scale(len(cluster.worker_spec) + n_lost)
+        cluster.wait_for_workers(n_workers, timeout=300)
 
 
 def _exit_after(driver: psutil.Process) -> None:

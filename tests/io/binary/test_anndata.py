@@ -241,14 +241,15 @@ def test_a_damaged_zarr_chunk(tmp_path, element, chunk):
         values(read(path).matrix)
 
 
-@pytest.mark.parametrize("lost", ["data/0", "indices/2"])
-def test_a_lost_zarr_chunk_is_not_read_as_zeros(tmp_path, lost):
+@pytest.mark.parametrize(("part", "lost"), [("data", "012"), ("indices", "2")])
+def test_a_lost_zarr_chunk_is_not_read_as_zeros(tmp_path, part, lost):
     path = write(ad.AnnData(np.ones((70, 100))), tmp_path, "v2")
     matrix, group = sparse.csr_matrix(np.ones((70, 100))), zarr.open_group(path, mode="r+")
     ad.io.write_elem(group, "X", matrix, dataset_kwargs={"chunks": (2500,)})
     assert values(read(path).matrix, 70).sum() == 7000
-    (path / "X" / lost).unlink()
-    with pytest.raises(InputError, match=f"X/{lost[:-2]} lacks some of its chunks"):
+    for chunk in lost:
+        (path / "X" / part / chunk).unlink()
+    with pytest.raises(InputError, match=f"X/{part} lacks some of its chunks"):
         read(path)
 
 
