@@ -44,14 +44,14 @@ class GpuCsrSource(Source):
 
     def check_for_repeats(self) -> bool:
         """Whether some row names a column twice. Raises `InputError` if an index is out of range."""
-        from gpupca.backend.cuda.kernels import check_indices
+        from gpupca.backend.cuda.kernels import has_valid_indices
 
         indices = self.indices[: self.nnz]
         if indices.dtype != np.int32:  # as blocks hold them, so one that is out of range could wrap into it
             _check_range(indices, self.shape[1], self.where)
         cuts = np.searchsorted(self.indptr, np.arange(_VALUES_AT_ONCE, self.n_stored, _VALUES_AT_ONCE))
         spans = pairwise(np.unique([0, *cuts, self.shape[0]]).tolist())
-        if all(check_indices(self.read(*span)) for span in spans):
+        if all(has_valid_indices(self.read(*span)) for span in spans):
             return False
         _check_range(indices, self.shape[1], self.where)
         return True

@@ -58,7 +58,7 @@ def _projected(adata: anndata.AnnData, n_comps: int, *, normalize: Normalize, **
     return result
 
 
-def _checked(adata: anndata.AnnData, n_comps: int, **options: Any) -> Any:
+def _qc_components(adata: anndata.AnnData, n_comps: int, **options: Any) -> Any:
     return gpupca.qc(adata, n_comps=n_comps, **options).result
 
 
@@ -78,8 +78,8 @@ FEATURES = (
     Feature("vst", {"normalize": "vst", "top_genes": 251}, bulk=True),
     Feature("logcpm", {"normalize": "logcpm", "top_genes": 251}, bulk=True),
     Feature("project", _LOGNORM, call=_projected),
-    Feature("qc of cells", _VARIABLE | {"cells": True, "subject": "donor"}, call=_checked),
-    Feature("qc of samples", {"normalize": "log2", "cells": False}, bulk=True, call=_checked),
+    Feature("qc of cells", _VARIABLE | {"cells": True, "subject": "donor"}, call=_qc_components),
+    Feature("qc of samples", {"normalize": "log2", "cells": False}, bulk=True, call=_qc_components),
 )
 
 
@@ -97,9 +97,7 @@ def check_features(gpu: int, scale: float) -> Iterator[Outcome]:
         start = time.perf_counter()
         try:
             passed, detail = _check(feature, bulk if feature.bulk else cells, gpu)
-        except (
-            Exception
-        ) as error:  # a faulty card or driver can raise anything, and the rest should still run
+        except Exception as error:  # a faulty card or driver can raise anything; the rest should still run
             passed, detail = False, f"{type(error).__name__}: {error}"
         yield Outcome(feature.name, passed, detail, time.perf_counter() - start)
 

@@ -39,9 +39,7 @@ def _gene_lists(context: click.Context, flag: click.Parameter, values: tuple[str
     return tuple(item for items in lists for item in items)
 
 
-def _together(
-    *flags: Decorator,
-) -> Decorator:
+def _together(*flags: Decorator) -> Decorator:
     def decorate(command: Callable[..., Any]) -> Callable[..., Any]:
         for flag in reversed(flags):
             command = flag(command)

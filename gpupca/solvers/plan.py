@@ -29,7 +29,7 @@ class Plan:
     width: int  # vectors in a Lanczos step
     n_vectors: int  # the components, and any extra ones that help to refine them
     state_bytes: int
-    filters: bool = False  # subspace iteration is tried before Lanczos
+    subspace_iteration: bool = False  # it is tried before Lanczos
 
 
 def choose_plan(work: Workload, solver: str, runner: Runner) -> tuple[Plan, float]:
@@ -41,12 +41,12 @@ def choose_plan(work: Workload, solver: str, runner: Runner) -> tuple[Plan, floa
         plans = [plan for plan in plans if plan.half] or plans
     best = min(plans, key=lambda plan: _seconds(plan, costs))
     step_seconds = _step_seconds(best, costs)
-    filters = False
+    is_quicker = False
     if best.half and best.solver != "randomized":
         size = work.size(best.by_rows)
         lanczos_seconds = costs.lanczos(size, best.width, step_seconds, _REFINING_STEPS)
-        filters = _FILTER_PRODUCTS * costs.square_product(size, best.width) < lanczos_seconds
-    return replace(best, filters=filters), step_seconds
+        is_quicker = _FILTER_PRODUCTS * costs.square_product(size, best.width) < lanczos_seconds
+    return replace(best, subspace_iteration=is_quicker), step_seconds
 
 
 def plans_that_fit(work: Workload, solver: str, runner: Runner) -> list[Plan]:

@@ -110,7 +110,7 @@ class Refinement:
             if square is not None and backend.profile.rates.decomposes_fully(operator.size, goal.n_pairs):
                 return full_eigenpairs(square, goal.n_vectors, backend)
             width = subspace_width(goal.n_vectors)
-            if plan.filters and precision == HALF and width < operator.size:
+            if plan.subspace_iteration and precision == HALF and width < operator.size:
                 self._subspace = random_block(operator.size, width, goal.seed, backend)
             return self._filtered(multiply, goal) or leading_eigenpairs(
                 multiply, operator.size, goal, plan.width, backend

@@ -146,7 +146,7 @@ def as_csr(data: Array, indices: Array, indptr: np.ndarray, n_columns: int) -> C
     return Csr(*parts, cupy.asarray(indptr.astype(np.int32)), n_columns)
 
 
-def check_indices(block: Csr) -> bool:
+def has_valid_indices(block: Csr) -> bool:
     """Whether the indices are in range and never repeat within a row. This waits for the GPU."""
     n_rows, n_columns = block.shape
     faults = cupy.zeros(2, np.int32)
