@@ -18,6 +18,7 @@ from gpupca.api.arguments import Names
 from gpupca.api.result import PCAResult
 from gpupca.backend.block import to_host
 from gpupca.errors import InputError
+from gpupca.io.annotations import with_storable_titles
 from gpupca.io.binary.annotated import from_anndata
 from gpupca.io.binary.matrices import matrix_source
 from gpupca.io.dataset import Dataset, ReadOptions
@@ -101,7 +102,8 @@ def pca(
         key_added: Write under this key instead of "X_pca", "PCs" and "pca".
         copy: Return a copy in memory with the result, and leave `data` unchanged.
         regress_out, preserve: Columns of `obs`, as for `gpupca.pca`. They stand in for a call of
-            `scanpy.pp.regress_out`, and leave the matrix as it is.
+            `scanpy.pp.regress_out`, and leave the matrix as it is. As there, a column of numbers in
+            `regress_out` has a linear effect, so make numbered batches a category.
         device, threads, memory, gpu_memory, client: As for `gpupca.pca`.
 
     Returns:
@@ -147,7 +149,11 @@ def pca(
     if options.regress_out:
         if adata is None:
             raise InputError("regress_out names columns of obs, so it needs an AnnData")
-        dataset = replace(dataset, samples=adata.obs)
+        obs = with_storable_titles(adata.obs)
+        dataset = replace(dataset, samples=obs)
+        # scanpy fits a line to any column of numbers.
+        numeric = [name for name in options.regress_out if name in obs and obs[name].dtype.kind in "iuf"]
+        options = replace(options, numeric=numeric)
     var = None if adata is None or "obsm" in slot else adata.var
     asked = _asked_mask(var, mask_var, mask, use_highly_variable)
     genes = _gene_mask(asked, var, len(dataset.genes), embedding="obsm" in slot)

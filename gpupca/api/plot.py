@@ -10,6 +10,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from gpupca.errors import InputError
+from gpupca.io.annotations import storable_title
 from gpupca.io.genes.names import gene_names
 from gpupca.messages import listing, quietly
 from gpupca.pipeline.project import gene_values, project
@@ -59,13 +60,17 @@ def _columns(result: PCAResult) -> dict[Any, pd.Series]:
     return own | {name: column for name, column in metrics.items() if name not in own}
 
 
+def _column(result: PCAResult, name: Any) -> pd.Series | None:
+    return _columns(result).get(storable_title(str(name)))
+
+
 def _values(result: PCAResult, option: str, given: Any) -> pd.Series:
     """The column of that name, or the given values in the samples' order."""
     names = result.samples.index
     if np.ndim(given) == 0:
-        if given not in (columns := _columns(result)):
+        if (column := _column(result, given)) is None:
             raise _unknown(result, option, given)
-        return columns[given]
+        return column
     if isinstance(given, pd.Series) and given.index.is_unique and names.isin(given.index).all():
         return given.loc[names]
     if np.shape(given) != (len(names),):
@@ -87,7 +92,7 @@ def _unknown(result: PCAResult, option: str, name: Any) -> InputError:
 def _colors(result: PCAResult, color: Any) -> pd.Series | None:
     if color is None:
         return None
-    if isinstance(color, str) and color not in _columns(result):
+    if isinstance(color, str) and _column(result, color) is None:
         return _expression(result, color)
     return _values(result, "color", color)
 
@@ -124,7 +129,7 @@ def _labels(result: PCAResult, label: Any) -> pd.Series:
 def _chosen_by_name(result: PCAResult, label: Any, names: pd.Series) -> np.ndarray | None:
     """A mask of the samples that `label` lists; None if it is a column, a mask or a text for each sample."""
     if np.ndim(label) == 0:
-        if label in _columns(result):
+        if _column(result, label) is not None:
             return None
         if label == "flagged" and result.metrics is not None:
             return result.metrics["status"].isin(["fail", "warn"]).to_numpy()

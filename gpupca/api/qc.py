@@ -21,9 +21,8 @@ from gpupca.decomposition import Decomposition
 from gpupca.errors import InputError
 from gpupca.messages import count, listing, recording
 from gpupca.pipeline.model import Model
-from gpupca.pipeline.options import InputOptions, Options, check_one_column, named_columns
+from gpupca.pipeline.options import InputOptions, Options, named_column, named_columns
 from gpupca.pipeline.privacy import Privacy
-from gpupca.pipeline.pseudobulk import column_names
 from gpupca.pipeline.qc.run import evaluate
 from gpupca.pipeline.qc.stages import Run
 from gpupca.quality.assessment import Assessment
@@ -122,8 +121,8 @@ def qc(
     given = {name: value for name, value in keywords.items() if name not in _OWN_KEYWORDS}
     given["normalize"] = normalize or "auto"
     options = Options(**given)
-    check_one_column("subject", subject)
-    check_one_column("batch", batch)
+    subject = named_column("subject", subject)
+    batch = named_column("batch", batch)
     groups = named_columns("group", group)
     design = Design(groups, subject, batch, options.categorical, options.numeric, options.seed)
     privacy = _privacy(design, options)
@@ -179,7 +178,7 @@ def _against(
 
 def _privacy(design: Design, options: Options) -> Privacy:
     labels = {name for names in design.roles.values() for name in names}
-    labels.update(column_names(options.pseudobulk), filter(None, [options.batch_key]))
+    labels.update(options.pseudobulk, filter(None, [options.batch_key]))
     return Privacy(
         kept=frozenset([*options.categorical, *options.numeric]),
         labels=frozenset(labels),

@@ -20,13 +20,19 @@ def text_index(names: Iterable[object]) -> pd.Index:
     return pd.Index([str(name).replace("\0", "") for name in names], dtype=object)
 
 
+def storable_title(title: str) -> str:
+    """What a column is called in a table. HDF5 takes a slash for a path, and anndata reserves `_index`."""
+    return {"": "unnamed", ".": "unnamed", "_index": "index"}.get(title, title.replace("/", "_"))
+
+
+def with_storable_titles(table: pd.DataFrame) -> pd.DataFrame:
+    """The table with its columns under the names that options are looked up by."""
+    return table.set_axis(made_unique(storable_title(str(title)) for title in table.columns), axis=1)
+
+
 def table_of(names: Iterable[object], columns: Iterable[tuple[object, Any]] = ()) -> pd.DataFrame:
     index, pairs = text_index(names), list(columns)
-    # HDF5 takes a slash for a path, and anndata reserves `_index`.
-    titles = [
-        {"": "unnamed", ".": "unnamed", "_index": "index"}.get(title, title.replace("/", "_"))
-        for title in text_index(title for title, _ in pairs)
-    ]
+    titles = map(storable_title, text_index(title for title, _ in pairs))
     data = {
         title: _storable(pd.Series(values).set_axis(index))
         for title, (_, values) in zip(made_unique(titles), pairs, strict=True)

@@ -11,7 +11,7 @@ from typing import Any, get_args
 import pandas as pd
 
 from gpupca.errors import InputError
-from gpupca.io.annotations import INPUT_NAME, made_unique, renamed
+from gpupca.io.annotations import INPUT_NAME, made_unique, renamed, with_storable_titles
 from gpupca.io.binary.formats import is_binary, read_binary
 from gpupca.io.containers import from_container, is_anndata
 from gpupca.io.dataset import Dataset, Orientation, ReadOptions
@@ -45,7 +45,9 @@ def open_dataset(
         check_parts(datasets)
     if patterns is not None:
         dataset = with_chosen_samples(dataset, patterns)
-    samples = dataset.samples if sheet is None else attach_sheet(dataset.samples, sheet, dataset.name)
+    samples = with_storable_titles(dataset.samples)
+    if sheet is not None:
+        samples = attach_sheet(samples, sheet, dataset.name)
     return replace(dataset, samples=_with_unique_names(samples, dataset.name))
 
 

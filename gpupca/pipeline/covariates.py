@@ -9,6 +9,7 @@ import pandas as pd
 
 from gpupca.blocks.design_matrix import DesignMatrix
 from gpupca.errors import InputError
+from gpupca.messages import listing, quietly, say
 from gpupca.pipeline.options import Options
 from gpupca.pipeline.sample_columns import (
     Covariate,
@@ -18,7 +19,10 @@ from gpupca.pipeline.sample_columns import (
     refuse_many_levels,
 )
 from gpupca.preprocess.preparation import Correction
+from gpupca.quality.covariates import read_level_labels
 from gpupca.solvers.regression import Effects, Regression, rank
+
+_SCREENED_ROWS = 5000
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,6 +84,30 @@ def describe(removal: Removal, preserve: Sequence[str]) -> str:
     )
     kept = ", keeping that of " + ", ".join(f"'{name}'" for name in preserve) if preserve else ""
     return f"Removing the effect of {columns}{kept}."
+
+
+def say_if_confounded(removal: Removal, samples: pd.DataFrame, options: Options) -> None:
+    """Name the other columns that a removed column's levels decide, since their effects go with it."""
+    others = [name for name in samples if name not in (*options.regress_out, *options.preserve)]
+    for term, covariate in enumerate(removal.covariates, 1):
+        levels = removal.regression.design.columns[:, term]
+        lost = [name for name in others if covariate.levels and _is_decided_by(samples[name], levels)]
+        if lost:
+            say(
+                f"Each level of '{covariate.name}' holds a single value of {listing(map(repr, lost), 8)}. "
+                "Removing its effect therefore removes all differences between those values too."
+            )
+
+
+def _is_decided_by(column: pd.Series, levels: np.ndarray) -> bool:
+    """Whether a column varies, but never within a level. A few rows rule out most columns of an atlas."""
+    for rows in (slice(None, None, len(levels) // _SCREENED_ROWS + 1), slice(None)):
+        with quietly():
+            labels = read_level_labels("", column.iloc[rows])
+        known = labels.codes >= 0
+        if (pd.Series(labels.codes[known]).groupby(levels[rows][known]).nunique() > 1).any():
+            return False
+    return 1 < len(labels.categories) < int(np.count_nonzero(known))
 
 
 def design_for_new(covariates: Sequence[Covariate], samples: pd.DataFrame, source: str) -> DesignMatrix:

@@ -10,7 +10,6 @@ from gpupca.messages import say
 from gpupca.pipeline.engine import Engine
 from gpupca.pipeline.odd_values import genes_to_set_aside
 from gpupca.pipeline.options import Options, check_target_sum
-from gpupca.pipeline.pseudobulk import column_names
 from gpupca.pipeline.values import Inspection
 from gpupca.preprocess.normalize import Normalization, normalization_named
 from gpupca.preprocess.values.detect import FEW_GENES, KIND_NAMES, UNLOGGED, Kind
@@ -117,7 +116,7 @@ def resolve_defaults(
 
 
 def _must_ask(dataset: Dataset, options: Options) -> bool:
-    return dataset.from_file or bool(column_names(options.pseudobulk))
+    return dataset.from_file or bool(options.pseudobulk)
 
 
 def _normalization(dataset: Dataset, options: Options, seen: Inspection, automatic: bool) -> str:

@@ -18,7 +18,7 @@ from gpupca.pipeline.model import Model
 from gpupca.pipeline.non_finite import locating_non_finite
 from gpupca.pipeline.options import Options
 from gpupca.pipeline.prepare import Prepared, measure, prepare, refusing_constant
-from gpupca.pipeline.pseudobulk import column_names, columns_after_summing
+from gpupca.pipeline.pseudobulk import columns_after_summing
 from gpupca.pipeline.sample_columns import check_columns
 from gpupca.pipeline.values import Inspection
 from gpupca.solvers.projection import scores_and_residuals
@@ -53,7 +53,7 @@ def start_fitting(dataset: Dataset, options: Options, *, automatic: bool) -> Abs
 
 
 def samples_to_fit(dataset: Dataset, options: Options, engine: Engine) -> Dataset:
-    summed = column_names(options.pseudobulk)
+    summed = options.pseudobulk
     check_columns(columns_after_summing(dataset) if summed else dataset.samples.columns, options)
     dataset = select_samples(dataset, options, engine)
     if len(dataset.samples) < 2:
@@ -82,7 +82,7 @@ def solve_components(prepared: Prepared, engine: Engine) -> tuple[Decomposition,
         mean=scaling.moments.mean,
         shift=scaling.shift,
         inverse_scale=scaling.inverse_scale,
-        pseudobulk=column_names(options.pseudobulk),
+        pseudobulk=options.pseudobulk,
         excluded_genes=dataset.excluded_genes,
     )
     if recipe.inspection is not None:

@@ -24,7 +24,6 @@ from gpupca.pipeline.non_finite import locating_non_finite
 from gpupca.pipeline.options import InputOptions, Options
 from gpupca.pipeline.pseudobulk import (
     check_can_sum,
-    column_names,
     pseudobulk,
     sample_of_each_cell,
     with_labels_read,
@@ -69,7 +68,7 @@ def screened(dataset: Dataset, options: InputOptions) -> Dataset:
 def _open(data: Any, options: InputOptions, orient_frames: bool, known_genes: pd.Index | None) -> Dataset:
     reading = replace(options.reading(orient_frames=orient_frames), known_genes=known_genes)
     check = partial(check_same_scale, as_given=isinstance(options, Options) and options.normalize == "none")
-    if not (columns := column_names(options.pseudobulk)) or options.sample_sheet is None:
+    if not (columns := options.pseudobulk) or options.sample_sheet is None:
         dataset = open_dataset(data, reading, check)
         if options.orientation == "auto" and not orient_frames and known_genes is None:
             _refuse_genes_as_samples(data, dataset)
@@ -98,7 +97,7 @@ def _refuse_genes_as_samples(data: Any, dataset: Dataset) -> None:
 
 def select_samples(dataset: Dataset, options: InputOptions, engine: Engine) -> Dataset:
     """Leave samples out, then sum cells into samples if asked to."""
-    if columns := column_names(options.pseudobulk):
+    if columns := options.pseudobulk:
         check_can_sum(dataset, columns)
     dataset = leave_out(dataset, options, engine)
     return screened(pseudobulk(dataset, columns, engine), options) if columns else dataset
@@ -109,7 +108,7 @@ def leave_out(dataset: Dataset, options: InputOptions, engine: Engine, subject: 
 
     `exclude` may also name a level of the column `subject`.
     """
-    columns = column_names(options.pseudobulk)
+    columns = options.pseudobulk
     if columns:
         dataset = replace(dataset, samples=with_labels_read(dataset.samples, columns))
     if options.exclude is not None:

@@ -28,7 +28,7 @@ from gpupca.pipeline.load import select_samples
 from gpupca.pipeline.non_finite import locating_non_finite
 from gpupca.pipeline.options import Options
 from gpupca.pipeline.prepare import Prepared, corrected, measure, prepare, refusing_constant
-from gpupca.pipeline.pseudobulk import column_names, columns_after_summing
+from gpupca.pipeline.pseudobulk import columns_after_summing
 from gpupca.pipeline.sample_columns import check_columns
 from gpupca.pipeline.values import Inspection
 from gpupca.progress import progress
@@ -112,7 +112,7 @@ class Normalized:
 def normalized(dataset: Dataset, options: Options) -> Iterator[Normalized]:
     """Run the stages of `fit` short of solving. All genes are kept unless the options choose some."""
     given = given_genes(dataset, options.genes)
-    summed = column_names(options.pseudobulk)
+    summed = options.pseudobulk
     check_columns(columns_after_summing(dataset) if summed else dataset.samples.columns, options)
     with start_engine(options, dataset.matrix, n_genes=1, n_comps=1) as engine:
         dataset = select_samples(dataset, options, engine)

@@ -2,17 +2,17 @@
 
 import math
 import reprlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from gpupca import choices
 from gpupca.backend.limits import Resources, parse_size
 from gpupca.errors import InputError
+from gpupca.io.annotations import storable_title
 from gpupca.io.dataset import ReadOptions
 from gpupca.io.selection import checked_patterns
 from gpupca.pipeline.privacy import Privacy
@@ -39,7 +39,7 @@ class InputOptions:
     annotation: Any = None
     exclude: Any = None
     min_counts: float | None = None
-    pseudobulk: Any = None
+    pseudobulk: Any = ()  # given as a name, several or None, and becomes a tuple
     device: str = "auto"
     threads: int | None = None
     memory: str | int | None = None
@@ -50,6 +50,7 @@ class InputOptions:
     privacy: Privacy | None = None  # which `qc` sets, and no caller
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "pseudobulk", named_columns("pseudobulk", self.pseudobulk))
         for name, value in vars(self).items():
             if name in _CHOICES and not (isinstance(value, str | None) and value in _CHOICES[name]):
                 allowed = ", ".join(f"'{choice}'" for choice in _CHOICES[name] if choice)
@@ -108,7 +109,7 @@ class Options(InputOptions):
         super().__post_init__()
         for name in ("regress_out", "preserve", "categorical", "numeric"):
             object.__setattr__(self, name, named_columns(name, getattr(self, name)))
-        check_one_column("batch_key", self.batch_key)
+        object.__setattr__(self, "batch_key", named_column("batch_key", self.batch_key))
         check_switch("center", self.center)
         if self.preserve and not self.regress_out:
             raise InputError("preserve keeps an effect while others are removed, so it needs regress_out")
@@ -127,15 +128,17 @@ def named_columns(option: str, given: object) -> tuple[str, ...]:
     """The columns that an option names: none, one or several."""
     if given is None:
         return ()
-    names = list(given) if isinstance(given, list | tuple | pd.Index | np.ndarray) else [given]
+    names = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
     if not all(isinstance(name, str) for name in names):
         raise InputError(f"{option} should name columns of the sample table, not {reprlib.repr(given)}")
-    return tuple(dict.fromkeys(map(str, names)))
+    return tuple(dict.fromkeys(storable_title(str(name)) for name in names))
 
 
-def check_one_column(option: str, given: object) -> None:
+def named_column(option: str, given: object) -> str | None:
+    """The column that an option names, if it names one."""
     if not isinstance(given, str | None):
         raise InputError(f"{option} should name one column, not {reprlib.repr(given)}")
+    return None if given is None else storable_title(given)
 
 
 def check_target_sum(target_sum: float | None, normalize: str) -> None:

@@ -14,7 +14,7 @@ from gpupca.blocks.passes import Pass
 from gpupca.errors import InputError
 from gpupca.io.dataset import Dataset
 from gpupca.messages import count, listing, say
-from gpupca.pipeline.covariates import Removal, check_regression, describe
+from gpupca.pipeline.covariates import Removal, check_regression, describe, say_if_confounded
 from gpupca.pipeline.defaults import Recipe
 from gpupca.pipeline.engine import Engine, refuse_oversized_scores
 from gpupca.pipeline.load import refuse_droplets
@@ -140,6 +140,7 @@ def _standardized(measured: Measured, preparation: Preparation, moments: Moments
     regression = removal.regression if removal else None
     if removal is not None:
         say(describe(removal, options.preserve))
+        say_if_confounded(removal, measured.dataset.samples, options)
     standardization = Standardization(options.center, options.scale, _resolution(raw.runner.source.dtype))
     if options.max_value is not None:
         if removal is not None:  # clipping is not linear, so it cannot be left to the solver

@@ -8,7 +8,7 @@ import pandas as pd
 
 from gpupca.messages import logger, recording, say
 from gpupca.personal import is_about_birth, is_personal
-from gpupca.quality.covariates import merge_spellings, read_labels
+from gpupca.quality.covariates import read_level_labels
 
 
 @dataclass(eq=False)
@@ -60,7 +60,7 @@ class Privacy:
 
     def _number(self, name: str, column: pd.Series) -> pd.Series:
         with recording():  # what is said of the spellings quotes them, so it stays out of the report
-            labels = merge_spellings(name, read_labels(column))
+            labels = read_level_labels(name, column)
         known = set(self._pseudonyms.values())  # a table is screened again once its cells are summed
         people = [label for label in labels.dropna().unique() if label not in known]
         for person in people:

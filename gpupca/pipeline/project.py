@@ -46,7 +46,7 @@ def project(
 
 def read_for(model: Model, data: Any, options: InputOptions) -> Dataset:
     """Read new data. The model's genes tell which way round it is."""
-    if model.pseudobulk and options.pseudobulk is None:  # the sheet may describe the sums
+    if model.pseudobulk and not options.pseudobulk:  # the sheet may describe the sums
         options = replace(options, pseudobulk=model.pseudobulk)
     if not model.named_genes:
         return read(data, options, orient_frames=False)
@@ -134,7 +134,7 @@ class NewSamples:
 def _summed_as_fitted(model: Model, dataset: Dataset, options: InputOptions) -> InputOptions:
     """A model of summed cells cannot place single ones, so new cells are summed by the same columns."""
     columns = model.pseudobulk
-    if not columns or options.pseudobulk is not None or options.cells is False:
+    if not columns or options.pseudobulk or options.cells is False:
         return options
     cells = options.cells or are_cells(RowSample.of(dataset.matrix), "counts", len(dataset.samples))
     if set(columns) <= set(dataset.samples):

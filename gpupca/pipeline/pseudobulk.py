@@ -1,8 +1,7 @@
 """Summing cells into samples."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -22,17 +21,7 @@ from gpupca.pipeline.engine import Engine
 from gpupca.pipeline.non_finite import locating_non_finite
 from gpupca.preprocess.values.detect import detect
 from gpupca.preprocess.values.row_sample import RowSample
-from gpupca.quality.covariates import merge_spellings, read_labels
-
-
-def column_names(given: Any) -> tuple[str, ...]:
-    """The columns that the `pseudobulk` option names: none, one or several."""
-    if given is None:
-        return ()
-    names = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
-    if not all(isinstance(name, str) for name in names):
-        raise InputError(f"pseudobulk should be the name of a column or several, not {given!r}")
-    return tuple(dict.fromkeys(map(str, names)))
+from gpupca.quality.covariates import read_level_labels
 
 
 def check_can_sum(dataset: Dataset, columns: tuple[str, ...]) -> None:
@@ -52,7 +41,7 @@ def with_labels_read(cells: pd.DataFrame, columns: tuple[str, ...]) -> pd.DataFr
     cells = cells.copy(deep=False)
     for name in columns:
         if cells[name].dtype.kind == "O":
-            labels = merge_spellings(name, read_labels(cells[name]))
+            labels = read_level_labels(name, cells[name])
             if set(labels.categories) != set(map(str, cells[name].dropna().unique())):
                 cells[name] = labels.reorder_categories(sorted(labels.categories))
     return cells

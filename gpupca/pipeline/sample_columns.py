@@ -1,6 +1,5 @@
 """Reading the columns that `regress_out`, `preserve` and `batch_key` name, as labels or as numbers."""
 
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -11,12 +10,9 @@ from gpupca.errors import InputError
 from gpupca.messages import listing
 from gpupca.pipeline.options import Options
 from gpupca.preprocess.batches import Batches
-from gpupca.quality.covariates import merge_spellings, read_labels, read_numbers
-from gpupca.quality.roles import BATCH_WORDS
+from gpupca.quality.covariates import read_column, read_labels, read_level_labels, read_numbers
 
 MOST_COLUMNS = 2000  # of a design, and the most batches; the work grows with their cube
-_LABEL_WORDS = {*BATCH_WORDS, "donor", "patient", "subject", "library", "pool", "id"}
-_NEARLY_ALL = 0.8
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +42,7 @@ def check_columns(columns: Iterable[object], options: Options) -> None:
 
 
 def batches_of(samples: pd.DataFrame, name: str) -> Batches:
-    labels = _complete(samples, name, "batch_key", merge_spellings(name, read_labels(_column(samples, name))))
+    labels = _complete(samples, name, "batch_key", read_level_labels(name, _column(samples, name)))
     refuse_many_levels(f"batch_key: '{name}' has", len(labels.categories))
     return Batches(labels.codes.astype(np.int32), tuple(labels.categories))
 
@@ -55,12 +51,15 @@ def read_covariate(
     samples: pd.DataFrame, name: str, option: str, options: Options
 ) -> tuple[Covariate, np.ndarray]:
     """The column as a term of the design, with each sample's level or number."""
-    column = _column(samples, name)
-    if name in options.numeric or (name not in options.categorical and _holds_numbers(name, column)):
-        numbers = _numbers(samples, name, option)
+    if name in options.numeric:
+        values = _numbers(samples, name, option)
+    else:
+        values = read_column(name, _column(samples, name), categorical=name in options.categorical)
+    if isinstance(values, np.ndarray):
+        numbers = _complete(samples, name, option, values)
         spread = float(numbers.std()) if np.ptp(numbers) else np.inf
         return Covariate(name, mean=float(numbers.mean()), spread=spread), numbers
-    labels = _complete(samples, name, option, merge_spellings(name, read_labels(column)))
+    labels = _complete(samples, name, option, values)
     if name not in options.categorical:
         _refuse_numbers_with_typos(labels.categories, name, option)
     return Covariate(name, tuple(labels.categories)), labels.codes
@@ -76,8 +75,12 @@ def read_as_fitted(covariate: Covariate, samples: pd.DataFrame, source: str) -> 
         )
     if not covariate.levels:
         return _numbers(samples, name, "regress_out")
-    labels = _complete(samples, name, "regress_out", read_labels(_column(samples, name)))
-    known = _matched(labels.categories, covariate.levels)
+    column = _column(samples, name)
+    labels = _complete(samples, name, "regress_out", read_labels(column))
+    if column.dtype.kind in "iuf":
+        known = _matched_by_value(labels.categories, covariate, source)
+    else:
+        known = _matched(labels.categories, covariate.levels)
     if len(unseen := labels.categories[known < 0]):
         raise InputError(
             f"{source} has '{name}' {listing(unseen)}, whose effect the model cannot remove: it was "
@@ -99,19 +102,20 @@ def _matched(labels: pd.Index, levels: tuple[str, ...]) -> np.ndarray:
     return np.array([positions.get(label, positions.get(key(label), -1)) for label in labels])
 
 
-def _holds_numbers(name: str, column: pd.Series) -> bool:
-    """Whole numbers are labels if they are few, are text, count up from 0 or 1, or the name says so."""
-    if (numbers := read_numbers(column, False)) is None:
-        return False
-    distinct = np.unique(numbers[~np.isnan(numbers)])
-    if not distinct.size or (distinct % 1).any():
-        return True
-    last_word = re.split(r"[\W_]+|(?<=[a-z])(?=[A-Z])", name)[-1].lower()  # "library_size" is no label
-    if last_word in _LABEL_WORDS or column.dtype.kind not in "iuf":
-        return False
-    # Floats, such as a cell's mitochondrial counts, may also count up.
-    repeat = column.dtype.kind != "f" and len(distinct) < len(numbers)
-    return not (repeat and distinct[0] in (0, 1) and len(distinct) >= _NEARLY_ALL * distinct[-1])
+def _matched_by_value(labels: pd.Index, covariate: Covariate, source: str) -> np.ndarray:
+    """Each label's level, or -1, where the labels were read as numbers and have lost their spelling."""
+    levels = pd.Index(covariate.levels)
+    values = pd.to_numeric(levels, errors="coerce")
+    positions = []
+    for label in labels:
+        alike = np.flatnonzero(values == float(label))
+        if len(alike) > 1:
+            raise InputError(
+                f"{source} has '{covariate.name}' {label}, and the model tells {listing(levels[alike])} "
+                "apart. Give a sample sheet as a DataFrame, with that column as text"
+            )
+        positions.append(alike[0] if len(alike) else -1)
+    return np.array(positions)
 
 
 def _refuse_numbers_with_typos(levels: pd.Index, name: str, option: str) -> None:
@@ -127,7 +131,7 @@ def _refuse_numbers_with_typos(levels: pd.Index, name: str, option: str) -> None
 
 def _numbers(samples: pd.DataFrame, name: str, option: str) -> np.ndarray:
     column = _column(samples, name)
-    if (numbers := read_numbers(column, True)) is None:
+    if (numbers := read_numbers(column)) is None:
         labels = read_labels(column).categories
         words = labels[pd.isna(pd.to_numeric(labels, errors="coerce"))]
         raise InputError(f"{option}: '{name}' should hold numbers, and has {listing(map(repr, words))}")

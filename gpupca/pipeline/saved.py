@@ -17,7 +17,7 @@ from gpupca.io.genes.names import with_symbols
 from gpupca.io.output.h5ad import Slots, storable
 from gpupca.pipeline.baseline import Baseline
 from gpupca.pipeline.model import InputValues, Model
-from gpupca.pipeline.pseudobulk import column_names
+from gpupca.pipeline.options import named_columns
 from gpupca.pipeline.sample_columns import Covariate
 from gpupca.preprocess.normalize import normalization_named
 from gpupca.preprocess.preparation import Clip, Correction, Preparation
@@ -142,7 +142,7 @@ def _restored(
         mean,
         shift,
         inverse_scale,
-        pseudobulk=column_names(_plain(own.get("pseudobulk"))),
+        pseudobulk=named_columns("pseudobulk", _plain(own.get("pseudobulk"))),
         describe_input=partial(InputValues, own["values"], cells, scales),
         covariates=covariates,
         baseline=Baseline(**own["baseline"]) if "baseline" in own else None,

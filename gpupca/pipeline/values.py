@@ -13,7 +13,6 @@ from gpupca.io.join import shared_genes
 from gpupca.messages import say
 from gpupca.pipeline.model import InputValues, Model
 from gpupca.pipeline.options import Options
-from gpupca.pipeline.pseudobulk import column_names
 from gpupca.preprocess.normalize import normalization_named
 from gpupca.preprocess.preparation import Preparation
 from gpupca.preprocess.values.cells import are_cells
@@ -35,7 +34,7 @@ class Inspection:
 
     @classmethod
     def of(cls, dataset: Dataset, options: Options, *, quick: bool = False) -> "Inspection":
-        sample, summed = RowSample.of(dataset.matrix, quick=quick), bool(column_names(options.pseudobulk))
+        sample, summed = RowSample.of(dataset.matrix, quick=quick), bool(options.pseudobulk)
         return cls(sample, titles_of(dataset), len(dataset.samples), options.normalize, options.cells, summed)
 
     @cached_property

@@ -1,5 +1,6 @@
-"""Read each column of the sample table as categories or as numbers."""
+"""The one rule by which a column of the sample table is read as labels or as numbers."""
 
+import re
 from itertools import combinations
 
 import numpy as np
@@ -8,11 +9,22 @@ import pandas as pd
 from gpupca.errors import InputError
 from gpupca.messages import listing, say
 from gpupca.missing import MISSING_LABEL
-from gpupca.personal import MOSTLY_DISTINCT
+from gpupca.personal import MOSTLY_DISTINCT, split_words
 from gpupca.quality.design import Design
 
 MOST_INTEGER_LEVELS = 12
 MOST_LEVELS = 1000
+BATCH_WORDS = ("batch", "run", "flowcell", "plate", "lane", "chip", "date")  # the likeliest first
+# The last word of a name whose numbers only tell things apart. So "library_size" is no label.
+_LABEL_WORDS = {
+    *BATCH_WORDS,
+    *("library", "pool", "id", "replicate", "rep", "block", "cluster", "site"),
+    *("donor", "patient", "subject", "individual", "participant", "animal", "mouse", "rat", "litter", "cage"),
+}
+_MEASURE_WORD = re.compile(
+    r"age|(year|month|week|day|hour|minute|count|read|gene|umi)s?|time|dose|size|depth|weight|height|score"
+)
+_NEARLY_ALL = 0.8
 
 
 def check_design(design: Design, samples: pd.DataFrame) -> None:
@@ -26,8 +38,6 @@ def check_design(design: Design, samples: pd.DataFrame) -> None:
                 raise InputError(f"{option}: the samples have no column {name!r}. {there}.")
     named = [(role, name) for role, names in design.roles.items() for name in names]
     for (role, name), (other_role, other) in combinations(named, 2):
-        if name == other and role == other_role:
-            raise InputError(f"{role} names {name!r} twice.")
         if name == other and role == "group":  # a subject may well be a batch, as the donors of cells are
             raise InputError(f"{role} and {other_role} both name {name!r}. Give one of them another column.")
     for name in design.numeric:
@@ -47,8 +57,7 @@ def read_covariates(samples: pd.DataFrame, design: Design) -> tuple[pd.DataFrame
             skipped[name] = f"it has over {MOST_LEVELS:,} labels"
             continue
         named = name in design.categories
-        numbers = None if named else read_numbers(column, forced=name in design.numeric)
-        values = merge_spellings(name, read_labels(column)) if numbers is None else numbers
+        values = read_column(name, column, categorical=named, numeric=name in design.numeric)
         if reason := _why_unusable(values, named):
             skipped[name] = reason
         else:
@@ -96,8 +105,12 @@ def _rename(codes: np.ndarray, names: list[str | None]) -> pd.Categorical:
     return pd.Categorical.from_codes(merged[codes], categories=levels)
 
 
-def merge_spellings(name: str, labels: pd.Categorical) -> pd.Categorical:
-    """'Kidney' joins 'kidney'. Labels of one or two letters stay apart: 'Aa' and 'AA' are genotypes."""
+def read_level_labels(name: str, column: pd.Series) -> pd.Categorical:
+    """The column as labels, in one spelling each, so that 'Kidney' joins 'kidney'.
+
+    Labels of one or two letters stay apart: 'Aa' and 'AA' are genotypes.
+    """
+    labels = read_labels(column)
     if len(labels.categories) > MOST_LEVELS:
         return labels
     commonest: dict[str, str] = {}
@@ -110,10 +123,21 @@ def merge_spellings(name: str, labels: pd.Categorical) -> pd.Categorical:
     return _rename(labels.codes, [renamed[label] for label in labels.categories])
 
 
-def read_numbers(column: pd.Series, forced: bool) -> np.ndarray | None:
-    """The column as numbers, or None if it is better read as categories."""
-    if not forced and (isinstance(column.dtype, pd.CategoricalDtype) or column.dtype.kind == "b"):
-        return None
+def read_column(
+    name: str, column: pd.Series, *, categorical: bool = False, numeric: bool = False
+) -> pd.Categorical | np.ndarray:
+    """The column as labels, or as floats with NaN where missing. The keywords overrule what it looks like.
+
+    A column that holds words is labels in any case.
+    """
+    numbers = None if categorical else read_numbers(column)
+    if numbers is not None and (numeric or not _are_labels(name, column, numbers)):
+        return numbers
+    return read_level_labels(name, column)
+
+
+def read_numbers(column: pd.Series) -> np.ndarray | None:
+    """The column as floats with NaN where missing, or None if it holds words."""
     if column.dtype.kind in "iufb":
         values = column.to_numpy(dtype=float, na_value=np.nan)
     else:
@@ -122,10 +146,35 @@ def read_numbers(column: pd.Series, forced: bool) -> np.ndarray | None:
             values = np.append(labels.categories.astype(float), np.nan)[labels.codes]
         except ValueError:
             return None
-    values = np.where(np.isfinite(values), values, np.nan)
-    levels = pd.unique(values[~np.isnan(values)])
-    few = len(levels) <= min(MOST_INTEGER_LEVELS, len(values) / 2)
-    return None if few and not forced and (levels % 1 == 0).all() else values
+    return np.where(np.isfinite(values), values, np.nan)
+
+
+def _are_labels(name: str, column: pd.Series, numbers: np.ndarray) -> bool:
+    """Whether a column's `numbers` only tell things apart, as those of batches do, and measure nothing."""
+    if isinstance(column.dtype, pd.CategoricalDtype) or column.dtype.kind == "b":
+        return True
+    known = numbers[~np.isnan(numbers)]
+    levels = pd.unique(known)
+    if not levels.size:
+        return False
+    is_text = pd.api.types.infer_dtype(column) == "string"
+    is_whole = not (levels % 1).any()
+    # As numbers, the texts 1.1 and 1.10 would be one.
+    would_merge = is_text and len(read_labels(column).categories) > len(levels)
+    if not (is_whole or would_merge):
+        return False
+    words = split_words(name)
+    if words and words[-1] in _LABEL_WORDS:
+        return True
+    if len(levels) <= min(MOST_INTEGER_LEVELS, len(numbers) / 2):
+        return True
+    if not is_whole or any(map(_MEASURE_WORD.fullmatch, words)):
+        return False
+    if is_text and len(known) == column.count():  # no word for "missing" explains why it is text
+        return True
+    # Things are numbered in turn, with few left out. Counts of things may do that too, but come as floats.
+    is_numbering = _NEARLY_ALL * (np.ptp(levels) + 1) <= len(levels) <= MOST_LEVELS
+    return column.dtype.kind != "f" and len(levels) <= MOSTLY_DISTINCT * len(known) and bool(is_numbering)
 
 
 def _why_unusable(values: pd.Categorical | np.ndarray, named: bool) -> str | None:

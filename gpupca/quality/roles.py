@@ -8,10 +8,9 @@ import pandas as pd
 
 from gpupca.messages import listing
 from gpupca.personal import split_words
-from gpupca.quality.covariates import categorical_names, codes_of
+from gpupca.quality.covariates import BATCH_WORDS, categorical_names, codes_of
 from gpupca.quality.design import Design
 
-BATCH_WORDS = ("batch", "run", "flowcell", "plate", "lane", "chip", "date")  # the likeliest first
 _GROUP_WORDS = {"group", "condition"}
 # Columns like these are checked too, but a study is seldom about them.
 _SIDE_WORDS = {

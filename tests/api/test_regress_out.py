@@ -12,6 +12,8 @@ from scipy import sparse
 import gpupca
 from gpupca import InputError
 from gpupca.messages import recording
+from gpupca.quality.covariates import read_covariates
+from gpupca.quality.design import Design
 from tests.contract import Reference, without_effects
 from tests.matrices import batched_cells, cells_named, structured
 from tests.shared_data import shared
@@ -129,6 +131,10 @@ def test_after_summing_normalising_and_choosing_genes():
         ("mito_counts", np.arange(500.0) % 50, {}, "a number"),
         ("x", (np.arange(500) % 50 + 20).astype(str), {}, "50 levels"),
         ("years", np.arange(500) % 50 + 20, {}, "a number"),
+        ("mouse", np.arange(500) % 14 + 101, {}, "14 levels"),
+        ("sow", np.arange(500) % 14 + 101, {}, "14 levels"),
+        ("x", (np.arange(500) % 50) ** 2, {}, "a number"),
+        ("x", np.resize(["1.1", "1.10", "1.2"], 500), {}, "3 levels"),
         ("x", np.arange(500) % 50 + 20, {"categorical": "x"}, "50 levels"),
         ("x", np.arange(500) % 3, {"numeric": "x"}, "a number"),
         ("x", np.arange(500) % 2 == 0, {}, "2 levels"),
@@ -141,6 +147,9 @@ def test_how_a_column_is_read(name, values, options, reading):
     with recording() as notes:
         gpupca.pca(adata, 2, regress_out=name, **options)
     assert f"Removing the effect of '{name}' ({reading})." in notes
+    design = Design(**{option: [column] for option, column in options.items()})
+    in_qc = read_covariates(adata.obs, design)[0][name]
+    assert reading == ("a number" if in_qc.dtype == float else f"{in_qc.nunique()} levels")
 
 
 @pytest.mark.parametrize(

@@ -57,7 +57,6 @@ def test_barcodes_are_skipped_but_many_numbers_are_not():
         (Design(categorical=["x"]), "categorical: .* no column 'x'"),
         (Design(groups=["run"], batch="run"), "both name 'run'"),
         (Design(groups=["run"], subject="run"), "group and subject both name"),
-        (Design(groups=["run", "run"]), "names 'run' twice"),
         (Design(subject="donor"), "subject: .* no column 'donor'"),
         (Design(batch="run", numeric=["run"]), "as numeric and as batch"),
         (Design(numeric=["tissue"]), "holds 'kidney'"),

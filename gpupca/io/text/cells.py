@@ -76,6 +76,10 @@ def typed(column: Iterable[str], delimiter: str = "\t") -> np.ndarray:
         mark = decimal_mark(texts, delimiter)
         plain = [text.translate({ord(","): ".", ord("."): ","}) for text in texts] if mark == "," else texts
         if mark and all(map(_PLAIN_NUMBER.fullmatch, plain)):
+            numbers = np.full(len(values), np.nan, dtype=object)
+            numbers[present] = plain
+            numbers = pd.to_numeric(numbers)
+            if len(set(numbers[present])) == len(texts):  # 1.1 and 1.10 may be two labels
+                return numbers[codes]
             values[present] = plain
-            return pd.to_numeric(np.where(present, values, np.nan))[codes]
     return np.where(present, values, np.nan)[codes]

@@ -14,7 +14,7 @@ from gpupca.pipeline.fit import start_fitting
 from gpupca.pipeline.given_genes import given_genes
 from gpupca.pipeline.load import leave_out, read, screened
 from gpupca.pipeline.options import Options
-from gpupca.pipeline.pseudobulk import check_can_sum, column_names, columns_after_summing, pseudobulk
+from gpupca.pipeline.pseudobulk import check_can_sum, columns_after_summing, pseudobulk
 from gpupca.pipeline.qc.cells import evaluate_cells, with_sample_checks
 from gpupca.pipeline.qc.correction import with_correction
 from gpupca.pipeline.qc.mixtures import Mixtures
@@ -29,7 +29,7 @@ from gpupca.quality.design import Design
 def evaluate(data: Any, options: Options, design: Design, gene_sets: object = None) -> Run:
     """Read, fit and check. Whatever can be refused without a pass is refused first."""
     dataset = read(data, options, orient_frames=True)
-    summed_by = column_names(options.pseudobulk)
+    summed_by = options.pseudobulk
     table = pd.DataFrame(columns=columns_after_summing(dataset)) if summed_by else dataset.samples
     check_design(design, table)
     check_columns(table.columns, options)
