@@ -56,3 +56,11 @@ def labels_of(genes: pd.DataFrame) -> pd.Index:
         return ids
     symbols = genes["gene_name"].astype("string").fillna("").str.strip().to_numpy(dtype=object)
     return ids.where(symbols == "", symbols)
+
+
+def make_largest_loadings_positive(pca: Decomposition) -> None:
+    """Give the components scikit-learn's signs, in place. It does so however near the runner-up is."""
+    largest = pca.loadings[np.abs(pca.loadings).argmax(axis=0), np.arange(pca.loadings.shape[1])]
+    for component in np.flatnonzero(largest < 0):
+        pca.scores[:, component] *= -1
+        pca.loadings[:, component] *= -1

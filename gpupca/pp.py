@@ -17,6 +17,7 @@ from numpy.typing import DTypeLike
 from gpupca.api.arguments import Names
 from gpupca.api.result import PCAResult
 from gpupca.backend.block import to_host
+from gpupca.decomposition import make_largest_loadings_positive
 from gpupca.errors import InputError
 from gpupca.io.annotations import with_storable_titles
 from gpupca.io.binary.annotated import from_anndata
@@ -314,11 +315,7 @@ def _n_comps(asked: int | None, n_cells: int, n_genes: int) -> int:
 def _as_scanpy_reports(result: PCAResult) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     """Scores, loadings, variance ratios and variances. The result's own scores and loadings are reused."""
     scores, loadings = result.scores, result.loadings
-    # scikit-learn makes the largest loading positive, however near the runner-up is.
-    largest = loadings[np.abs(loadings).argmax(axis=0), np.arange(loadings.shape[1])]
-    for component in np.flatnonzero(largest < 0):
-        scores[:, component] *= -1
-        loadings[:, component] *= -1
+    make_largest_loadings_positive(result)
     if result.method.center:
         return scores, loadings, result.variance_ratio, result.variance
     # TruncatedSVD reports variances about the mean, with divisor n.

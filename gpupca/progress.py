@@ -18,9 +18,15 @@ class _Lines:
 
     lock = threading.Lock()
     last_line = last_step = 0.0
+    last_label = ""
+    repeats = 0  # of that label, so that a new pass does not look like the last one going backwards
 
     def __init__(self, label: str, total: int) -> None:
-        self.label, self.total, self.done = label, total, 0
+        _Lines.repeats = _Lines.repeats + 1 if label == _Lines.last_label else 1
+        _Lines.last_label = label
+        self.label = label if _Lines.repeats == 1 else f"{label}, pass {_Lines.repeats}"
+        self.total = total
+        self.done = 0
         if time.monotonic() - _Lines.last_step > _SECONDS_BETWEEN_LINES:
             _Lines.last_line = time.monotonic()
 

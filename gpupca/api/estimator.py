@@ -14,6 +14,7 @@ from gpupca.api.arguments import Cluster, Input
 from gpupca.api.result import PCAResult
 from gpupca.backend.block import Array, beside, is_on_gpu
 from gpupca.choices import Solver
+from gpupca.decomposition import make_largest_loadings_positive
 from gpupca.errors import InputError
 from gpupca.pipeline.defaults import DEFAULT_COMPONENTS
 from gpupca.pipeline.fit import fit
@@ -127,6 +128,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         """Set the attributes, and give the scores."""
         check_switch("whiten", self.whiten)
         result = self._decomposed(matrix)
+        make_largest_loadings_positive(result)
         n_samples, variance = len(result.scores), result.variance
         self.n_samples_, self.n_components_ = n_samples, len(variance)
         self.components_, self.mean_ = result.loadings.T, result.model.mean

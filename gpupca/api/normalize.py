@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from gpupca.api.arguments import Cluster, Data, FilePath, Names, Selection, Sheet, suggesting_keywords
 from gpupca.api.outputs import check_matrix_file, input_files
-from gpupca.choices import GeneSelection, Normalize, Orientation
+from gpupca.choices import GeneSelection, Missing, Normalize, Orientation
 from gpupca.io.output.h5ad import Slots, storable, write_h5ad
 from gpupca.io.output.receipts import file_with_receipt
 from gpupca.messages import count, say
@@ -37,6 +37,7 @@ def normalize(
     exclude: Selection | None = None,
     min_counts: float | None = None,
     pseudobulk: Names | None = None,
+    missing: Missing | None = None,
     normalize: Normalize = "auto",
     target_sum: float | None = None,
     top_genes: int | None = None,

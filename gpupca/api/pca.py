@@ -6,7 +6,7 @@ from gpupca.api.arguments import Cluster, Data, Names, Selection, Sheet, suggest
 from gpupca.api.origin import Origin
 from gpupca.api.outputs import input_files
 from gpupca.api.result import PCAResult
-from gpupca.choices import GeneSelection, Normalize, Orientation, Precision, Solver
+from gpupca.choices import GeneSelection, Missing, Normalize, Orientation, Precision, Solver
 from gpupca.pipeline.fit import fit
 from gpupca.pipeline.load import read
 from gpupca.pipeline.options import Options
@@ -28,6 +28,7 @@ def pca(
     exclude: Selection | None = None,
     min_counts: float | None = None,
     pseudobulk: Names | None = None,
+    missing: Missing | None = None,
     normalize: Normalize | None = None,
     target_sum: float | None = None,
     top_genes: int | None = None,
@@ -69,6 +70,8 @@ def pca(
         exclude: Samples to leave out: names or a mask.
         min_counts: Leave out samples with a smaller total.
         pseudobulk: Sum cells into samples by this column, or by several.
+        missing: What empty cells are: "drop" their genes, or fill in "zero" or the gene's "mean". By default
+            they are an error, unless `normalize` is "auto" and they are few.
         normalize: "none", "lognorm", "pearson", "vst", "logcpm", "log2", or "auto", which also chooses
             `top_genes`. By default values are taken as they are, but a file of counts or unlogged
             abundances is refused.

@@ -16,7 +16,7 @@ from gpupca.api.origin import Origin
 from gpupca.api.outputs import input_files, input_paths
 from gpupca.api.qc_report import QCReport
 from gpupca.api.result import PCAResult, load
-from gpupca.choices import GeneSelection, Normalize, Orientation, Precision, Solver
+from gpupca.choices import GeneSelection, Missing, Normalize, Orientation, Precision, Solver
 from gpupca.decomposition import Decomposition
 from gpupca.errors import InputError
 from gpupca.messages import count, listing, recording
@@ -60,6 +60,7 @@ def qc(
     exclude: Selection | None = None,
     min_counts: float | None = None,
     pseudobulk: Names | None = None,
+    missing: Missing | None = None,
     normalize: Normalize | None = "auto",
     target_sum: float | None = None,
     top_genes: int | None = None,
@@ -126,7 +127,7 @@ def qc(
     groups = named_columns("group", group)
     design = Design(groups, subject, batch, options.categorical, options.numeric, options.seed)
     privacy = _privacy(design, options)
-    options = replace(options, privacy=privacy)
+    options = replace(options, privacy=privacy, subject=subject)
     with recording() as notes:
         if reference is None:
             run = evaluate(data, options, design, gene_sets)
@@ -158,7 +159,7 @@ def _against(
 ) -> Run:
     from gpupca.pipeline.qc.reference import evaluate_against
 
-    allowed = _WITH_REFERENCE | {field.name for field in fields(InputOptions)}
+    allowed = _WITH_REFERENCE | {field.name for field in fields(InputOptions)} - {"missing"}
     if fitting := [name for name in record.given_keywords(keywords, _DEFAULTS) if name not in allowed]:
         raise InputError(
             f"{listing(fitting)} cannot be given with reference, because the samples are prepared as the "

@@ -1,12 +1,15 @@
 """The sparse loops that no library runs fast enough. Importing this module loads numba."""
 
 from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
 
 import numba
 import numpy as np
 
 from gpupca.backend.block import Csr
 from gpupca.backend.cpu_vectors import WIDTH, load, multiply_add, prefetch, store
+from gpupca.backend.kernel_cache import KernelCache
 
 _AHEAD = 512  # values; the processor's own prefetching falls behind among the scattered loads
 
@@ -67,10 +70,10 @@ def _readable(block: Csr) -> list[np.ndarray]:
 
 def _compiled(function: Callable[..., None]) -> Callable[..., None]:
     """Sums may be reordered, which lets them use SIMD. The order is still the same in every run."""
-    try:
-        return numba.njit(nogil=True, fastmath={"reassoc"}, cache=True)(function)
-    except RuntimeError:  # neither the package's folder nor the home is writable
-        return numba.njit(nogil=True, fastmath={"reassoc"})(function)
+    kernel: Any = numba.njit(nogil=True, fastmath={"reassoc"})(function)
+    with suppress(RuntimeError):  # neither the package's folder nor the home is writable
+        kernel._cache = KernelCache(function)
+    return kernel
 
 
 @_compiled

@@ -3,7 +3,6 @@
 import math
 import os
 import re
-import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -27,6 +26,10 @@ _CPU_VARIABLES = (
     "PBS_NUM_PPN",
 )
 DEFAULT_MEMORY_FRACTION = 0.6  # the rest is for the interpreter, the caller's own data and the scores
+# What a job maps after its budget is set: numba and BLAS's buffers, and each thread's stack, heap and buffer.
+_MAPPED_BY_LIBRARIES = {"vms": 250_000_000, "data": 100_000_000}
+_MAPPED_BY_THREAD = {"vms": 110_000_000, "data": 45_000_000}
+_INTERPRETER = 200_000_000  # resident bytes, with the libraries
 
 _blas_lock = threading.Lock()
 _blas_requests: list[int] = []  # of the calls in progress
@@ -52,6 +55,11 @@ class Resources:
         return self.threads or job_threads()
 
     def memory_budget(self) -> int:
+        if _mapping_limits() and job_memory() < _INTERPRETER:  # libraries abort when they cannot map memory
+            raise InputError(
+                "This job's ulimit (-v or -d) leaves no memory beside Python and its libraries. Raise it by "
+                f"{format_size(_INTERPRETER + _MAPPED_BY_LIBRARIES['vms'])} or more"
+            )
         return self.memory or int(job_memory() * DEFAULT_MEMORY_FRACTION)
 
 
@@ -73,6 +81,8 @@ def job_threads() -> int:
         list, zip(*(_cgroup_values("cpu", f"cpu.cfs_{n}_us") for n in ("quota", "period")), strict=False)
     )
     limits += [math.ceil(int(quota) / int(period)) for quota, period in quotas if quota.isdigit()]
+    # Under ulimit, threads may take a quarter of what can be mapped.
+    limits += [max(limit // 4 // _MAPPED_BY_THREAD[figure], 1) for figure, limit in _mapping_limits().items()]
     return min(limits)
 
 
@@ -83,14 +93,16 @@ def job_memory() -> int:
     per_cpu = _variable("SLURM_MEM_PER_CPU") * (_variable("SLURM_CPUS_ON_NODE") or job_threads())
     per_gpu = _variable("SLURM_MEM_PER_GPU") * _variable("SLURM_GPUS_ON_NODE")
     limits += [size * 2**20 for size in (_variable("SLURM_MEM_PER_NODE"), per_cpu, per_gpu) if size]
-    limits += [max(_unmapped(_reserved()), 0)]
+    limits += filter(None, [_ulimit("RLIMIT_RSS")])  # `ulimit -m`, which LSF sets and watches
+    limits += [max(limit - _reserved(figure), 0) for figure, limit in _mapping_limits().items()]
     return min(limits)
 
 
 def free_memory() -> int:
     """What this process could allocate now. It decides what is cached, never how blocks are cut."""
     used = psutil.Process().memory_info()
-    return min(psutil.virtual_memory().available, job_memory() - used.rss, _unmapped(used.vms))
+    unmapped = [limit - getattr(used, figure) for figure, limit in _mapping_limits().items()]
+    return int(min(psutil.virtual_memory().available, job_memory() - used.rss, *unmapped))
 
 
 @contextmanager
@@ -125,19 +137,32 @@ def _blas_libraries() -> list[LibController]:
     return ThreadpoolController().select(user_api="blas").lib_controllers
 
 
-def _unmapped(mapped: int) -> int:
-    """What `ulimit -v` leaves when this many bytes are mapped. PBS and SGE limit jobs that way."""
-    if not hasattr(psutil, "RLIMIT_AS"):
-        return sys.maxsize
-    limit = psutil.Process().rlimit(psutil.RLIMIT_AS)[0]
-    return sys.maxsize if limit == psutil.RLIM_INFINITY else limit - mapped
+def _ulimit(name: str) -> int | None:
+    """This process's limit in bytes, by its name in `setrlimit`; None if it has none."""
+    if not hasattr(psutil, name):
+        return None
+    limit = psutil.Process().rlimit(getattr(psutil, name))[0]
+    return None if limit == psutil.RLIM_INFINITY else int(limit)
+
+
+def _mapping_limits() -> dict[str, int]:
+    """`ulimit -v` and `-d`, as PBS and SGE set them, by the figure of psutil's that each holds down."""
+    limits = {"vms": _ulimit("RLIMIT_AS"), "data": _ulimit("RLIMIT_DATA")}
+    return {figure: limit for figure, limit in limits.items() if limit is not None}
 
 
 @cache  # so that the budget, and with it the blocks and the bits of a result, stay the same
-def _reserved() -> int:
-    """Address space that holds no data: libraries, and the stacks and heaps of threads."""
+def _reserved(figure: str) -> int:
+    """Mapped bytes that hold no data: libraries and threads' heaps, with those that are still to come."""
+    # Arrow's usual allocator maps a gigabyte at its first use. Once it is loaded, that can only be counted.
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
+    import pyarrow
+
+    pyarrow.allocate_buffer(1)
+    _blas_libraries()
     used = psutil.Process().memory_info()
-    return used.vms - used.rss
+    to_come = _MAPPED_BY_LIBRARIES[figure] + job_threads() * _MAPPED_BY_THREAD[figure]
+    return int(getattr(used, figure) - used.rss + to_come)
 
 
 def parse_size(size: str | float | None, option: str) -> int | None:
@@ -174,7 +199,9 @@ def _read_cgroups(root: Path, memberships: Path, controller: str, name: str) -> 
             if controllers and controller not in controllers.split(","):
                 continue
             group = Path(path.lstrip("/"))
+            # CentOS 7 lists `cpuacct,cpu`, and mounts it as `cpu,cpuacct` with a link for each.
+            mount = root / controllers if (root / controllers).exists() else root / controller
             for folder in (group, *group.parents):
                 with suppress(OSError):
-                    values.append((root / controllers / folder / name).read_text().strip())
+                    values.append((mount / folder / name).read_text().strip())
     return values

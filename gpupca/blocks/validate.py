@@ -8,7 +8,8 @@ from gpupca.errors import InputError
 
 def checked_indptr(indptr: np.ndarray, n_rows: int, n_stored: int, where: str) -> np.ndarray:
     """A whole matrix's `indptr` as int64. `n_stored` is the shorter of its `data` and `indices`."""
-    if indptr.dtype.kind not in "iu" or indptr.shape != (n_rows + 1,):
+    indptr = _as_integers(indptr, f"{where}: indptr")
+    if indptr.shape != (n_rows + 1,):
         raise InputError(f"{where}: indptr should hold {n_rows + 1:,} integers, and holds {indptr.size:,}")
     offsets = indptr.astype(np.int64, copy=False)
     if offsets.min() < 0:
@@ -27,8 +28,7 @@ def checked_indptr(indptr: np.ndarray, n_rows: int, n_stored: int, where: str) -
 
 def checked_csr(data: np.ndarray, indices: np.ndarray, indptr: np.ndarray, n_columns: int, where: str) -> Csr:
     """Host rows as a valid `Csr`, given their slice of a checked `indptr`. The arguments stay unchanged."""
-    if indices.dtype.kind not in "iu":
-        raise InputError(f"{where}: indices should be integers, and are {indices.dtype}")
+    indices = _as_integers(indices, f"{where}: indices")
     # Seen as unsigned, a negative index is a huge one, so one scan finds both faults.
     unsigned = indices.view(indices.dtype.str.replace("i", "u")) if indices.itemsize >= 4 else indices
     if indices.size and (unsigned.max() >= n_columns or (indices.itemsize < 4 and indices.min() < 0)):
@@ -45,6 +45,17 @@ def checked_csr(data: np.ndarray, indices: np.ndarray, indptr: np.ndarray, n_col
         matrix = matrix.astype(np.float64)  # repeats of narrow integers could overflow when added
     matrix.sum_duplicates()
     return Csr.from_scipy(matrix)
+
+
+def _as_integers(positions: np.ndarray, what: str) -> np.ndarray:
+    """R writes its numbers as doubles, positions too."""
+    if positions.dtype.kind in "iu":
+        return positions
+    # Beyond this a float cannot tell neighbouring integers apart.
+    exact = 2.0 ** (np.finfo(positions.dtype).nmant + 1) if positions.dtype.kind == "f" else 0
+    if not exact or not ((np.abs(positions) <= exact) & (np.rint(positions) == positions)).all():
+        raise InputError(f"{what} should be integers, and holds {positions.dtype} values that may not be")
+    return positions.astype(np.int64)
 
 
 def index_error(index: int, length: int, where: str) -> InputError:

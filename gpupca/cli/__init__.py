@@ -24,7 +24,7 @@ def main() -> None:
             signal.signal(number, _unwind)
     allow_ending_on([signal.SIGINT, *_ENDING_SIGNALS])
     try:
-        commands.main(prog_name="gpupca", standalone_mode=False)
+        commands.main(prog_name="gpupca", standalone_mode=False, windows_expand_args=False)
     except click.ClickException as error:
         error.show()
         sys.exit(error.exit_code)

@@ -45,7 +45,7 @@ def qc(
 
     --regress-out adds a corrected view and pca_corrected.h5ad. The verdicts stay on the uncorrected data.
     """
-    _start_gpu(inputs, options)
+    _start_early(inputs, options)
     from gpupca.api.outputs import check_folder, input_files
     from gpupca.report.terminal import untested
 
@@ -65,7 +65,7 @@ def qc(
 @flags.running
 def pca(inputs: tuple[Path, ...], output: str, **options: Any) -> None:
     """Compute principal components. Counts and unlogged values need --normalize."""
-    _start_gpu(inputs, options)
+    _start_early(inputs, options)
     from gpupca.api.outputs import check_file, input_files
     from gpupca.report.terminal import variance
 
@@ -83,7 +83,7 @@ def pca(inputs: tuple[Path, ...], output: str, **options: Any) -> None:
 @flags.running
 def project(model: Path, inputs: tuple[Path, ...], output: str, **options: Any) -> None:
     """Place new samples on the components of MODEL, a pca.h5ad."""
-    _start_gpu(inputs, options)
+    _start_early(inputs, options)
     from gpupca.api.outputs import check_file, input_files
 
     check_file(output, input_files((model, *inputs), options))
@@ -105,7 +105,7 @@ def normalize(inputs: tuple[Path, ...], output: str, **options: Any) -> None:
 
     The method is chosen from the values, as in qc. All genes are kept unless --genes or --top-genes is given.
     """
-    _start_gpu(inputs, options)
+    _start_early(inputs, options)
     gpupca.normalize(list(inputs), output, **flags.given(options))
 
 
@@ -154,10 +154,12 @@ def check_gpu(device: str, size: float | None, output: str | None) -> None:
     sys.exit(0 if run.check_gpu(click.echo, device=device, scale=size, output=output) else 1)
 
 
-def _start_gpu(inputs: tuple[Path, ...], options: dict[str, Any]) -> None:
-    """Let CUDA start while the libraries load, unless the job is for a cluster."""
+def _start_early(inputs: tuple[Path, ...], options: dict[str, Any]) -> None:
+    """Note the job's limits, and let CUDA start while the libraries load unless the job is for a cluster."""
     from gpupca.backend.gpu_start import start_early
+    from gpupca.backend.limits import job_memory
 
+    job_memory()  # under ulimit, this must come before pandas loads Arrow
     if all(options[name] is None for name in ("client", "workers", "gpus")):
         start_early(options["device"] or "auto", inputs)
 

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from glob import glob
 from pathlib import Path
 from typing import Any
 
@@ -60,8 +61,17 @@ def output(metavar: str, **settings: Any) -> Decorator:
     return option("-o", "--output", type=click.Path(), metavar=metavar, **settings)
 
 
+def _expanded(context: click.Context, flag: click.Parameter, paths: tuple[Path, ...]) -> tuple[Path, ...]:
+    """Windows' shells leave patterns to the program. Click would expand them in every option's value too."""
+    expanded = []
+    for path in paths:
+        found = [] if os.path.lexists(path) else sorted(glob(str(path)))  # noqa: PTH207 (it may be absolute)
+        expanded += list(map(Path, found)) or [path]
+    return tuple(expanded)
+
+
 inputs = click.argument(
-    "inputs", nargs=-1, required=True, type=click.Path(path_type=Path), metavar="INPUT..."
+    "inputs", callback=_expanded, nargs=-1, required=True, type=click.Path(path_type=Path), metavar="INPUT..."
 )
 
 figures = option("--figures", type=Choice(choices.FIGURE_FORMATS), multiple=True, help="Also write figures.")
@@ -86,6 +96,11 @@ reading = _together(
 )
 
 preparing = _together(
+    option(
+        "--missing",
+        type=Choice(choices.MISSING_RULES),
+        help="What empty cells are: drop their genes, or fill in zero or the gene's mean.",
+    ),
     option(
         "--normalize",
         type=Choice(choices.NORMALIZATIONS),

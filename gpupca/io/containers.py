@@ -1,6 +1,7 @@
 """Matrices that the caller already holds: arrays, data frames and AnnData."""
 
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from gpupca.io import headers
 from gpupca.io.annotations import say_set_aside, table_of, text_index
 from gpupca.io.columns.choose import as_dataset
 from gpupca.io.dataset import Dataset, ReadOptions
+from gpupca.io.filenames import sample_name
 from gpupca.io.orientation import annotation_columns, has_genes_in_rows
 from gpupca.io.table import MixedColumn, Table
 from gpupca.io.text.cells import holds_numbers, is_number_like
@@ -45,11 +47,18 @@ def _turned(dataset: Dataset, options: ReadOptions) -> Dataset:
     return Dataset(matrix, dataset.genes, dataset.samples, dataset.name, False, dataset.named_genes)
 
 
-def from_frame(frame: pd.DataFrame, name: str, options: ReadOptions) -> Dataset:
+def from_stored_frame(frame: pd.DataFrame, path: Path, options: ReadOptions) -> Dataset:
+    """A data frame that a file held, which is read like a text table."""
+    dataset = from_frame(frame, str(path), replace(options, orient_frames=True), sample_name(path))
+    return replace(dataset, from_file=True)
+
+
+def from_frame(frame: pd.DataFrame, name: str, options: ReadOptions, lone_sample: str = "sample") -> Dataset:
+    """`lone_sample` names the sample of a table that holds only one."""
     if frame.empty:
         raise InputError(f"{name} is empty: it has {len(frame):,} rows and {frame.shape[1]:,} columns")
     titles = _flat(frame.columns)
-    numeric, mixed = _numeric_columns(frame)
+    numeric, mixed = _numeric_columns(frame, name)
     as_table = options.orient_frames or options.orientation == "genes-in-rows"
     if as_table:
         numeric &= ~annotation_columns(titles, options)
@@ -64,7 +73,7 @@ def from_frame(frame: pd.DataFrame, name: str, options: ReadOptions) -> Dataset:
     matrix = as_source(values, memory=options.memory, threads=options.threads, where=name)
     if as_table and isinstance(values, np.ndarray):
         table = Table(name, values, rows, columns, corner, tuple(mixed))
-        return replace(as_dataset(table, options, "sample"), from_file=False)
+        return replace(as_dataset(table, options, lone_sample), from_file=False)
     _refuse_layer(frame, options)
     say_set_aside(rows, name)
     dataset = Dataset(matrix, rows, columns, name, from_file=False)
@@ -82,7 +91,7 @@ def _flat(index: pd.Index) -> pd.Index:
     return text_index("_".join(map(str, name)) for name in index) if index.nlevels > 1 else text_index(index)
 
 
-def _numeric_columns(frame: pd.DataFrame) -> tuple[np.ndarray, list[MixedColumn]]:
+def _numeric_columns(frame: pd.DataFrame, name: str) -> tuple[np.ndarray, list[MixedColumn]]:
     """A mask, and the columns that pandas may have read as text because of one stray word."""
     mixed = []
     numeric = np.array([dtype.kind in "biufc" for dtype in frame.dtypes])
@@ -98,7 +107,7 @@ def _numeric_columns(frame: pd.DataFrame) -> tuple[np.ndarray, list[MixedColumn]
             stray = cells[~cells.map(is_number_like) & ~cells.isin(MISSING_NUMBER)]
             fault = f"{stray.iloc[0]!r} in row {stray.index[0]}" if len(stray) else "numbers stored as text"
             error = InputError(
-                f"Column {title!r} of the data frame holds {fault}. Convert it with `pandas.to_numeric`, "
+                f"{name}: column {title!r} holds {fault}. Convert it with `pandas.to_numeric`, "
                 "or to a category if it is an annotation"
             )
             mixed.append(MixedColumn(str(title), column.astype(str).to_numpy(object), error))

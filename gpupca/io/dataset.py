@@ -10,6 +10,9 @@ import pandas as pd
 
 from gpupca.blocks.source import Source
 from gpupca.blocks.subset import Columns, Rows
+from gpupca.errors import InputError
+from gpupca.messages import listing, say
+from gpupca.missing import MissingValues
 
 if TYPE_CHECKING:
     from gpupca.io.sheets.sheet import Sheet
@@ -51,6 +54,7 @@ class Dataset:
     log_base: float | None = None  # as scanpy's `log1p` recorded it
     pending_sheet: "Sheet | None" = None  # describes the samples that these rows will be summed into
     exclusion: Exclusion | None = None
+    missing: MissingValues | None = None  # what was done with its missing values
     steps: tuple[str, ...] = ()  # what was done to the input, as sentences for a paper's methods
 
     @property
@@ -84,6 +88,21 @@ class Dataset:
         whole = self.with_all_genes()
         whole = replace(whole, matrix=Rows(whole.matrix, kept), samples=whole.samples[kept])
         return whole.excluding_genes(self.excluded_genes)
+
+    def without_samples(self, dropped: np.ndarray, why: str, *, named: bool = False) -> "Dataset":
+        """Without the samples in the mask. It says `why`, and with `named` also which they are."""
+        if not dropped.any():
+            return self
+        names = self.samples.index[dropped]
+        reason = f"{why} ({listing(names)})" if named else why
+        if dropped.all():
+            raise InputError(f"{self.name} has no samples left after leaving out those {reason}")
+        say(f"Left out {len(names):,} of {len(dropped):,} samples {reason}.")
+        were = "was" if len(names) == 1 else "were"
+        how = f"{were} left out: {listing(names, 20)}" if named else f"{why} {were} left out"
+        # Whether the rows are samples or cells is not known yet.
+        step = f"{len(names):,} of {len(dropped):,} expression profiles {how}."
+        return self.with_samples(~dropped).after(step)
 
     def after(self, step: str) -> "Dataset":
         return replace(self, steps=(*self.steps, step))

@@ -19,9 +19,12 @@ SAMPLE = re.compile(r"(sample|cell|barcode|library|run|patient|subject)s?(id|nam
 SUBJECT = re.compile(r"(patient|subject)s?(id|name|barcode)?")
 COUNTS = re.compile(r"(raw|read)?counts?|(num)?reads")
 UNIT = re.compile(rf"{COUNTS.pattern}|tpm|[fr]pkm|[cr]pm|intensity|lfq|ibaq|signal")
-P_VALUE = re.compile(r"[pq]val(ue)?|padj|fdr")
-STATISTIC = re.compile(rf"{P_VALUE.pattern}|(base)?mean|average|median|log2?fc|(log2?)?foldchange|lfcse")
-VARIANT = re.compile(r"conf|ci|(lower|upper)bound|sd|standarddeviation|unique|total")  # of a measure
+ADJUSTED_P_VALUE = re.compile(r"qval(ue)?|padj|adjp|fdr")
+P_VALUE = re.compile(rf"pval(ue)?|{ADJUSTED_P_VALUE.pattern}")
+AVERAGE = re.compile(r"(base|a)?mean|average|aveexpr|median")
+STATISTIC = re.compile(rf"{P_VALUE.pattern}|{AVERAGE.pattern}|log2?fc|(log2?)?foldchange|lfcse")
+SPREAD = re.compile(r"conf|ci|(lower|upper)bound|sd|standarddeviation|var(iance)?")
+VARIANT = re.compile(rf"{SPREAD.pattern}|unique|total")  # of a measure
 LANE = re.compile(r"lane|run|flowcell|fastq[12]?|file(name)?s?")
 WORD_GAP = re.compile(r"[\W_]+|(?<=[a-z\d])(?=[A-Z])")  # also in `baseMeanA`
 _PUNCTUATION = re.compile(r"[\W_]+")
@@ -37,6 +40,7 @@ _ABOUT_GENES = re.compile(
 _ABOUT_SAMPLES = re.compile(
     r"batch|replicate|group|condition|age|sex|gender|lane|plate|label|class|cluster|donor|dose|day|timepoint"
     r"|total(counts|reads)?|lib(rary)?size|n(count|feature)rna|n(counts|genes)|percentmt"
+    r"|fov|slide(id)?|(cell|nucleus)area|[xy]centroid|(center|centroid)[xy].*"
 )
 _ROW_NUMBER = re.compile(r"0|[1-9]\d{0,5}")  # lists of Entrez ids go on to nine digits
 
@@ -82,6 +86,13 @@ def is_measure(title: str) -> bool:
     """Whether a title says what was measured, instead of which sample."""
     rest = [word for word in words(title) if not _QUALIFIER.fullmatch(word)]
     return bool(rest) and all(map(_VALUE.fullmatch, rest))
+
+
+def may_name_sample(title: str) -> bool:
+    """Whether a title that speaks of an average also holds another word, as `median_nerve` does."""
+    others = [word for word in words(title) if not AVERAGE.fullmatch(word)]
+    is_plain = means(AVERAGE, title) or is_measure(" ".join(others))
+    return has_word(AVERAGE, title) and not is_plain
 
 
 def measure_mask(titles: Sequence[str]) -> np.ndarray:

@@ -12,6 +12,7 @@ import pandas as pd
 
 from gpupca.errors import InputError
 from gpupca.io.annotations import INPUT_NAME, made_unique, renamed, with_storable_titles
+from gpupca.io.arrow import is_arrow_file, read_arrow_file
 from gpupca.io.binary.formats import is_binary, read_binary
 from gpupca.io.containers import from_container, is_anndata
 from gpupca.io.dataset import Dataset, Orientation, ReadOptions
@@ -82,7 +83,11 @@ def _read_each(items: list[Any], options: ReadOptions) -> list[Dataset]:
 def _reader(item: Any) -> Callable[[Any, ReadOptions], Dataset] | None:
     if not _is_path(item):
         return from_container
-    return read_binary if is_binary(item) else read_r_file if is_r_file(item) else None
+    if is_binary(item):
+        return read_binary
+    if is_arrow_file(item):
+        return read_arrow_file
+    return read_r_file if is_r_file(item) else None
 
 
 def _files(path: Path) -> list[Path]:

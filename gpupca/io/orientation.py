@@ -7,6 +7,7 @@ import pandas as pd
 
 from gpupca.errors import InputError
 from gpupca.io import headers
+from gpupca.io.columns.compare import CORRELATED, Comparison, evenly_spaced
 from gpupca.io.dataset import ReadOptions
 from gpupca.io.genes.names import gene_symbols
 from gpupca.io.selection import matching
@@ -17,7 +18,10 @@ _GENE_ID = re.compile(
     r"(ENS[A-Z]*[GT]\d{11}|FB(gn|tr)\d{7}|WBGene\d{8}|AT[1-5CM]G\d{5}|Y[A-P][LR]\d{3}[CW]|[NX][MR]_\d{6}"
     r"|ILMN_\d{6}|A_\d\d_P\d|\w+_[as]t$|[a-z]{3}-(miR|let)-)"
 )
-_SAMPLE_ID = re.compile(r"GSM\d{3}|[SED]R[RXS]\d{5}|TCGA[-.]\w\w[-.]|GTEX[-.]|(.*[-_:])?[ACGT]{12}")
+_BARCODE = re.compile(r"(.*[-_:])?[ACGT]{12}")
+_SAMPLE_ID = re.compile(rf"GSM\d{{3}}|[SED]R[RXS]\d{{5}}|TCGA[-.]\w\w[-.]|GTEX[-.]|{_BARCODE.pattern}")
+# Numbered clusters of reads, a lineage such as `k__Bacteria`, or an amplicon's own sequence.
+_TAXON = re.compile(r"(z?otu|asv)[\W_]?\d|(.*[;|] ?)?[dkpcofgs]__|[ACGT]{100}", re.I)
 # Large families and household genes: a list of symbols holds several kinds, a list of samples does not.
 _SYMBOL_KINDS = re.compile(
     r"(M?RP[LS]\d+[A-Z]?)|(SLC\d+A\d+)|(Z(?:NF|FP)\d+)|(C\d+ORF\d+)|(TMEM\d+[A-Z]?)|(CD\d+[A-Z]?)|(HOX[A-D]\d+)"
@@ -25,14 +29,23 @@ _SYMBOL_KINDS = re.compile(
     r"|(SOX\d+)|(CDK\w+)|(MAPK\d+)|(GAPDH)|(ACTB)|(TP53)|(MYC)|(EGFR)|(BRCA[12])|(ESR1)|(XIST)|(PTEN)",
     re.I,
 )
+WIDE = 100  # columns; a narrower table with samples in rows may hold variables of any kind
 _MANY = 1000
 _FOR_A_SHARE, _FOR_RARE_NAMES = 200, 5000  # names that are looked at
 
 
 def has_genes_in_rows(
-    rows: pd.DataFrame, columns: pd.Index, corner: str, name: str, options: ReadOptions
+    rows: pd.DataFrame,
+    columns: pd.Index,
+    corner: str,
+    name: str,
+    options: ReadOptions,
+    values: np.ndarray | None = None,
 ) -> bool:
-    """`rows` holds the names and annotations of the rows; `corner` is the title over those names."""
+    """`rows` holds the names and annotations of the rows; `corner` is the title over those names.
+
+    `values` (n_rows, n_columns) are the table's numbers, if they are at hand.
+    """
     if options.orientation != "auto":
         return options.orientation == "genes-in-rows"
     found = (
@@ -40,7 +53,7 @@ def has_genes_in_rows(
         or _by_sheet(rows.index, columns, options)
         or _by_known_genes(rows.index, columns, options.known_genes)
         or _by_names(rows, columns)
-        or _by_shape(rows, columns, corner)
+        or _by_shape(rows, columns, corner, values)
     )
     if found is None:
         raise InputError(
@@ -56,7 +69,7 @@ def annotation_columns(titles: pd.Index, options: ReadOptions) -> np.ndarray:
     """Which columns are annotations going by their titles, before the orientation is known."""
     across_genes = options.orientation != "genes-in-rows" and are_genes(titles)  # of which GC is one
     # In a narrow table, `age` or `dose` may well be one of the variables.
-    is_wide = options.orientation != "genes-in-rows" and len(titles) > 100
+    is_wide = options.orientation != "genes-in-rows" and len(titles) > WIDE
     of_genes = options.orientation != "samples-in-rows" and not across_genes
     known = headers.annotation_mask(list(titles), of_genes=of_genes, of_samples=across_genes or is_wide)
     if known[1:].any():  # a sample may be called `End` or `GC`
@@ -98,13 +111,30 @@ def _by_names(rows: pd.DataFrame, columns: pd.Index) -> tuple[bool, str] | None:
     )
 
 
-def _by_shape(rows: pd.DataFrame, columns: pd.Index, corner: str) -> tuple[bool, str] | None:
+def _by_shape(
+    rows: pd.DataFrame, columns: pd.Index, corner: str, values: np.ndarray | None
+) -> tuple[bool, str] | None:
     """The corner title counts too, but it often survives transposing, so it cannot overrule the shape."""
     by_shape = _unless_tied(len(rows) > _MANY, len(columns) > _MANY, "its shape")
+    if by_shape is None and values is not None:
+        by_shape = _unless_tied(_are_profiles(values), _are_profiles(values.T), "its shape and values")
     by_title = _unless_tied(
         headers.means(headers.GENE, corner), headers.means(headers.SAMPLE, corner), f"the title {corner!r}"
     )
     return None if by_shape and by_title and by_shape[0] != by_title[0] else by_shape or by_title
+
+
+def _are_profiles(values: np.ndarray) -> bool:
+    """Whether a few long columns agree as samples do, and the rows differ in level more, as genes do.
+
+    A few variables of many samples have the same shape, and neither property.
+    """
+    if not 1 < values.shape[1] <= WIDE < len(values):
+        return False
+    comparison = Comparison(values[evenly_spaced(len(values), _MANY)].astype(float))
+    between_columns = comparison.correlation[np.triu_indices(values.shape[1], 1)]
+    logs = np.arcsinh(np.nan_to_num(comparison.values))
+    return bool(np.median(between_columns) > CORRELATED and logs.mean(axis=1).var() > logs.mean(axis=0).var())
 
 
 def _spread(names: pd.Index, about: int) -> list[str]:
@@ -118,6 +148,14 @@ def _share(pattern: re.Pattern[str], names: pd.Index) -> float:
 
 def is_gene_id(name: str) -> bool:
     return bool(_GENE_ID.match(name) or _SYMBOL_KINDS.fullmatch(name))
+
+
+def are_barcodes(names: pd.Index) -> bool:
+    return _share(_BARCODE, names) > 0.5
+
+
+def are_taxa(names: pd.Index) -> bool:
+    return _share(_TAXON, names) > 0.5
 
 
 def are_genes(names: pd.Index) -> bool:

@@ -127,8 +127,8 @@ def _normalization(dataset: Dataset, options: Options, seen: Inspection, automat
         raise _question(dataset.name, seen)
     if automatic and seen.cells is None:
         raise InputError(
-            f"{dataset.name} holds so few counts a sample that it could be single cells, or a small panel of "
-            "bulk samples. Set cells to True (--cells) or False (--no-cells)"
+            f"{dataset.name} holds so few counts a sample that it could be single cells, or bulk samples "
+            "of a small panel or few reads. Set cells to True (--cells) or False (--no-cells)"
         )
     if asked == "pearson" and not {"counts", "abundance", "other"} & set(values.kinds):
         raise InputError(f"normalize 'pearson' needs counts, and {dataset.name} holds {seen.description}")
@@ -163,7 +163,10 @@ def _refuse_unlogged(dataset: Dataset, seen: Inspection, scale: bool) -> None:
 
 
 def _question(name: str, seen: Inspection) -> InputError:
-    answers = [f"'{_suited(kind, seen)}' for {KIND_NAMES[kind]}" for kind in seen.values.kinds]
+    by_method: dict[str, list[str]] = {}
+    for kind in seen.values.kinds:
+        by_method.setdefault(_suited(kind, seen), []).append(KIND_NAMES[kind])
+    answers = [f"'{method}' for {' or '.join(kinds)}" for method, kinds in by_method.items()]
     return InputError(
         f"{name} holds {seen.description}, and the components depend on which. "
         f"Set normalize (--normalize) to {'; '.join(answers[:-1])}; or {answers[-1]}"

@@ -24,7 +24,8 @@ from gpupca.solvers.plan import rough_seconds
 class Engine:
     """Opens one matrix at a time, so that two caches never share the budget."""
 
-    def __init__(self, make_runner: Callable[..., Runner]) -> None:
+    def __init__(self, make_runner: Callable[..., Runner], host_memory: int) -> None:
+        self.host_memory = host_memory  # this process's budget, in bytes
         self._make_runner, self._open = make_runner, ExitStack()
         self.log: list[str] = []
 
@@ -62,7 +63,7 @@ def start_engine(
             stack.callback(backend.release)
             make_runner = partial(LocalRunner, backend=backend)
         try:
-            yield stack.enter_context(closing(Engine(make_runner)))
+            yield stack.enter_context(closing(Engine(make_runner, options.resources.memory_budget())))
         except MemoryError as error:
             raise out_of_memory(error) from None
 

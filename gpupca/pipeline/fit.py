@@ -10,14 +10,19 @@ from gpupca.decomposition import Decomposition, Method
 from gpupca.errors import InputError
 from gpupca.io.dataset import Dataset
 from gpupca.pipeline.baseline import fit_baseline
-from gpupca.pipeline.defaults import CELL_GENES, DEFAULT_COMPONENTS, depends_on_values, resolve_defaults
+from gpupca.pipeline.defaults import (
+    CELL_GENES,
+    DEFAULT_COMPONENTS,
+    Recipe,
+    depends_on_values,
+    resolve_defaults,
+)
 from gpupca.pipeline.engine import Engine, start_engine
 from gpupca.pipeline.given_genes import given_genes
 from gpupca.pipeline.load import select_samples
 from gpupca.pipeline.model import Model
-from gpupca.pipeline.non_finite import locating_non_finite
 from gpupca.pipeline.options import Options
-from gpupca.pipeline.prepare import Prepared, measure, prepare, refusing_constant
+from gpupca.pipeline.prepare import Prepared, measure, on_finite_values, prepare
 from gpupca.pipeline.pseudobulk import columns_after_summing
 from gpupca.pipeline.sample_columns import check_columns
 from gpupca.pipeline.values import Inspection
@@ -35,13 +40,16 @@ def fit(dataset: Dataset, options: Options, *, will_project: bool = True) -> tup
         dataset = samples_to_fit(dataset, options, engine)
         inspection = Inspection.of(dataset, options) if depends_on_values(dataset, options) else None
         recipe = resolve_defaults(dataset, options, inspection, given, engine, automatic=automatic)
-        with locating_non_finite(recipe.values_in_use(dataset), engine), refusing_constant(dataset, recipe):
-            measured = measure(dataset, recipe, engine)
-            decomposition, model = solve_components(prepare(measured), engine)
-        # Reading a few rows of a Dask array would compute whole chunks.
-        if inspection is None and will_project and (dataset.matrix.in_memory or dataset.matrix.paths()):
-            model = Inspection.of(dataset, options, quick=True).recorded_in(model)
-    return decomposition, model
+
+        def decompose(dataset: Dataset, recipe: Recipe) -> tuple[Decomposition, Model]:
+            refuse_lone_sample(dataset)
+            decomposition, model = solve_components(prepare(measure(dataset, recipe, engine)), engine)
+            # Reading a few rows of a Dask array would compute whole chunks.
+            if inspection is None and will_project and (dataset.matrix.in_memory or dataset.matrix.paths()):
+                model = Inspection.of(dataset, options, quick=True).recorded_in(model)
+            return decomposition, model
+
+        return on_finite_values(decompose, dataset, recipe, engine, unasked=automatic)
 
 
 def start_fitting(dataset: Dataset, options: Options, *, automatic: bool) -> AbstractContextManager[Engine]:
@@ -56,11 +64,15 @@ def samples_to_fit(dataset: Dataset, options: Options, engine: Engine) -> Datase
     summed = options.pseudobulk
     check_columns(columns_after_summing(dataset) if summed else dataset.samples.columns, options)
     dataset = select_samples(dataset, options, engine)
+    refuse_lone_sample(dataset)
+    return dataset
+
+
+def refuse_lone_sample(dataset: Dataset) -> None:
     if len(dataset.samples) < 2:
         raise InputError(
             f"PCA needs at least 2 samples, and {dataset.name} has 1: {dataset.samples.index[0]}"
         )
-    return dataset
 
 
 def solve_components(prepared: Prepared, engine: Engine) -> tuple[Decomposition, Model]:
@@ -84,6 +96,7 @@ def solve_components(prepared: Prepared, engine: Engine) -> tuple[Decomposition,
         inverse_scale=scaling.inverse_scale,
         pseudobulk=options.pseudobulk,
         excluded_genes=dataset.excluded_genes,
+        missing=dataset.missing,
     )
     if recipe.inspection is not None:
         model = recipe.inspection.recorded_in(model)

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from gpupca.backend.gpu_start import start_early
+from gpupca.blocks.matrix import NotFiniteError
 from gpupca.errors import InputError
 from gpupca.io import headers
 from gpupca.io.dataset import Dataset
@@ -16,11 +17,12 @@ from gpupca.io.genes.names import with_symbols
 from gpupca.io.inputs import open_dataset
 from gpupca.io.orientation import are_genes
 from gpupca.io.sheets.sheet import attach_sheet, load_sheet
-from gpupca.messages import listing, say
+from gpupca.messages import listing
+from gpupca.missing import MissingValues
 from gpupca.pipeline.engine import Engine
 from gpupca.pipeline.given_genes import without_excluded_genes
 from gpupca.pipeline.masks import mask_or_names
-from gpupca.pipeline.non_finite import locating_non_finite
+from gpupca.pipeline.missing_values import filled, locating_non_finite
 from gpupca.pipeline.options import InputOptions, Options
 from gpupca.pipeline.pseudobulk import (
     check_can_sum,
@@ -103,27 +105,36 @@ def select_samples(dataset: Dataset, options: InputOptions, engine: Engine) -> D
     return screened(pseudobulk(dataset, columns, engine), options) if columns else dataset
 
 
-def leave_out(dataset: Dataset, options: InputOptions, engine: Engine, subject: str | None = None) -> Dataset:
-    """Without the excluded samples, the shallow ones, and cells that lack a value to be summed by.
-
-    `exclude` may also name a level of the column `subject`.
-    """
+def leave_out(dataset: Dataset, options: InputOptions, engine: Engine) -> Dataset:
+    """Without the excluded samples, the shallow ones, and cells that lack a value to be summed by."""
     columns = options.pseudobulk
     if columns:
         dataset = replace(dataset, samples=with_labels_read(dataset.samples, columns))
     if options.exclude is not None:
-        excluded = _excluded(dataset, options, columns or ((subject,) if subject else ()))
-        dataset = _without(dataset, excluded, "as asked", named=True)
+        excluded = _excluded(dataset, options, columns or ((options.subject,) if options.subject else ()))
+        dataset = dataset.without_samples(excluded, "as asked", named=True)
     if options.min_counts is not None:
         whole = dataset.with_all_genes()
         with locating_non_finite(whole, engine):
-            shallow = sample_totals(engine.open(whole.matrix)) < options.min_counts
-        dataset = _without(dataset, shallow, f"with totals under {options.min_counts:g}")
+            shallow = _known_totals(whole, engine) < options.min_counts
+        dataset = dataset.without_samples(shallow, f"with totals under {options.min_counts:g}")
         if not shallow.any():
             dataset = dataset.after(f"Every profile reached the required total of {options.min_counts:g}.")
+    if columns and options.missing == "zero":
+        dataset = filled(dataset, MissingValues("zero"))
     for column in columns:
-        dataset = _without(dataset, dataset.samples[column].isna().to_numpy(), f"that have no '{column}'")
+        dataset = dataset.without_samples(
+            dataset.samples[column].isna().to_numpy(), f"that have no '{column}'"
+        )
     return dataset
+
+
+def _known_totals(dataset: Dataset, engine: Engine) -> np.ndarray:
+    """Each sample's total of the values that are not missing. What those mean is settled later."""
+    try:
+        return sample_totals(engine.open(dataset.matrix))
+    except NotFiniteError:
+        return sample_totals(engine.open(filled(dataset, MissingValues("zero")).matrix))
 
 
 def refuse_droplets(dataset: Dataset, totals: np.ndarray, options: InputOptions) -> None:
@@ -157,18 +168,3 @@ def _excluded(dataset: Dataset, options: InputOptions, summed_by: tuple[str, ...
             f"exclude: {dataset.name} has no sample {listing(unknown)}. It has {listing(samples.index)}"
         )
     return np.logical_or.reduce([column.isin(wanted) for column in known])
-
-
-def _without(dataset: Dataset, dropped: np.ndarray, why: str, *, named: bool = False) -> Dataset:
-    if not dropped.any():
-        return dataset
-    names = dataset.samples.index[dropped]
-    reason = f"{why} ({listing(names)})" if named else why
-    if dropped.all():
-        raise InputError(f"{dataset.name} has no samples left after leaving out those {reason}")
-    say(f"Left out {len(names):,} of {len(dropped):,} samples {reason}.")
-    were = "was" if len(names) == 1 else "were"
-    how = f"{were} left out: {listing(names, 20)}" if named else f"{why} {were} left out"
-    # Whether the rows are samples or cells is not known yet.
-    step = f"{len(names):,} of {len(dropped):,} expression profiles {how}."
-    return dataset.with_samples(~dropped).after(step)

@@ -7,6 +7,7 @@ from functools import cached_property, partial
 import numpy as np
 import pandas as pd
 
+from gpupca.missing import MissingValues
 from gpupca.pipeline.baseline import Baseline
 from gpupca.pipeline.sample_columns import Covariate
 from gpupca.preprocess.preparation import Preparation
@@ -37,6 +38,7 @@ class Model:
     describe_input: Callable[[], InputValues] = InputValues
     covariates: tuple[Covariate, ...] = ()  # whose effects `preparation.correction` subtracts
     excluded_genes: np.ndarray = field(default_factory=lambda: np.empty(0, np.intp))  # their input positions
+    missing: MissingValues | None = None  # without it, a missing value in new samples is an error
     # What `qc` needs to judge new samples against these. The residuals are as `project` gives them.
     residuals: np.ndarray | None = None
     baseline: Baseline | None = None

@@ -21,13 +21,13 @@ from gpupca.blocks.transpose import transpose
 from gpupca.blocks.transposed_matrix import Transformed
 from gpupca.errors import InputError
 from gpupca.io.dataset import Dataset
-from gpupca.pipeline.defaults import resolve_defaults
+from gpupca.pipeline.defaults import Recipe, resolve_defaults
 from gpupca.pipeline.engine import start_engine
 from gpupca.pipeline.given_genes import given_genes
 from gpupca.pipeline.load import select_samples
-from gpupca.pipeline.non_finite import locating_non_finite
+from gpupca.pipeline.missing_values import locating_non_finite
 from gpupca.pipeline.options import Options
-from gpupca.pipeline.prepare import Prepared, corrected, measure, prepare, refusing_constant
+from gpupca.pipeline.prepare import Prepared, corrected, measure, on_finite_values, prepare
 from gpupca.pipeline.pseudobulk import columns_after_summing
 from gpupca.pipeline.sample_columns import check_columns
 from gpupca.pipeline.values import Inspection
@@ -118,8 +118,17 @@ def normalized(dataset: Dataset, options: Options) -> Iterator[Normalized]:
         dataset = select_samples(dataset, options, engine)
         inspection = Inspection.of(dataset, options)
         recipe = resolve_defaults(dataset, options, inspection, given, engine, automatic=False)
-        with locating_non_finite(recipe.values_in_use(dataset), engine), refusing_constant(dataset, recipe):
-            prepared = corrected(prepare(measure(dataset, recipe, engine, will_solve=False)))
+
+        def prepare_values(dataset: Dataset, recipe: Recipe) -> Prepared:
+            measured = measure(dataset, recipe, engine, will_solve=False)
+            if unasked and recipe.normalization is None:
+                measured.raw.moments()  # or a missing value would be met only while writing
+            return corrected(prepare(measured))
+
+        unasked = options.normalize == "auto"
+        prepared = on_finite_values(prepare_values, dataset, recipe, engine, unasked=unasked)
+        dataset = prepared.measured.dataset
+        with locating_non_finite(prepared.measured.recipe.values_in_use(dataset), engine):
             engine.close()  # the blocks being written need the cache's memory
             columns, resources = prepared.preparation.columns, options.resources
             yield Normalized(

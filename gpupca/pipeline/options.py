@@ -20,6 +20,7 @@ from gpupca.pipeline.privacy import Privacy
 _CHOICES = {
     "normalize": (None, *choices.NORMALIZATIONS),
     "gene_selection": choices.GENE_SELECTIONS,
+    "missing": (None, *choices.MISSING_RULES),
     "orientation": choices.ORIENTATIONS,
     "solver": choices.SOLVERS,
     "precision": choices.PRECISIONS,
@@ -40,6 +41,7 @@ class InputOptions:
     exclude: Any = None
     min_counts: float | None = None
     pseudobulk: Any = ()  # given as a name, several or None, and becomes a tuple
+    missing: str | None = None  # new samples get the model's
     device: str = "auto"
     threads: int | None = None
     memory: str | int | None = None
@@ -47,7 +49,9 @@ class InputOptions:
     client: Any = None
     workers: int | None = None
     gpus: str | int | None = None
-    privacy: Privacy | None = None  # which `qc` sets, and no caller
+    # `qc` sets these two, and no caller. `exclude` may name a level of the column `subject`.
+    privacy: Privacy | None = None
+    subject: str | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "pseudobulk", named_columns("pseudobulk", self.pseudobulk))

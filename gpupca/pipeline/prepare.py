@@ -1,14 +1,14 @@
 """Fitting the steps from input values to the matrix that is decomposed: normalise, select, correct, clip."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
 from gpupca.backend.limits import format_size
-from gpupca.blocks.matrix import Matrix
+from gpupca.blocks.matrix import Matrix, NotFiniteError
 from gpupca.blocks.moments import Moments
 from gpupca.blocks.passes import Pass
 from gpupca.errors import InputError
@@ -18,6 +18,7 @@ from gpupca.pipeline.covariates import Removal, check_regression, describe, say_
 from gpupca.pipeline.defaults import Recipe
 from gpupca.pipeline.engine import Engine, refuse_oversized_scores
 from gpupca.pipeline.load import refuse_droplets
+from gpupca.pipeline.missing_values import locating_non_finite, without_gaps
 from gpupca.pipeline.options import Options
 from gpupca.pipeline.sample_columns import batches_of, check_columns
 from gpupca.pipeline.variable_genes import variable_genes
@@ -57,6 +58,34 @@ class Prepared:
     standardization: Standardization
     moments: Moments | None  # of the matrix's columns, if a pass has measured them
     regression: Regression | None = None  # whose effects are still in `matrix`, for the solver to remove
+
+
+def on_finite_values[Result](
+    job: Callable[[Dataset, Recipe], Result],
+    dataset: Dataset,
+    recipe: Recipe,
+    engine: Engine,
+    *,
+    unasked: bool,
+) -> Result:
+    """Run a job's passes, with missing values treated as the option `missing` says.
+
+    Without that option they are an error, unless they may be dealt with `unasked`. Then the job starts again
+    if it meets one, so that complete data cost no extra pass.
+    """
+    rule = recipe.options.missing
+    is_allowed = rule is not None or unasked
+    are_intensities = is_allowed and recipe.inspection is not None and recipe.inspection.are_intensities
+    with refusing_constant(dataset, recipe):
+        if unasked and rule is None and not are_intensities:
+            with suppress(NotFiniteError):
+                return job(dataset, recipe)
+        if is_allowed:
+            finite, kept = without_gaps(dataset, engine, rule, are_intensities=are_intensities)
+            recipe = recipe.with_genes(kept, dataset)
+            dataset = finite
+        with locating_non_finite(recipe.values_in_use(dataset), engine):
+            return job(dataset, recipe)
 
 
 def measure(
@@ -204,7 +233,9 @@ def _refuse_what_cannot_fit(raw: Matrix, recipe: Recipe, n_used: int) -> None:
 
 def _floored(raw: Matrix, name: str, recipe: Recipe, total: float) -> Matrix:
     n_negative, magnitude = negatives.count_negatives(raw)
-    if magnitude > MOST_NEGATIVE * (total + magnitude) or recipe.held in ("logged", "scaled"):
+    # Subtracting an array's background leaves many more than a correction of counts does.
+    are_few = magnitude <= MOST_NEGATIVE * (total + magnitude) or recipe.held == "abundance"
+    if not are_few or recipe.held in ("logged", "scaled"):
         raise InputError(
             f"{name} has negative values, so it cannot be normalised with {recipe.normalize}. "
             "If it is already logged or scaled, set normalize to 'none'"

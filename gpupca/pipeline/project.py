@@ -15,12 +15,13 @@ from gpupca.io.dataset import Dataset
 from gpupca.io.genes.names import are_same_genes, match_genes
 from gpupca.io.sheets.sheet import attach_sheet
 from gpupca.messages import listing, say
+from gpupca.missing import MissingValues
 from gpupca.pipeline.compatibility import check_coverage, check_values
 from gpupca.pipeline.covariates import design_for_new
 from gpupca.pipeline.engine import Engine, refuse_oversized_scores, start_engine
 from gpupca.pipeline.load import read, refuse_droplets, screened, select_samples
+from gpupca.pipeline.missing_values import filled, find_gaps, locating_non_finite, noting_dropped_genes
 from gpupca.pipeline.model import Model
-from gpupca.pipeline.non_finite import locating_non_finite
 from gpupca.pipeline.options import InputOptions
 from gpupca.preprocess.count_statistics import count_statistics
 from gpupca.preprocess.preparation import Preparation
@@ -30,6 +31,7 @@ from gpupca.solvers.projection import scores_and_residuals
 from gpupca.solvers.solve import score_dtype
 
 RESIDUAL = "residual"
+_REFIT = "Fill it in, or fit the model with missing (--missing), which new samples then follow"
 
 
 def project(
@@ -73,9 +75,35 @@ def new_samples(
     if dataset.pending_sheet is not None and not options.pseudobulk:
         samples = attach_sheet(dataset.samples, dataset.pending_sheet, dataset.name)
         dataset = screened(replace(dataset, samples=samples, pending_sheet=None), options)
+    missing = MissingValues(options.missing) if model.missing is None and options.missing else model.missing
+    options = replace(options, missing=missing.rule if missing else None)
     with start_engine(options, dataset.matrix, n_genes=1, n_comps=n_comps) as engine:
         dataset = select_samples(dataset, options, engine)
+        if missing is not None:
+            dataset, positions = _without_gaps(dataset, positions, missing, engine)
         yield NewSamples(model, dataset, positions, options, engine)
+
+
+def _without_gaps(
+    dataset: Dataset, positions: np.ndarray, missing: MissingValues, engine: Engine
+) -> tuple[Dataset, np.ndarray]:
+    """Leave out empty samples, and treat the genes that the model's rule drops as absent.
+
+    The dataset gets the rule for its own genes. Its values are filled in later, once they have been judged.
+    """
+    dataset, gaps = find_gaps(dataset, engine, zeros=missing.zeros)
+    is_present = positions >= 0
+    dropped = gaps.unusable_genes(missing.rule) & np.isin(np.arange(len(dataset.genes)), positions)
+    if dropped.any():
+        dataset = noting_dropped_genes(dataset, dropped)
+    if missing.means is not None:
+        means = np.zeros(len(dataset.genes))
+        means[positions[is_present]] = missing.means[is_present]
+        missing = replace(missing, means=means)
+    if missing.rule != "drop" and gaps.by_gene.any():
+        say(f"Filled in the missing values of {dataset.name} by the rule '{missing.rule}'.")
+        dataset = replace(dataset, missing=missing)
+    return dataset, np.where(is_present & ~dropped[positions], positions, -1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,7 +149,7 @@ class NewSamples:
         method = preparation.normalization and preparation.normalization.name
         used = 1 if method in ("vst", "logcpm") else len(order) / len(dataset.genes)
         raw = self.engine.open(dataset.matrix, dense=used * preparation.fills_zeros)
-        with locating_non_finite(dataset, self.engine):
+        with locating_non_finite(dataset, self.engine, _REFIT):
             if method in ("lognorm", "pearson") and self.options.min_counts is None:
                 counts = count_statistics(raw, count_detected=False)
                 refuse_droplets(dataset, counts.totals, self.options)
@@ -183,6 +211,8 @@ def _aligned(
     fitted: Preparation, dataset: Dataset, positions: np.ndarray
 ) -> tuple[Dataset, Preparation, np.ndarray]:
     """The new data cut to the genes that matter, its preparation, and which of `fitted`'s each column is."""
+    if dataset.missing is not None:
+        dataset = filled(dataset, dataset.missing)
     everything = np.arange(len(positions))
     used = everything if fitted.columns is None else fitted.columns
     # A normalisation looks at whole samples, so it gets all the training genes and no others.

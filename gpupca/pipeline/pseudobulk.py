@@ -8,7 +8,7 @@ import pandas as pd
 
 from gpupca.backend.base import Backend
 from gpupca.backend.block import Array, Block
-from gpupca.backend.limits import format_size, job_memory
+from gpupca.backend.limits import format_size
 from gpupca.blocks.matrix import Matrix, NotFiniteError
 from gpupca.blocks.memory import DenseSource
 from gpupca.blocks.passes import Pass, Sums
@@ -18,7 +18,7 @@ from gpupca.io.dataset import Dataset
 from gpupca.io.sheets.sheet import attach_sheet
 from gpupca.messages import listing, say
 from gpupca.pipeline.engine import Engine
-from gpupca.pipeline.non_finite import locating_non_finite
+from gpupca.pipeline.missing_values import locating_non_finite
 from gpupca.preprocess.values.detect import detect
 from gpupca.preprocess.values.row_sample import RowSample
 from gpupca.quality.covariates import read_level_labels
@@ -72,8 +72,9 @@ def pseudobulk(
     groups = sample_of_each_cell(dataset.samples, columns)
     excluded, by = dataset.excluded_genes, " and ".join(f"'{column}'" for column in columns)
     dataset = dataset.with_all_genes()
-    refuse_oversized_sums(dataset, len(groups.categories), by)
-    with locating_non_finite(dataset, engine):
+    refuse_oversized_sums(dataset, len(groups.categories), by, engine.host_memory)
+    advice = "Cells are summed, so fill it in, or set missing (--missing) to 'zero'"
+    with locating_non_finite(dataset, engine, advice):
         counts = (sum_counts or _summed_counts)(engine.open(dataset.matrix), groups)
     samples = sample_table(dataset.samples, groups)
     say(f"Summed {len(dataset.samples):,} cells into {len(samples):,} samples by {by}.")
@@ -86,11 +87,12 @@ def pseudobulk(
     return replace(dataset, matrix=DenseSource(counts), samples=samples).excluding_genes(excluded).after(step)
 
 
-def refuse_oversized_sums(dataset: Dataset, n_samples: int, by: str) -> None:
-    if (size := 8 * n_samples * len(dataset.genes)) > job_memory() / 3:
+def refuse_oversized_sums(dataset: Dataset, n_samples: int, by: str, budget: int) -> None:
+    """The sums are dense, and are held twice while a pass adds to them."""
+    if (size := 2 * 8 * n_samples * len(dataset.genes)) > budget:
         raise InputError(
-            f"Summing {dataset.name} by {by} gives {n_samples:,} samples, whose counts need "
-            f"{format_size(size)}. That is too much of this job's {format_size(job_memory())}"
+            f"Summing {dataset.name} by {by} gives {n_samples:,} samples, whose counts need memory of "
+            f"{format_size(size)}, and the budget is {format_size(budget)}. Raise it, or sum by fewer columns"
         )
 
 

@@ -15,6 +15,7 @@ from gpupca.io.annotations import table_of
 from gpupca.io.binary.encoding import read_element
 from gpupca.io.genes.names import with_symbols
 from gpupca.io.output.h5ad import Slots, storable
+from gpupca.missing import MissingValues
 from gpupca.pipeline.baseline import Baseline
 from gpupca.pipeline.model import InputValues, Model
 from gpupca.pipeline.options import named_columns
@@ -39,6 +40,8 @@ def to_slots(
     per_gene |= clip.gene_parameters if clip else {}
     per_gene = {name: model.for_all_genes(values) for name, values in per_gene.items()}
     per_gene |= normalization.gene_parameters if normalization else {}
+    if model.missing is not None and model.missing.means is not None:
+        per_gene["fill"] = model.missing.means
     var = storable(model.input_genes)
     var = _without_model(var).assign(**{_PREFIX + k: v for k, v in per_gene.items()})
 
@@ -59,6 +62,8 @@ def to_slots(
         ),
         **_without_none({name: getattr(model, name) for name in _REFERENCE_FIELDS}),
     }
+    if model.missing is not None:
+        own["missing"] = {"rule": model.missing.rule, "zeros": model.missing.zeros}
     if model.baseline is not None:
         own["baseline"] = dict(vars(model.baseline))
     if (correction := model.preparation.correction) is not None:
@@ -148,6 +153,9 @@ def _restored(
         baseline=Baseline(**own["baseline"]) if "baseline" in own else None,
         **{name: _plain(own[name]) for name in (*_REFERENCE_FIELDS, "excluded_genes") if name in own},
     )
+    if (missing := own.get("missing")) is not None:
+        means = var[_PREFIX + "fill"].to_numpy() if missing["rule"] == "mean" else None
+        model = replace(model, missing=MissingValues(missing["rule"], bool(missing["zeros"]), means))
     if model.residuals is not None and len(model.residuals) != len(obs):  # the file's samples were cut
         model = replace(model, residuals=None, baseline=None)
     return Decomposition(

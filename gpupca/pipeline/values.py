@@ -10,15 +10,17 @@ from gpupca.errors import InputError
 from gpupca.io.annotations import INPUT_NAME
 from gpupca.io.dataset import Dataset
 from gpupca.io.join import shared_genes
+from gpupca.io.orientation import are_barcodes, are_taxa
 from gpupca.messages import say
 from gpupca.pipeline.model import InputValues, Model
 from gpupca.pipeline.options import Options
 from gpupca.preprocess.normalize import normalization_named
 from gpupca.preprocess.preparation import Preparation
 from gpupca.preprocess.values.cells import are_cells
-from gpupca.preprocess.values.detect import COUNTS, Kind, Values, detect
+from gpupca.preprocess.values.detect import COUNTS, INTENSITY_GAP, Kind, Values, detect
 from gpupca.preprocess.values.row_sample import RowSample
 from gpupca.preprocess.values.scale import Scale, contradiction
+from gpupca.preprocess.values.traits import jumps_from_zero
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,11 +33,22 @@ class Inspection:
     normalize: str | None
     given_cells: bool | None
     summed: bool
+    may_be_shallow: bool  # it is stored and named as a table of bulk samples is
+    has_taxa: bool  # in place of genes
 
     @classmethod
     def of(cls, dataset: Dataset, options: Options, *, quick: bool = False) -> "Inspection":
-        sample, summed = RowSample.of(dataset.matrix, quick=quick), bool(options.pseudobulk)
-        return cls(sample, titles_of(dataset), len(dataset.samples), options.normalize, options.cells, summed)
+        is_table = dataset.matrix.nnz is None and dataset.named_genes
+        return cls(
+            sample=RowSample.of(dataset.matrix, quick=quick),
+            titles=titles_of(dataset),
+            n_samples=len(dataset.samples),
+            normalize=options.normalize,
+            given_cells=options.cells,
+            summed=bool(options.pseudobulk),
+            may_be_shallow=is_table and not are_barcodes(dataset.samples.index),
+            has_taxa=are_taxa(dataset.genes.index),
+        )
 
     @cached_property
     def values(self) -> Values:
@@ -57,7 +70,16 @@ class Inspection:
             return False
         if self.given_cells is not None:
             return bool(self.given_cells)
-        return are_cells(self.sample, self.values.kind, self.n_samples)
+        if self.has_taxa:  # a microbiome's samples are as sparse as cells
+            return False
+        return are_cells(self.sample, self.values.kind, self.n_samples, may_be_shallow=self.may_be_shallow)
+
+    @cached_property
+    def are_intensities(self) -> bool:
+        """Whether the values will be logged, and lie far above 0 wherever they were detected at all."""
+        if self.normalize not in ("auto", "log2") or self.values.kind != "abundance":
+            return False
+        return jumps_from_zero(self.sample, INTENSITY_GAP, or_missing=True)
 
     @property
     def description(self) -> str:
@@ -66,7 +88,7 @@ class Inspection:
     def with_genes(self, positions: np.ndarray) -> "Inspection":
         """The same judgement, of rows cut to these genes."""
         cut = replace(self, sample=self.sample.with_genes(positions))
-        vars(cut).update(values=self.values, cells=self.cells)
+        vars(cut).update(values=self.values, cells=self.cells, are_intensities=self.are_intensities)
         return cut
 
     def recorded_in(self, model: Model) -> Model:

@@ -57,12 +57,12 @@ def _scores(measured: Measured, preparation: Preparation) -> list[np.ndarray | N
     by_batch = _moments_of_counts(measured)
     if method == "seurat_v3":
         scores = standardized_variances(raw, batches, by_batch)
-        return [own if own is None or columns is None else own[columns] for own in scores]
-    if columns is not None:  # the totals are then those of these genes
-        raw = Preparation(columns=columns, floor=measured.floored).of(raw, raw.dtype)
-        by_batch = [batch.of(columns) for batch in by_batch]
-    variances = residual_variances(raw, batches, by_batch)
-    return [own if batch.squares.any() else None for own, batch in zip(variances, by_batch, strict=True)]
+    else:
+        variances = residual_variances(raw, batches, by_batch)
+        scores = [
+            own if batch.squares.any() else None for own, batch in zip(variances, by_batch, strict=True)
+        ]
+    return [own if own is None or columns is None else own[columns] for own in scores]
 
 
 def _moments_of_counts(measured: Measured) -> list[Moments]:

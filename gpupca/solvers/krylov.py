@@ -13,6 +13,7 @@ from gpupca.solvers.certificate import Eigenpairs, Goal, estimated_error_ratio
 MOST_STEPS = 500
 _MOST_REPEATS = 4  # of orthogonalising a block
 _MOST_GROWTH = 30  # of rounding errors in a block, before it is orthogonalised again
+_WELL_CONVERGED = 0.01  # of the allowed error
 Multiply = Callable[[Array], Array]
 
 
@@ -59,12 +60,14 @@ def leading_eigenpairs(
         if filled < m + 2 * width or (step < next_check and not full):
             continue
         n_kept = m + (capacity - m) // 3 if full else m
-        ritz = full_eigenpairs(projected[:filled, :filled], n_kept, backend)
+        ritz = full_eigenpairs(projected[:filled, :filled], max(n_kept, k + width), backend)
         values = ritz.values[: m + 1]
         residuals = (remainder / values[0]) @ backend.to_host(ritz.vectors[newest, :m])
         error_ratio = estimated_error_ratio(residuals.T @ residuals, values, goal)
         if error_ratio <= 1:
-            if _may_hide_repeats(values[:k], width, goal):
+            # Among nearly equal eigenvalues, a barely converged one may be a mean of many.
+            compared = k + width - 1 if error_ratio > _WELL_CONVERGED else k
+            if _may_hide_repeats(ritz.values[:compared], width, goal):
                 del basis, known
                 return leading_eigenpairs(multiply, size, goal, 2 * width, backend)
             return Eigenpairs(values, known.T @ ritz.vectors[:, :m])
@@ -76,7 +79,7 @@ def leading_eigenpairs(
         next_check = step + _steps_to_next_check(checks, k / (k + 2 * width), filled, goal, backend)
         if full:
             filled, recent = n_kept, 0
-            basis[:filled, :] = ritz.vectors.T @ known
+            basis[:filled, :] = ritz.vectors[:, :filled].T @ known
             projected[:filled, :filled] = backend.asarray(np.diag(ritz.values[:filled]))
     raise ConvergenceError(
         f"The randomized solver's residuals were still {error_ratio:.3g} times too large after {step + 1} "
@@ -161,6 +164,6 @@ def inverse_cholesky(square: np.ndarray, most_growth: float) -> np.ndarray | Non
 def _may_hide_repeats(values: np.ndarray, width: int, goal: Goal) -> bool:
     """A block finds at most `width` copies of an eigenvalue, so that many may mean that there are more."""
     real = values[values > goal.floor * values[0]]
-    return bool(
-        len(values) > width and (real[width - 1 :] > 0.9999 * real[: max(len(real) - width + 1, 0)]).any()
-    )
+    if len(real) < width or len(values) == width == goal.n_pairs:  # further copies would not be asked for
+        return False
+    return bool((real[width - 1 :] > 0.9999 * real[: len(real) - width + 1]).any())

@@ -112,9 +112,14 @@ class Refinement:
             width = subspace_width(goal.n_vectors)
             if plan.subspace_iteration and precision == HALF and width < operator.size:
                 self._subspace = random_block(operator.size, width, goal.seed, backend)
-            return self._filtered(multiply, goal) or leading_eigenpairs(
-                multiply, operator.size, goal, plan.width, backend
-            )
+            try:
+                return self._filtered(multiply, goal) or leading_eigenpairs(
+                    multiply, operator.size, goal, plan.width, backend
+                )
+            except ConvergenceError:  # as among nearly equal eigenvalues
+                if square is None or precision != DOUBLE:
+                    raise
+                return full_eigenpairs(square, goal.n_vectors, backend)
 
         return multiply, solve
 

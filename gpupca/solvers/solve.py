@@ -12,6 +12,7 @@ from gpupca.blocks.matrix import Matrix, is_narrow
 from gpupca.blocks.moments import Moments
 from gpupca.blocks.source import Source
 from gpupca.blocks.transposed_matrix import transposes_freely
+from gpupca.errors import ConvergenceError, InputError
 from gpupca.messages import logger
 from gpupca.solvers.certificate import COVERED, Goal
 from gpupca.solvers.cost import Workload
@@ -86,18 +87,32 @@ def solve(
         transposes_freely=transposes_freely(matrix),
     )
     plan, step_seconds = choose_plan(work, options.solver, runner)
-    precisions = tuple(precision for precision in precisions if plan.half or precision != HALF)
-    goal = Goal(options.n_comps, plan.n_vectors, tolerance, options.seed, MOST_STEPS, step_seconds)
-    job = _Job(standardization, regression, plan, goal, matrix.dtype)
 
-    # After a threaded call, BLAS threads spin for a while and take the cores from the next pass.
-    light = plan.solver == "randomized" and plan.state_bytes / 8 * plan.width < _WORTH_BLAS_THREADS
-    with backend.activate(backend.profile.compute_threads if light else 1):
-        solution = job.solve(matrix, first, moments, precisions)
-        if _rounding_held(matrix, solution, standardization):
-            return solution
-        del solution
-        return job.solve(wide := matrix.widened(), first_block_statistics(wide), None, [DOUBLE])
+    def solve_by(plan: Plan, step_seconds: float) -> Solution:
+        usable = tuple(precision for precision in precisions if plan.half or precision != HALF)
+        goal = Goal(options.n_comps, plan.n_vectors, tolerance, options.seed, MOST_STEPS, step_seconds)
+        job = _Job(standardization, regression, plan, goal, matrix.dtype)
+        # After a threaded call, BLAS threads spin for a while and take the cores from the next pass.
+        light = plan.solver == "randomized" and plan.state_bytes / 8 * plan.width < _WORTH_BLAS_THREADS
+        with backend.activate(backend.profile.compute_threads if light else 1):
+            solution = job.solve(matrix, first, moments, usable)
+            if _rounding_held(matrix, solution, standardization):
+                return solution
+            del solution
+            return job.solve(wide := matrix.widened(), first_block_statistics(wide), None, [DOUBLE])
+
+    try:
+        return solve_by(plan, step_seconds)
+    except ConvergenceError as error:
+        if options.solver != "auto" or plan.solver != "randomized":
+            raise
+        # Iterations crawl through a cluster of nearly equal eigenvalues. A full decomposition does not.
+        try:
+            direct = choose_plan(work, "gram" if work.n_rows < work.n_columns else "covariance", runner)
+        except InputError:  # it does not fit in memory
+            raise error from None
+    logger.info(f"The iterations do not converge, so the {direct[0].solver} solver takes over.")
+    return solve_by(*direct)
 
 
 @dataclass(frozen=True)

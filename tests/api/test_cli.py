@@ -183,3 +183,10 @@ def test_a_single_sample_gets_a_report_with_or_without_a_reference(study, tmp_pa
     assert done.returncode == 3, done.stderr
     assert "brain_07 is unlike the reference" in done.stdout
     assert run(*against, tmp_path / "old").returncode == 2
+
+
+def test_patterns_are_expanded_only_among_inputs(study, tmp_path, monkeypatch):
+    monkeypatch.chdir(study)
+    done = run("pca", "count?.csv", "--samples", "*", "--normalize", "vst", "-o", tmp_path / "scores.csv")
+    assert done.returncode == 0, done.stderr
+    assert len(pd.read_csv(tmp_path / "scores.csv")) == len(pd.read_csv(study / "sheet.csv"))

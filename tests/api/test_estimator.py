@@ -109,3 +109,11 @@ def test_the_rest_works_without_scikit_learn():
     program = "import sys; sys.modules['sklearn'] = None; from gpupca import *; pca([[0, 1], [2, 4]]); "
     process = subprocess.run([sys.executable, "-c", program + "from gpupca import PCA"], capture_output=True)
     assert process.stderr.decode().strip().endswith("pip install 'gpupca[scikit-learn]'")
+
+
+def test_signs_are_scikit_learns_where_two_loadings_nearly_tie():
+    rng = np.random.default_rng(0)
+    matrix = np.outer(rng.normal(size=50), [1, -1.0005, 0.2]) + rng.normal(0, 1e-5, (50, 3))
+    ours, theirs = gpupca.PCA(1), decomposition.PCA(1)
+    np.testing.assert_allclose(ours.fit_transform(matrix), theirs.fit_transform(matrix), atol=1e-8)
+    np.testing.assert_allclose(ours.transform(matrix), theirs.transform(matrix), atol=1e-8)

@@ -59,8 +59,8 @@ def test_the_checks_hold_one_copy_of_the_expression_within_memory():
 
 
 def test_a_sample_without_values_is_named(study):
-    with pytest.raises(gpupca.InputError, match="brain_03"):
-        gpupca.qc(study[0].assign(brain_03=np.nan))
+    report = gpupca.qc(study[0].assign(brain_03=np.nan))
+    assert "Left out 1 of 36 samples that have no values (brain_03)." in report.content.notes
 
 
 def test_an_empty_sample_is_reported(study):

@@ -32,26 +32,30 @@ def in_form(form, values, genes, folder):
     return adata
 
 
-@settings(max_examples=40, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
+@settings(max_examples=60, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 @given(
     form=st.sampled_from(["array", "anndata", "table", "h5ad"]),
     genes=st.sampled_from([UNIQUE, REPEATED]),
     excluded=st.sets(st.integers(0, 70), max_size=3),
     missing=st.sets(st.integers(0, 70), max_size=2),
+    rule=st.sampled_from([None, "drop", "zero", "mean"]),
+    has_empty_sample=st.booleans(),
     normalize=st.sampled_from(["vst", "log2", "logcpm", "lognorm"]),
     top_genes=st.sampled_from([None, 100]),
     scale=st.booleans(),
 )
 def test_the_fitted_input_projects_onto_its_scores(
-    form, genes, excluded, missing, normalize, top_genes, scale, tmp_path
+    form, genes, excluded, missing, rule, has_empty_sample, normalize, top_genes, scale, tmp_path
 ):
     values = COUNTS.copy()
     values[3, list(missing)] = np.nan
+    if has_empty_sample:
+        values[7] = np.nan
     data = in_form(form, values, genes, tmp_path)
-    options = {"normalize": normalize, "top_genes": top_genes, "scale": scale, "n_comps": 3}
+    options = {"normalize": normalize, "top_genes": top_genes, "scale": scale, "n_comps": 3, "missing": rule}
     if excluded:
         options["exclude_genes"] = np.isin(np.arange(300), list(excluded))
-    result = gpupca.qc(data, **options).result if missing else gpupca.pca(data, **options)
+    result = gpupca.qc(data, **options).result if rule is None else gpupca.pca(data, **options)
     result.save(tmp_path / "pca.h5ad")
     for model in (result, gpupca.load(tmp_path / "pca.h5ad")):
         np.testing.assert_allclose(model.transform(data), result.scores, atol=1e-7)

@@ -232,3 +232,12 @@ def test_cells_are_summed_by_labels_as_they_are_read_elsewhere():
     sums = [counts[donors == name].sum(axis=0) for name in ("don2", "don3")]
     first = counts[np.isin(donors, ["don1", "don1 ", "Don1"])].sum(axis=0)
     Reference(np.log2(np.array([first, *sums]) + 1)).check(result, exact=True)
+
+
+def test_pearson_ranks_given_genes_by_totals_over_all():
+    counts = cell_counts(200, 300, level=-1).toarray().astype(float)
+    expected = counts.sum(axis=1, keepdims=True) * counts.sum(axis=0) / counts.sum()
+    residuals = np.nan_to_num((counts - expected) / np.sqrt(expected + expected**2 / 100).clip(1e-30))
+    variances = residuals.clip(-np.sqrt(200), np.sqrt(200)).var(axis=0)[:40]
+    result = gpupca.pca(counts, 2, normalize="pearson", genes=np.arange(300) < 40, top_genes=15)
+    assert list(result.genes.index) == sorted(np.argsort(-variances)[:15])

@@ -230,3 +230,42 @@ def test_a_data_frame_with_genes_in_rows_needs_its_orientation(counts, pattern, 
         gpupca.pca(table, normalize="vst")
     assert len(gpupca.pca(table, normalize="vst", orientation="genes-in-rows").samples) == 6
     assert len(gpupca.pca(table, orientation="samples-in-rows").samples) == 300
+
+
+def test_intensities_less_their_background_are_asked_about_and_can_be_logged():
+    rng = np.random.default_rng(0)
+    values = (
+        rng.lognormal(3.5, 2.2, 700) * rng.lognormal(0, 0.3, (12, 700)) + rng.normal(-15, 40, (12, 700))
+    ).round(1)
+    assert np.mean(values < 0) > 0.25
+    with pytest.raises(InputError, match=r"less their background.*'log2'"):
+        fit(values)
+    expected = fit(np.log2(values.clip(0) + 1), "none")[0]
+    np.testing.assert_allclose(fit(values, "log2")[0].scores, expected.scores, atol=1e-9)
+
+
+def shallow(n_samples):
+    rng = np.random.default_rng(0)
+    return rng.poisson(rng.lognormal(-2.2, 1, 1500), (n_samples, 1500))
+
+
+def test_shallow_libraries_are_not_taken_for_cells():
+    assert fit(shallow(10))[0].method.normalize == "vst"
+    barcodes = ["".join(np.random.default_rng(seed).choice(list("ACGT"), 16)) for seed in range(10)]
+    assert gpupca.pca(named(shallow(10)).set_axis(barcodes), normalize="auto").method.normalize == "lognorm"
+    with pytest.raises(InputError, match="--no-cells"):
+        fit(shallow(96))
+
+
+def test_a_microbiomes_samples_are_not_cells():
+    table = named(shallow(250)).rename(columns=lambda name: name.replace("g", "OTU_"))
+    assert gpupca.pca(table, 3, normalize="auto").method.normalize == "vst"
+
+
+def test_pseudobulk_keeps_to_the_budget():
+    obs = pd.DataFrame({"donor": np.arange(600) // 2}, np.arange(600).astype(str))
+    cells = anndata.AnnData(sparse.csr_matrix(shallow(600)), obs)
+    with pytest.raises(
+        InputError, match="300 samples, whose counts need memory of 8MB, and the budget is 5MB"
+    ):
+        gpupca.pca(cells, pseudobulk="donor", normalize="logcpm", memory="5MB")

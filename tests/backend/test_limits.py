@@ -104,14 +104,14 @@ def test_a_scheduler_s_variables(node, variables, expected):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's limit on address space")
-def test_ulimit_v_caps_the_memory():
+def test_a_ulimit_that_leaves_no_memory_is_refused():
     script = (
-        "import resource, psutil; from gpupca.backend import limits\n"
+        "import resource, psutil, gpupca.api.pca\n"
         "resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + 10**8, -1))\n"
-        "print(limits.job_memory() - psutil.Process().memory_info().rss, limits.free_memory())"
+        "gpupca.pca([[0, 1], [2, 1], [4, 0]])"
     )
-    for room in subprocess.check_output([sys.executable, "-c", script]).split():
-        assert 0.8e8 < int(room) < 1.1e8
+    error = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stderr
+    assert "InputError: This job's ulimit (-v or -d) leaves no memory" in error
 
 
 def test_overlapping_blas_limits_are_undone_in_any_order(monkeypatch):
@@ -197,3 +197,44 @@ def test_a_file_system_without_locks(tmp_path, monkeypatch):
     monkeypatch.setattr(h5py.File, "__init__", refusing_locks)
     gpupca.pca(tmp_path / "in.h5ad", 3).save(tmp_path / "out.h5ad")
     Reference(matrix).check(gpupca.load(tmp_path / "out.h5ad"), exact=True)
+
+
+def test_centos_7_lists_controllers_in_another_order_than_it_mounts_them(node):
+    files = {
+        "own": "4:cpuacct,cpu:/job",
+        "cpu/job/cpu.cfs_quota_us": 300000,
+        "cpu/job/cpu.cfs_period_us": 100000,
+    }
+    assert node(files)[0] == 3
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems do not enforce these")
+@pytest.mark.parametrize("name", ["RLIMIT_AS", "RLIMIT_DATA", "RLIMIT_RSS"])
+def test_a_job_that_ulimit_accepts_runs(name, tmp_path):
+    np.savetxt(
+        tmp_path / "x.csv",
+        structured(300, 20),
+        delimiter=",",
+        header=",".join("abcdefghijklmnopqrst"),
+        comments="",
+    )
+    script = (
+        f"import resource; resource.setrlimit(resource.{name}, (16 * 10**8, -1))\n"
+        "from gpupca.backend import limits; print(limits.job_memory())\n"
+        "from gpupca.cli import main; main()"
+    )
+    arguments = [
+        "pca",
+        "x.csv",
+        "--orientation",
+        "samples-in-rows",
+        "--normalize",
+        "none",
+        "--device",
+        "cpu",
+        "-o",
+        "x.h5ad",
+    ]
+    printed = subprocess.check_output([sys.executable, "-c", script, *arguments], cwd=tmp_path, text=True)
+    assert 2e8 < int(printed.split()[0]) <= 16e8
+    assert "Wrote x.h5ad" in printed

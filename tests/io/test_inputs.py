@@ -37,7 +37,7 @@ def test_frames_of_any_numeric_type_with_annotations(dtype):
 
 
 def test_a_stray_word_in_a_frame_is_an_error():
-    with pytest.raises(InputError, match="Column 'b' of the data frame holds 'oops' in row 1"):
+    with pytest.raises(InputError, match="The data frame: column 'b' holds 'oops' in row 1"):
         read(pd.DataFrame({"a": [1, 2, 3], "b": ["4", "oops", "6"]}))
 
 

@@ -24,6 +24,9 @@ def annotated(names, sheet):
             ["raw/s1.fastq.gz", "raw/s2.fastq.gz", "raw/s10.fastq.gz"],
             "extensions",
         ),
+        (["lib_1", "lib_1_1", "lib_11"], ["lib1", "Lib 1-1", "lib11"], "punctuation and case"),
+        (["01", "02", "10"], ["sample_01", "sample_02", "sample_10"], "sheet's prefix 'sample'"),
+        (["sample_01", "sample_02", "sample_10"], ["sample_1", "sample_2", "sample_10"], "zeros"),
         (["t1", "t11", "u1"], ["t1fb", "t11fb", "u1fb"], "sheet's suffix 'fb'"),
         (["s1_R1", "s2_R1", "s10_R1"], ["s1", "s2", "s10"], "input's suffix"),
         (["lab_a", "lab_b", "lab_c"], ["a", "b", "c"], "input's prefix"),
@@ -133,9 +136,12 @@ def test_details_as_wide_as_a_sheet_of_words_are_not_its_header(tmp_path, top):
     assert annotated(["a", "b"], sheet).to_dict("list") == {"arm": ["x", "y"]}
 
 
-def test_a_sheet_without_a_header_is_refused(tmp_path):
+def test_a_file_without_titles_gets_numbered_columns(tmp_path):
+    path = write(tmp_path / "sheet.txt", "x/y\ta\tx/y\nz\tb\tz\nx/y\tc\tz\n")
+    expected = {"column_1": ["x/y", "z", "x/y"], "column_3": ["x/y", "z", "z"]}
+    assert annotated(["a", "b", "c"], path).to_dict("list") == expected
     with pytest.raises(InputError, match="add a first row of column titles"):
-        annotated(["a", "b", "c"], write(tmp_path / "sheet.csv", "a,x\nb,y\nc,x\n"))
+        annotated(["a", "b", "c"], pd.read_csv(path, sep="\t"))
 
 
 LANES = pd.DataFrame(

@@ -185,3 +185,13 @@ def test_a_notebook_shows_a_small_summary_with_text_kept_as_text():
     assert "3 samples · 3 of 3 genes · 1 component" in html
     assert html.index("99.9%") < html.index("&lt;b&gt;") < html.index("G2")
     assert len(html) < 2000
+
+
+def test_a_gene_is_read_again_from_another_folder_and_without_an_excluded_subject(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    COUNTS.T.rename_axis("gene").to_csv("counts.csv")
+    SHEET.to_csv("sheet.csv")
+    report = gpupca.qc("counts.csv", sample_sheet="sheet.csv", subject="day", exclude="d2", normalize="log2")
+    monkeypatch.chdir(tmp_path.parent)
+    colors = report.result.plot(color="G3", ax=Figure().add_subplot()).collections[0].get_array()
+    np.testing.assert_allclose(np.sort(colors), np.sort(np.log2(COUNTS["G3"][SHEET["day"] != "d2"] + 1)))

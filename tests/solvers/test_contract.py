@@ -251,3 +251,24 @@ def test_float64_values_far_beyond_float32(scale, solver, device, as_if_large):
     result = gpupca.pca(matrix * 1e90, 5, solver=solver, device=device, **options)
     expected = Reference(matrix, **options).variance[:5] * (1 if scale else 1e180)
     np.testing.assert_allclose(result.variance, expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize(("n_tied", "spread"), [(150, 3e-6), (150, 1e-4), (40, 1e-5)])
+@pytest.mark.parametrize("solver", ["auto", "covariance"])
+def test_a_cluster_of_nearly_equal_eigenvalues(n_tied, spread, solver, as_if_large):
+    rng = np.random.default_rng(0)
+    variances = np.sort(np.r_[1 - spread * rng.random(n_tied), 0.999 * rng.random(400 - n_tied)])[::-1]
+    matrix = with_spectrum(1500, 400, np.sqrt(variances))
+    expected = np.linalg.eigvalsh(np.cov(matrix.T))[-1]
+    assert gpupca.pca(matrix, 1, solver=solver, device="cpu").variance[0] == pytest.approx(
+        expected, rel=1e-6, abs=0
+    )
+
+
+def test_a_direct_solver_takes_over_from_iterations_that_stall(monkeypatch, as_if_large):
+    matrix = structured(3000, 1200)
+    assert gpupca.pca(matrix, 1, device="cpu").method.solver == "randomized"
+    monkeypatch.setattr("gpupca.solvers.krylov.MOST_STEPS", 1)
+    result = gpupca.pca(matrix, 1, device="cpu")
+    assert result.method.solver == "covariance"
+    Reference(matrix).check(result)

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from gpupca.backend.block import Block, Csr
+from gpupca.backend.limits import format_size
 from gpupca.blocks.file_bytes import read_into
 from gpupca.blocks.source import Source
 from gpupca.blocks.spans import Span
@@ -55,7 +56,7 @@ class Spilled(Source):
             raise RunError(
                 f"Could not regroup the matrix in a temporary file in {tempfile.gettempdir()}: "
                 f"{error.strerror}. Set TMPDIR to a folder with "
-                f"{bytes_before_rows(source)[-1] / 1e9:.1f} GB free, or raise `memory`"
+                f"{format_size(bytes_before_rows(source)[-1])} free, or raise `memory`"
             ) from error
         self.dtype = np.result_type(*{piece.dtype for piece in self._pieces})
         self.nnz = None if self._indptr is None else int(self._indptr[-1])

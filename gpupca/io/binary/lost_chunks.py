@@ -55,6 +55,11 @@ def check_sparse(
         n_row_starts = len(np.unique(offsets[slice(*np.searchsorted(offsets, [span.start, stop]))]))
         if n_row_starts < stop - span.start:  # only a row's first index can be 0
             raise _lost(f"{where}/indices")
+    for span in _absent_runs(data):
+        # Stored zeros come from editing rows or genes, so a run of them would not end just where chunks do.
+        neighbours = [data[at] for at in (span.start - 1, span.stop) if 0 <= at < data.shape[0]]
+        if span.stop - span.start > 1 and all(neighbours):
+            raise _lost(f"{where}/data")
     check_values(data, f"{where}/data")
 
 

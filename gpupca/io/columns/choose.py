@@ -9,14 +9,22 @@ from gpupca.errors import InputError
 from gpupca.io import headers
 from gpupca.io.annotations import renamed, say_set_aside
 from gpupca.io.columns.long_form import long_form_keys, long_form_measures, pivoted
-from gpupca.io.columns.measures import UNNAMED, are_test_results, find_measures, named_measure, preferred
+from gpupca.io.columns.measures import (
+    UNNAMED,
+    are_test_results,
+    find_measures,
+    named_measure,
+    pass_for_other_samples,
+    preferred,
+)
 from gpupca.io.columns.one_sample import chosen_column, one_sample_measures
 from gpupca.io.columns.roles import column_roles
 from gpupca.io.columns.rows import without_other_rows
+from gpupca.io.columns.series import are_named_replicates
 from gpupca.io.columns.values import Role
 from gpupca.io.dataset import Dataset, ReadOptions
 from gpupca.io.layers import LayerError
-from gpupca.io.orientation import are_genes, has_genes_in_rows
+from gpupca.io.orientation import WIDE, are_genes, has_genes_in_rows
 from gpupca.io.selection import matching
 from gpupca.io.sheets.matching import listed_in
 from gpupca.io.table import Table
@@ -24,7 +32,6 @@ from gpupca.io.text.cells import is_number_like
 from gpupca.messages import listing, say
 from gpupca.missing import MISSING_NUMBER
 
-_WIDE = 100  # columns; a narrower table with samples in rows may hold variables of any kind
 _FAULT = "_fault"  # while columns are judged: the error to raise for one with words in it, if it is a sample
 
 
@@ -41,12 +48,14 @@ def as_dataset(table: Table, options: ReadOptions, sample_name: str) -> Dataset:
             table = table.one_sample(chosen_column(table, measures, options.layer), sample_name)
             return without_other_rows(table).with_genes_in_rows()
     is_single = len(table.columns) == 1 and options.orientation == "auto"
-    if is_single or has_genes_in_rows(table.rows, table.columns.index, table.corner, table.name, options):
+    if is_single or has_genes_in_rows(
+        table.rows, table.columns.index, table.corner, table.name, options, table.values
+    ):
         return with_samples_only(table, options).with_genes_in_rows()
     _refuse_mixed(table)
     say_set_aside(table.rows, table.name)
     table = table.transposed()
-    if len(table.rows) > _WIDE or are_genes(table.rows.index):
+    if len(table.rows) > WIDE or are_genes(table.rows.index):
         return with_samples_only(table, options, axis="rows").with_genes_in_rows()
     _refuse_layer(table, options.layer)
     is_total = np.arange(len(table.columns)) == len(table.columns) - 1
@@ -96,13 +105,19 @@ def _with_mixed_columns(table: Table) -> Table:
 def _settled(table: Table, roles: np.ndarray, axis: str, known: np.ndarray) -> np.ndarray:
     """A mask of the samples, unless doubts remain. `known` are those that the sheet names."""
     titles = table.columns.index
-    is_sample, is_unclear = roles == Role.SAMPLE, roles == Role.UNCLEAR
+    is_sample = roles == Role.SAMPLE
+    is_unclear = roles == Role.UNCLEAR
     if (is_p_value := headers.word_mask(headers.P_VALUE, titles)).any():
+        is_test = headers.comparison_mask(list(titles)).any()
+        if is_test:  # its statistics can pass for samples by their values, but have no replicates
+            is_lone = is_sample & ~known & ~are_named_replicates(list(titles), is_sample)
+            is_sample &= ~is_lone
+            is_unclear |= is_lone
         # A test needs replicates, so two columns beside one are the means of its groups.
-        fewest = 3 if headers.comparison_mask(list(titles)).any() and not known.any() else 2
+        fewest = 3 if is_test and not known.any() else 2
         if is_sample.sum() < fewest or is_p_value[is_sample].any():
             raise _only_test_results(table)
-        if 2 * is_unclear.sum() < is_sample.sum():
+        if 2 * (roles == Role.UNCLEAR).sum() < is_sample.sum():
             # A test's other columns stand with its p-values, with no sample in between.
             runs = is_sample.cumsum()
             is_unclear &= ~np.isin(runs, runs[is_p_value])
@@ -127,7 +142,7 @@ def _one_measure(table: Table, options: ReadOptions) -> Table:
     """Of several columns for each sample, keeps one, under the sample's name."""
     titles = table.columns.index
     measures = find_measures(list(titles), table.values)
-    if options.layer is None and are_test_results(measures):
+    if options.layer is None and are_test_results(measures, table.values):
         is_result = np.isin(
             np.arange(len(titles)), [at for columns in measures.values() for at in columns.values()]
         )
@@ -136,6 +151,18 @@ def _one_measure(table: Table, options: ReadOptions) -> Table:
         return _one_measure(table.with_annotations(is_result), options)
     in_sheet = listed_in(options.sample_sheet, titles, exactly=True) if measures else np.zeros(0, bool)
     listed = [measure for measure, columns in measures.items() if in_sheet[list(columns.values())].any()]
+    if (
+        options.layer is None
+        and len(listed) < 2
+        and (alike := pass_for_other_samples(measures, table.values))
+    ):
+        if not matching(titles, options.samples).any():
+            raise InputError(
+                f"{table.name}: the titles say that {alike[0]!r} and {alike[1]!r} are two measures of the "
+                "same samples, and the values say that they are different samples. Choose a measure with "
+                "`layer`, or name the samples in `samples` (--samples), with '*' for all"
+            )
+        return table
     if not measures or (len(listed) > 1 and options.layer is None):
         _refuse_layer(table, options.layer)
         return table

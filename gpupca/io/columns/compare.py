@@ -56,8 +56,8 @@ class Comparison:
         # Genes without reads share the lowest value, also after normalising and logging.
         self.detected = self._mean(self.values > self.lowest)
         self.is_centered = self.negative > 0.25
-        is_large = (self.highest > _LARGEST_LOG) | (self.fractional == 0)
-        self.is_unlogged = is_large & (self.low >= -0.05 * self.high) & (self.highest > 0)
+        self.is_large = (self.highest > _LARGEST_LOG) | (self.fractional == 0)
+        self.is_unlogged = self.is_large & (self.low >= -0.05 * self.high) & (self.highest > 0)
 
     def _mean(self, values: np.ndarray) -> np.ndarray:
         return np.nansum(values, axis=0) / np.maximum(self.n_present, 1)

@@ -46,6 +46,16 @@ def largest_group(comparison: Comparison, weights: np.ndarray) -> np.ndarray:
     return max(groups, key=lambda group: _support(comparison, group, weights), default=weights < 0)
 
 
+def are_second_set(comparison: Comparison, others: np.ndarray, samples: np.ndarray) -> np.ndarray:
+    """A mask of the `others` that agree among themselves and hold the samples' kind of unlogged values.
+
+    Another tissue hardly correlates with the first. Lengths and positions are spread too evenly to pass.
+    """
+    is_alike = (comparison.of_kind & (comparison.resemblance > UNLIKE))[:, samples].any(axis=1)
+    candidates = others & is_alike & comparison.is_unlogged & comparison.is_unlogged[samples].all()
+    return candidates & agreement(comparison)[:, candidates].any(axis=1)
+
+
 def are_rivals(
     comparison: Comparison, aside: np.ndarray, samples: np.ndarray, weights: np.ndarray
 ) -> np.ndarray:

@@ -2,11 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import combinations
 
 import numpy as np
 
 from gpupca.io import headers
-from gpupca.io.columns.compare import evenly_spaced
+from gpupca.io.columns.compare import CORRELATED, Comparison, evenly_spaced
+from gpupca.io.columns.groups import agreement
 from gpupca.io.layers import choose_layer
 
 Measures = dict[str, dict[str, int]]  # for each measure, the column of each sample
@@ -37,7 +39,9 @@ def preferred(measures: Iterable[str], values: Iterable[np.ndarray]) -> str:
         present = column[np.isfinite(column)]
         is_whole = bool((present == np.rint(present)).all())
         names_unit = measure == UNNAMED or headers.has_word(headers.UNIT, measure)
-        is_statistic = headers.has_word(headers.STATISTIC, measure)
+        is_statistic = headers.has_word(headers.STATISTIC, measure) or headers.has_word(
+            headers.SPREAD, measure
+        )
         is_counts = headers.has_word(headers.COUNTS, measure)
         return (
             not is_statistic,
@@ -58,11 +62,39 @@ def named_measure(measures: list[str], layer: str, name: str) -> str:
     return layer if layer in measures else alike[0]
 
 
-def are_test_results(measures: Measures) -> bool:
+def are_test_results(measures: Measures, values: np.ndarray) -> bool:
     """Whether they repeat for each comparison, as a fold change and a p-value do, and not for each sample."""
-    n_statistics = sum(headers.has_word(headers.STATISTIC, measure) for measure in measures)
-    has_unit = any(measure == UNNAMED or headers.has_word(headers.UNIT, measure) for measure in measures)
-    return n_statistics > 1 and not has_unit
+    if any(headers.has_word(headers.UNIT, measure) for measure in measures):
+        return False
+    if UNNAMED not in measures:
+        return bool(headers.word_mask(headers.STATISTIC, measures).sum() > 1)
+    # An array's samples have p-values of detection, which nobody adjusts. Log fold changes lie around 0.
+    bare = _compared(values, list(measures[UNNAMED].values()))
+    are_changes = (bare.is_centered & ~bare.is_large).any() and headers.comparison_mask(list(measures)).any()
+    return bool(are_changes or headers.word_mask(headers.ADJUSTED_P_VALUE, measures).any())
+
+
+def pass_for_other_samples(measures: Measures, values: np.ndarray) -> tuple[str, str] | None:
+    """Two measures whose columns agree as samples do, but share none of their noise, as one sample's would.
+
+    So it is with `DMSO_1`, `DMSO_2`, `TPM_1` and `TPM_2`, where TPM is a drug.
+    """
+    for one, other in combinations(measures, 2):
+        names = [name for name in measures[one] if name in measures[other]][:2]
+        if len(names) < 2:
+            continue
+        four = _compared(values, [measures[measure][name] for measure in (one, other) for name in names])
+        if not agreement(four)[:2, 2:].all():
+            continue
+        logs = np.log1p(four.values.clip(0)) if four.is_unlogged.all() else four.values
+        changes = Comparison(logs[:, ::2] - logs[:, 1::2])
+        if changes.correlation[0, 1] < CORRELATED:
+            return one, other
+    return None
+
+
+def _compared(values: np.ndarray, columns: list[int]) -> Comparison:
+    return Comparison(values[evenly_spaced(len(values), _ROWS), columns].astype(float))
 
 
 def _grids(titles: Sequence[str]) -> Iterator[Measures]:
@@ -91,8 +123,12 @@ def _mostly_same(one: dict[str, int], other: dict[str, int]) -> bool:
 
 def _name_units(grid: Measures) -> bool:
     words = [set(headers.words(measure)) for measure in grid]
-    differing = " ".join(set.union(*words) - set.intersection(*words))
-    return headers.has_word(headers.UNIT, differing) or headers.has_word(headers.P_VALUE, differing)
+    shared = set.intersection(*words)
+    differing = " ".join(set.union(*words) - shared)
+    if headers.has_word(headers.UNIT, differing) or headers.has_word(headers.P_VALUE, differing):
+        return True
+    # As `count` and `count_variance` do.
+    return headers.has_word(headers.UNIT, " ".join(shared)) and headers.has_word(headers.SPREAD, differing)
 
 
 def _are_rescaled(grid: Measures, values: np.ndarray) -> bool:

@@ -7,9 +7,9 @@ import numpy as np
 from gpupca.io import headers
 from gpupca.io.columns.compare import UNLIKE, Comparison, evenly_spaced
 from gpupca.io.columns.derived import derived_columns
-from gpupca.io.columns.groups import agreement, are_rivals, largest_group
+from gpupca.io.columns.groups import agreement, are_rivals, are_second_set, largest_group
 from gpupca.io.columns.series import find_series, form, replicates, stem
-from gpupca.io.columns.values import Role, is_of_kind, role_by_values
+from gpupca.io.columns.values import Role, is_of_kind, is_rescaled, role_by_values
 
 _FEWEST_GENES = 10  # for a column's values to show anything
 _MOST_VALUES = 2**18  # that are compared
@@ -70,6 +70,8 @@ def _judge(
     is_p_value = headers.comparison_mask(titles) & comparison.is_proportion
     if is_p_value.sum() < max(3, (alike & ~is_statistic).sum()):  # else each sample has its own
         is_statistic |= comparison.are_test_statistics(is_p_value)
+    # The title says "average", and the values are those of a sample and average no others.
+    is_contested = alike & ~computed & np.array(list(map(headers.may_name_sample, titles)))
     if (alike & ~is_statistic).sum() > 1 or named.any() or is_p_value.any():  # else all are group means
         computed |= is_statistic
     computed &= ~named
@@ -83,9 +85,10 @@ def _judge(
     roles = np.full(len(titles), Role.SAMPLE)
     for column in np.flatnonzero(~samples).tolist():
         if named_alike[column]:
-            roles[column] = Role.SAMPLE if is_of_kind(comparison, column, samples) else Role.UNCLEAR
+            fits = is_of_kind(comparison, column, samples) or is_rescaled(comparison, column, samples)
+            roles[column] = Role.SAMPLE if fits else Role.UNCLEAR
         elif computed[column]:
-            roles[column] = Role.ANNOTATION
+            roles[column] = Role.UNCLEAR if is_contested[column] else Role.ANNOTATION
         else:
             roles[column] = role_by_values(comparison, column, samples, has_sheet=bool(named.any()))
     if not named.any():
@@ -93,6 +96,7 @@ def _judge(
         roles[comparison.may_be_deviations(is_lone, roles == Role.SAMPLE)] = Role.UNCLEAR
         aside = (roles == Role.ANNOTATION) & ~computed
         roles[are_rivals(comparison, aside, samples, weights)] = Role.UNCLEAR
+        roles[are_second_set(comparison, ~samples & ~computed, samples)] = Role.SAMPLE
     return roles
 
 

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
+import pandas as pd
 
 from gpupca.io.columns.compare import are_proportions, evenly_spaced, fractional_part
 
@@ -37,6 +38,16 @@ def replicates(titles: Sequence[str]) -> list[list[int]]:
     for column, title in enumerate(titles if len(titles) <= 2 * _MOST_EXAMINED else ()):
         groups[stem(title)].append(column)
     return list(groups.values())
+
+
+def are_named_replicates(titles: Sequence[str], among: np.ndarray) -> np.ndarray:
+    """A mask of the titles `among` that share their stem with another, or their form if they are numbered."""
+    stems = pd.Series([stem(title) for title in titles])[among]
+    forms = pd.Series([form(title) for title in titles])[among]
+    shared = stems.duplicated(keep=False) | (forms.duplicated(keep=False) & forms.str.contains("0"))
+    if (is_letter := stems == "*").sum() < 3:  # as of limma's `t` and `B`
+        shared &= ~is_letter
+    return np.isin(np.arange(len(titles)), shared.index[shared])
 
 
 def stem(title: str) -> str:

@@ -101,3 +101,9 @@ def is_of_kind(comparison: Comparison, column: int, samples: np.ndarray) -> bool
     is_shallow = comparison.lowest[column] == 0 and comparison.detected[column] < 0.5
     is_whole = comparison.fractional[column] == 0
     return bool(comparison.of_kind[column, samples].any() or (is_shallow and is_whole))
+
+
+def is_rescaled(comparison: Comparison, column: int, samples: np.ndarray) -> bool:
+    """Whether a column is like an unlogged sample in all but its unit, which may make it fractional."""
+    is_alike = (comparison.correlation[column] > CORRELATED) & (comparison.resemblance[column] > ALIKE)
+    return bool(comparison.is_unlogged[column] and (is_alike & comparison.is_unlogged)[samples].any())

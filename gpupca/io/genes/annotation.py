@@ -107,8 +107,12 @@ def _facts(table: pd.DataFrame, key: object, source: str) -> pd.DataFrame:
 
 
 def _symbols(table: pd.DataFrame, key: object) -> pd.Index | None:
-    if isinstance(key, int):  # without titles, symbols follow the ids
-        return pd.Index(table[key + 1]) if key + 1 in table else None
+    if isinstance(key, int):
+        # Without titles, symbols follow the ids. What follows the symbols repeats, as "Gene Expression" does.
+        if key + 1 not in table:
+            return pd.Index(table[key]) if key else None
+        is_keyed_by_symbol = key > 0 and 2 * table[key + 1].nunique() <= len(table)
+        return pd.Index(table[key if is_keyed_by_symbol else key + 1])
     # Beside a column of symbols, `GENE_NAME` is the full name in words.
     table = table[sorted(table, key=lambda title: "symbol" not in title.casefold())]
     candidates = (

@@ -28,7 +28,7 @@ _MITOCHONDRIAL = (
     r"|ENSG00000(198(695|712|727|763|786|804|840|886|888|899|938)|210082|211459|212907|228253)"
     r"|ENSMUSG000000(643(3[6-9]|[45]\d|6[013-9]|7[0-2])|65947)"
 )
-_NCBI_MITOCHONDRIAL = r"ND[1-6]|ND4L|COX[1-3]|ATP[68]|CYTB|RNR[12]"
+_UNPREFIXED_MITOCHONDRIAL = r"ND[1-6]|ND4L|COX[1-3]|COI{1,3}|ATP[68]|CYTB|RNR[12]"
 _RIBOSOMAL = r"RP[LS]-?(\d+[ABXY]?(L1?|[12])?|P[0-2]|A)"  # not the kinases RPS6KA1 and so on
 
 # Symbol: Ensembl ids in human and mouse. These Y genes are expressed in nearly every tissue.
@@ -47,11 +47,9 @@ SEX_MARKERS = {
 def mitochondrial(genes: pd.DataFrame) -> np.ndarray:
     """The genes of the mitochondrial genome, by chromosome or by name."""
     found = (chromosomes(genes) == "MT") | _named(genes, _MITOCHONDRIAL)
-    if found.any():
-        return found
-    # NCBI's symbols have no prefix. A few alone are more likely other genes, as COX2 often means PTGS2.
-    unprefixed = _named(genes, _NCBI_MITOCHONDRIAL)
-    return unprefixed & (unprefixed.sum() > 4)
+    # Some symbols have no prefix. A few alone are more likely other genes, as COX2 often means PTGS2.
+    unprefixed = _named(genes, _UNPREFIXED_MITOCHONDRIAL)
+    return found | unprefixed if unprefixed.sum() > 4 else found
 
 
 def ribosomal(genes: pd.DataFrame) -> np.ndarray:
@@ -109,11 +107,11 @@ def _markers(genes: pd.DataFrame, symbols: list[str]) -> np.ndarray:
 
 
 def _named(genes: pd.DataFrame, pattern: str) -> np.ndarray:
-    """In any case, with any version, and after a prefix such as Cell Ranger's `GRCh38_` or an id and `|`."""
+    """In any case, with any version, and after a genome (`GRCh38_`, in Seurat `GRCh38-`) or an id and `|`."""
     import pyarrow as pa
     import pyarrow.compute as pc
 
-    whole = rf"(?i)^\s*(.*[_|])?({pattern})(\.\d+)?\s*$"
+    whole = rf"(?i)^\s*(.*[_|]|[a-z]+\d+-+)?({pattern})(\.\d+)?\s*$"
     lists = (pa.array(names.to_numpy(), pa.string(), from_pandas=True) for names in gene_names(genes))
     return np.logical_or.reduce(
         [np.asarray(pc.match_substring_regex(names, whole).fill_null(False)) for names in lists]

@@ -72,7 +72,9 @@ def _first_of_each(lines: pa.Table, key: str) -> pa.Table:
 
 
 def _attribute(attributes: pa.ChunkedArray, name: str) -> pa.ChunkedArray:
-    return _extracted(attributes, rf'^(?:.*?;)?? *{name}(?: +|=)"?(?P<value>[^";]+)')
+    """Its value on each line. In quotes, that may hold a semicolon."""
+    value = _extracted(attributes, rf'^(?:.*?;)?? *{name}(?: +|=)(?P<value>"[^"]+|[^";]+)')
+    return pc.replace_substring(value, '"', "")
 
 
 def _extracted(attributes: pa.ChunkedArray, pattern: str) -> pa.ChunkedArray:

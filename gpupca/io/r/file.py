@@ -5,12 +5,16 @@ from dataclasses import replace
 from pathlib import Path
 from typing import IO
 
+import pandas as pd
+
+from gpupca.backend.limits import job_memory
 from gpupca.errors import InputError, require
 from gpupca.io.binary.faults import reading
 from gpupca.io.dataset import Dataset, ReadOptions
 from gpupca.io.layers import choose_layer
-from gpupca.io.r.matrices import READ, is_experiment, is_frame, is_matrix, to_dataset
-from gpupca.io.r.objects import RObject
+from gpupca.io.r.experiments import is_experiment
+from gpupca.io.r.matrices import READ, to_dataset
+from gpupca.io.r.objects import RObject, is_frame, is_matrix
 from gpupca.io.text.file import TextFile
 from gpupca.messages import listing, say
 
@@ -26,10 +30,33 @@ def is_r_file(path: Path) -> bool:
 
 
 def read_r_file(path: Path, options: ReadOptions) -> Dataset:
+    top, is_workspace = _parsed(path, options.memory)
+    with reading(str(path)):
+        if not is_workspace:
+            return to_dataset(top, path, options)
+        objects = dict(top.items())
+        key, layer = _chosen(objects, str(path), options.layer)
+        return to_dataset(objects[key], path, replace(options, layer=layer))
+
+
+def read_r_frame(path: Path) -> pd.DataFrame:
+    """The sample sheet in an R file: its only data frame, not counting those of counts."""
+    top, is_workspace = _parsed(path, job_memory())
+    with reading(str(path)):
+        objects = dict(top.items()) if is_workspace else {"an object": top}
+        frames = [key for key, value in objects.items() if is_frame(value)]
+        frames = [key for key in frames if not _is_mostly_numbers(objects[key])] or frames
+        if len(frames) != 1:
+            raise InputError(f"{path} should hold one data.frame of samples, and holds {_listing(objects)}")
+        return objects[frames[0]].frame()
+
+
+def _parsed(path: Path, memory: int) -> tuple[RObject, bool]:
+    """What the file holds, and whether that is a workspace of named objects, as `save` writes."""
     file = TextFile(path)
     rdata = require("rdata", package="gpupca[r]", purpose=f"Reading the R file {file.name}")
     with file.open_bytes() as stream:
-        content = _read_within(stream, options.memory, file.path)
+        content = _read_within(stream, memory, file.path)
     is_workspace = content.startswith(b"RD")
     with reading(file.name):
         try:
@@ -39,13 +66,11 @@ def read_r_file(path: Path, options: ReadOptions) -> Dataset:
                 f"{file.name} holds a part that the rdata package cannot read ({error}). Save only the "
                 "matrix, as with saveRDS(assay(x), ...), and give the samples' table as a sample sheet"
             ) from error
-        del content
-        top = RObject(parsed.object)
-        if not is_workspace:
-            return to_dataset(top, file.name, options)
-        objects = dict(top.items())
-        key, layer = _chosen(objects, file.name, options.layer)
-        return to_dataset(objects[key], file.name, replace(options, layer=layer))
+    return RObject(parsed.object), is_workspace
+
+
+def _listing(objects: dict[str, RObject]) -> str:
+    return listing(f"{key} of class {value.classes[0]}" for key, value in objects.items()) or "nothing"
 
 
 def _read_within(stream: IO[bytes], memory: int, path: Path) -> bytearray:
@@ -69,8 +94,7 @@ def _chosen(objects: dict[str, RObject], name: str, layer: str | None) -> tuple[
         key for key, value in objects.items() if is_experiment(value) or is_matrix(value) or is_frame(value)
     ]
     if not usable:
-        found = listing(f"{key} of class {value.classes[0]}" for key, value in objects.items())
-        raise InputError(f"{name} holds {found or 'nothing'}. Save {READ} instead")
+        raise InputError(f"{name} holds {_listing(objects)}. Save {READ} instead")
     # A table of samples is often saved beside the matrix.
     likely = [
         key for key in usable if not is_frame(objects[key]) or _is_mostly_numbers(objects[key])

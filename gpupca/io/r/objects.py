@@ -4,11 +4,13 @@ Its own conversion would merge columns that share a name, and convert every mode
 """
 
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 _LATIN_1 = 1 << 2  # a flag of R's strings
 _NUMBERS = {"INT": "integer", "REAL": "numeric", "LGL": "logical"}
@@ -37,6 +39,11 @@ class RObject:
     def holds_numbers(self) -> bool:
         return self.type in _NUMBERS and "levels" not in self.attributes
 
+    @property
+    def is_vector(self) -> bool:
+        """Whether it can be a column of a table."""
+        return (self.type in (*_NUMBERS, "STR") and "dim" not in self.attributes) or "Rle" in self.classes
+
     def get(self, *path: str) -> "RObject | None":
         """The slot, attribute or member at the end of a path of names, if there is one."""
         if not path:
@@ -63,6 +70,10 @@ class RObject:
     def numbers(self) -> np.ndarray:
         """With NaN for NA."""
         values = self._node.value
+        if "integer64" in self.classes:  # the bit64 package keeps them in the bits of doubles
+            integers = np.ma.getdata(values).astype(np.float64).view(np.int64)
+            is_missing = integers == np.iinfo(np.int64).min
+            return np.where(is_missing, np.nan, integers) if is_missing.any() else integers
         if np.ma.is_masked(values):
             return values.astype(float).filled(np.nan)
         if values.dtype.kind == "f" and np.isnan(values).any():
@@ -76,6 +87,8 @@ class RObject:
 
     def column(self) -> Any:
         """A vector or factor as pandas would hold it."""
+        if "Rle" in self.classes:  # runs of equal values
+            return self.attributes["values"].column().repeat(self.attributes["lengths"].numbers().astype(int))
         if self.type == "STR":
             cells = [np.nan if text.value is None else _decoded(text) for text in self._node.value]
             return np.array(cells, dtype=object)
@@ -91,7 +104,7 @@ class RObject:
         columns = [
             (title, member.column())
             for title, member in (self.get("listData") or self).items()
-            if member.type in (*_NUMBERS, "STR") and "dim" not in member.attributes
+            if member.is_vector
         ]
         frame = pd.DataFrame(dict(enumerate(column for _, column in columns)))
         frame.columns = pd.Index([title for title, _ in columns], dtype=object)
@@ -103,7 +116,42 @@ class RObject:
         return frame.set_axis(index) if columns else pd.DataFrame(index=index)
 
 
+def is_matrix(value: RObject) -> bool:
+    shape = value.attributes.get("dim")
+    is_dense = value.holds_numbers and shape is not None and len(shape.numbers()) == 2
+    return is_dense or value.classes[0] in ("dgCMatrix", "dgTMatrix", "dgRMatrix", "dgeMatrix")
+
+
+def is_frame(value: RObject) -> bool:
+    return bool({"data.frame", "DFrame", "DataFrame"} & {*value.classes})
+
+
+def matrix_values(matrix: RObject) -> np.ndarray | sparse.sparray:
+    """The values (n_rows, n_columns) of anything that `is_matrix` accepts."""
+    if matrix.holds_numbers:
+        return matrix.numbers().reshape(matrix.attributes["dim"].numbers(), order="F")
+    slots = {key: slot.numbers() for key, slot in matrix.attributes.items() if slot.holds_numbers}
+    kind, shape = matrix.classes[0], tuple(slots["Dim"].tolist())
+    if kind == "dgeMatrix":
+        return slots["x"].reshape(shape, order="F")
+    if kind == "dgTMatrix":
+        return sparse.coo_array((slots["x"], (slots["i"], slots["j"])), shape)
+    if kind == "dgRMatrix":
+        return sparse.csr_array((slots["x"], slots["j"], slots["p"]), shape)
+    return sparse.csc_array((slots["x"], slots["i"], slots["p"]), shape)
+
+
+def matrix_names(matrix: RObject) -> list[list[str]]:
+    """The names of the rows and those of the columns. Either may be empty."""
+    both = matrix.get("dimnames") or matrix.get("Dimnames")
+    return [names.texts() for _, names in both.items()] if both else [[], []]
+
+
 def _decoded(text: Any) -> str:
     if text.value is None:
         return "NA"
-    return str(text.value.decode("cp1252" if text.info.gp & _LATIN_1 else "utf-8", "replace"))
+    # Text in the session's own encoding has no flag. If it is not UTF-8, it comes from an older Windows.
+    if not text.info.gp & _LATIN_1:
+        with suppress(UnicodeDecodeError):
+            return str(text.value.decode())
+    return str(text.value.decode("cp1252", "replace"))

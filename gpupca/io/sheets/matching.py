@@ -55,7 +55,7 @@ def best_matches(names: list[str], sheet: pd.DataFrame, least: int | None = None
     are_positions = are_numbers and names[0] == "0"
     ids = {title for title, cells in columns.items() if _holds_ids(title, cells) and not are_positions}
     best: list[Match] = []
-    for rule in (_identical, _respelled, _as_files, _affixed, _shortened):
+    for rule in (_identical, _respelled, _unpunctuated, _as_files, _affixed, _shortened):
         if rule is _affixed:  # finding `s1` in a column of 1, 2, 3 could be matching by position
             columns = {
                 title: cells for title, cells in columns.items() if title in ids or not _are_digits(cells)
@@ -124,7 +124,7 @@ def as_text(column: pd.Series) -> list[str]:
 def spelling(name: str) -> str:
     """What remains of a name after R's `make.names`, a change of case, or a spreadsheet's lost zeros."""
     key = re.sub(r"^x(?=[\d.])", "", _SEPARATORS.sub(".", name.casefold()))
-    return key.lstrip("0") or "0" if key.isdigit() else key
+    return re.sub(r"(?<!\d)0+(?=\d)", "", key)
 
 
 def _rows_by(key: Callable[[str], str], cells: list[str]) -> dict[str, list[int]]:
@@ -144,6 +144,10 @@ def _by_key(
 
 _identical = partial(_by_key, str, "exactly")
 _respelled = partial(_by_key, spelling, "apart from punctuation, case and a leading X or zeros")
+# Punctuation between two numbers stays, or `1_11` would be `11_1`.
+_unpunctuated = partial(
+    _by_key, lambda name: re.sub(r"(?<!\d)\.|\.(?!\d)", "", spelling(name)), "apart from punctuation and case"
+)
 _as_files = partial(
     _by_key, lambda name: spelling(without_extensions(name)), "apart from folders and file extensions"
 )

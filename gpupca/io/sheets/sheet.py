@@ -12,6 +12,8 @@ import pandas as pd
 from gpupca.errors import InputError
 from gpupca.io import headers
 from gpupca.io.annotations import INPUT_NAME, SOURCE, renamed, table_of
+from gpupca.io.arrow import is_arrow_file, read_arrow_frame
+from gpupca.io.r.file import is_r_file, read_r_frame
 from gpupca.io.sheets.matching import (
     ROW_NAMES,
     Match,
@@ -36,6 +38,7 @@ _MOST_COMPARED = 2000  # cells of the sheet, among which the nearest to a name a
 class Sheet:
     table: pd.DataFrame  # whatever could name samples is an ordinary column
     delimiter: str | None = None  # of a file, whose cells stay text until the rows that matter are known
+    first_row: tuple[str, ...] = ()  # of a file: the cells that became the titles
 
     def __len__(self) -> int:
         return len(self.table)
@@ -54,6 +57,10 @@ def load_sheet(given: str | PathLike[str] | pd.DataFrame) -> Sheet:
 
 
 def _from_file(path: Path) -> Sheet:
+    if is_arrow_file(path):
+        return _from_frame(read_arrow_frame(path))
+    if is_r_file(path):
+        return _from_frame(read_r_frame(path))
     file = open_text(path, SAMPLE_SHEET)
     refuse_unread_format(file)
     with file.open() as text:
@@ -66,7 +73,16 @@ def _from_file(path: Path) -> Sheet:
         for number, (title, *cells) in enumerate(zip(header, *rows, strict=True), 1)
         if title or any(cells)
     ]
-    return Sheet(table_of(range(len(rows)), columns), layout.delimiter)
+    first_row = tuple(title for title, *cells in zip(header, *rows, strict=True) if title or any(cells))
+    return Sheet(table_of(range(len(rows)), columns), layout.delimiter, first_row)
+
+
+def _without_titles(sheet: Sheet) -> Sheet:
+    """A file's sheet with its first row as a sample, and numbered columns."""
+    say(f"{_SHEET} has no row of titles, so its columns are numbered.")
+    pairs = zip(sheet.first_row, sheet.table.items(), strict=True)
+    columns = [(f"column_{number}", [first, *rest]) for number, (first, (_, rest)) in enumerate(pairs, 1)]
+    return Sheet(table_of(range(len(sheet) + 1), columns), sheet.delimiter)
 
 
 def _from_frame(frame: pd.DataFrame) -> Sheet:
@@ -95,6 +111,8 @@ def attach_sheet(samples: pd.DataFrame, sheet: Sheet, name: str) -> pd.DataFrame
         raise InputError(f"{name} repeats sample names, so a sample sheet cannot tell them apart: {repeated}")
     sheet = _with_samples_in_rows(sheet, samples.index)
     by, names, match = _match(samples, sheet.table, name)
+    if sheet.first_row and match.column in names.unique()[[not rows for rows in match.candidates]]:
+        return attach_sheet(samples, _without_titles(sheet), name)
     sheet = replace(sheet, table=_without_lane_columns(sheet.table, match, names.unique()))
     first_rows = np.array([rows[0] if rows else -1 for rows in match.candidates])
     rows = first_rows[names.unique().get_indexer(names)]
@@ -123,7 +141,7 @@ def _with_samples_in_rows(sheet: Sheet, names: pd.Index) -> Sheet:
     columns = [("sample", cells.columns), *zip(fields, cells.to_numpy(object), strict=True)]
     if sheet.delimiter is None:  # mixed with words, a frame's numbers were stored as text
         columns[1:] = [(field, typed(as_text(pd.Series(row)))) for field, row in columns[1:]]
-    return replace(sheet, table=table_of(range(cells.shape[1]), columns))
+    return Sheet(table_of(range(cells.shape[1]), columns), sheet.delimiter)
 
 
 def _without_lane_columns(sheet: pd.DataFrame, match: Match, names: pd.Index) -> pd.DataFrame:

@@ -67,8 +67,9 @@ class Body:
                 stored += np.ascontiguousarray(rows.values, dtype).reshape(-1).data
                 labels.append(rows.labels)
                 self._check_size(len(stored) / fraction, options.memory)
-                advance(int(100 * fraction) - percent)
-                percent = int(100 * fraction)
+                steps = max(int(100 * fraction) - percent, 0)
+                advance(steps)
+                percent += steps
         if not sum(map(len, labels)):
             raise InputError(f"{self.file.name} has a header and no data rows")
         cells = np.concatenate(labels)

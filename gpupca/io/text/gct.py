@@ -40,7 +40,8 @@ def read_gct(file: TextFile, options: ReadOptions) -> Table:
             f"{file.name}: line 2 promises {n_genes:,} rows of {n_samples:,} samples, and the file holds "
             f"{len(table.rows):,} rows of {len(table.columns):,}"
         )
-    table.values[table.values == int(_NULL)] = np.nan
+    if "1.3" in file.head[0]:  # in 1.2, which holds intensities, it is a value like any other
+        table.values[table.values == int(_NULL)] = np.nan
     fields = [
         (cells[0], typed("" if cell == _NULL else cell for cell in cells[n_labels : n_labels + n_samples]))
         for cells in (fitted(row, len(header), file.name) for row in top[1:])

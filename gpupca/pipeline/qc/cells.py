@@ -2,10 +2,10 @@
 
 import re
 from dataclasses import fields, replace
-from functools import partial
 
 import pandas as pd
 
+from gpupca.blocks.passes import Pass
 from gpupca.io.dataset import Dataset
 from gpupca.messages import say
 from gpupca.pipeline.defaults import Recipe, resolve_defaults
@@ -34,10 +34,17 @@ def evaluate_cells(dataset: Dataset, recipe: Recipe, design: Design, engine: Eng
     are_counts = recipe.held == "counts"
     samples = _samples_of(dataset, design) if are_counts else None
     if samples is not None:
-        refuse_oversized_sums(dataset, len(samples.categories), f"'{design.subject}'")
+        refuse_oversized_sums(dataset, len(samples.categories), f"'{design.subject}'", engine.host_memory)
     fractions = cell_sums.excluded_fractions(dataset, engine) if are_counts else {}
-    extra = partial(cell_sums.counting_cells, samples=samples) if are_counts else None
-    prepared, pca, model = fit_finite_genes(dataset, recipe, engine, extra)
+
+    def counting(cells: Dataset) -> Pass:
+        return cell_sums.counting_cells(cells, _samples_of(cells, design))
+
+    prepared, pca, model = fit_finite_genes(dataset, recipe, engine, counting if are_counts else None)
+    if len(pca.samples) < len(dataset.samples):  # cells without any value were left out
+        kept = dataset.samples.index.isin(pca.samples.index)
+        samples = _samples_of(prepared.measured.dataset, design) if are_counts else None
+        fractions = fractions and {name: values[kept] for name, values in fractions.items()}
     if fractions is None:
         counts = prepared.measured.counts
         assert counts is not None and counts.also is not None

@@ -7,22 +7,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gpupca.blocks.matrix import NotFiniteError
 from gpupca.decomposition import Decomposition
 from gpupca.errors import InputError
 from gpupca.messages import listing, quietly
 from gpupca.pipeline.defaults import Recipe
 from gpupca.pipeline.expression import study_of
 from gpupca.pipeline.model import Model
-from gpupca.pipeline.non_finite import finite_genes
 from gpupca.pipeline.options import Options
 from gpupca.pipeline.prepare import Measured, Prepared
 from gpupca.pipeline.privacy import Privacy
 from gpupca.pipeline.project import NewSamples, new_samples, read_for
 from gpupca.pipeline.pseudobulk import columns_after_summing
-from gpupca.pipeline.qc.stages import Run, evaluation_of, set_aside_step
+from gpupca.pipeline.qc.stages import Run, evaluation_of
 from gpupca.pipeline.values import Inspection
-from gpupca.preprocess.count_statistics import count_statistics, sample_totals
+from gpupca.preprocess.count_statistics import count_statistics
 from gpupca.quality.assess import assess, check_design
 from gpupca.quality.design import Design
 from gpupca.quality.evaluation import ReferenceSamples
@@ -52,8 +50,7 @@ def evaluate_against(
     check_design(design, pd.DataFrame(columns=list(dict.fromkeys([*columns, *shared]))))
     given = replace(design, groups=design.groups or model.groups, subject=model.subject or design.subject)
     reference = Reference.of(old, fitted, given, columns)
-    with new_samples(model, dataset, options, len(old.variance)) as opened:
-        new = _without_gaps(opened)
+    with new_samples(model, dataset, replace(options, missing="drop"), len(old.variance)) as new:
         scores, residuals = new.scores(old.loadings)
         deviations = model.baseline.deviations(new.values(model.baseline.genes)) if model.baseline else None
         prepared = _as_fitted(new, old, options)
@@ -124,19 +121,6 @@ def _fitted_samples(old: Decomposition, model: Model, name: str) -> Placed:
             f"may lie. {_REMAKE}"
         )
     return Placed(scores, residuals, model.baseline.left_out if model.baseline else None)
-
-
-def _without_gaps(new: NewSamples) -> NewSamples:
-    """A gene with a missing value is set aside, and so treated as one that the samples lack."""
-    try:
-        sample_totals(new.engine.open(new.dataset.matrix))
-    except NotFiniteError:
-        kept = finite_genes(new.dataset, new.engine)
-        dataset = new.dataset.after(set_aside_step(len(new.dataset.genes) - len(kept)))
-        return replace(
-            new, dataset=dataset, positions=np.where(np.isin(new.positions, kept), new.positions, -1)
-        )
-    return new
 
 
 def _as_fitted(new: NewSamples, old: Decomposition, options: Options) -> Prepared:

@@ -42,7 +42,7 @@ def evaluate(data: Any, options: Options, design: Design, gene_sets: object = No
         sets = load_gene_sets(gene_sets, dataset)
 
     with start_fitting(dataset, options, automatic=True) as engine:
-        dataset, mixtures = leave_out(dataset, options, engine, design.subject), None
+        dataset, mixtures = leave_out(dataset, options, engine), None
         if summed_by:
             mixtures = Mixtures.of_labels(dataset, summed_by)
             dataset = pseudobulk(dataset, summed_by, engine, mixtures.measure_and_sum if mixtures else None)

@@ -9,17 +9,14 @@ import pandas as pd
 
 from gpupca.backend.base import Backend
 from gpupca.backend.block import Array, Block, take_columns
-from gpupca.blocks.matrix import NotFiniteError
 from gpupca.blocks.passes import Pass, Sums
 from gpupca.decomposition import Decomposition
 from gpupca.io.dataset import Dataset
-from gpupca.messages import count
 from gpupca.pipeline.defaults import Recipe
 from gpupca.pipeline.engine import Engine
-from gpupca.pipeline.fit import solve_components
+from gpupca.pipeline.fit import refuse_lone_sample, solve_components
 from gpupca.pipeline.model import Model
-from gpupca.pipeline.non_finite import finite_genes, locating_non_finite
-from gpupca.pipeline.prepare import Measured, Prepared, measure, prepare, refusing_constant
+from gpupca.pipeline.prepare import Measured, Prepared, measure, on_finite_values, prepare
 from gpupca.preprocess.preparation import Preparation
 from gpupca.preprocess.values.detect import UNLOGGED
 from gpupca.quality.assessment import Assessment
@@ -55,24 +52,14 @@ class Run:
 def fit_finite_genes(
     dataset: Dataset, recipe: Recipe, engine: Engine, extra: ExtraPass | None = None
 ) -> tuple[Prepared, Decomposition, Model]:
-    """Fit the components. Genes with missing values are set aside before anything is fitted."""
-    with refusing_constant(dataset, recipe):
-        try:
-            measured = _first_pass(dataset, recipe, engine, extra)
-        except NotFiniteError:
-            kept = finite_genes(dataset, engine)
-            step = set_aside_step(len(dataset.genes) - len(kept))
-            recipe = recipe.with_genes(kept, dataset)
-            dataset = dataset.with_genes(kept).after(step)
-            with locating_non_finite(dataset, engine):
-                measured = _first_pass(dataset, recipe, engine, extra)
-        with locating_non_finite(dataset, engine):
-            prepared = prepare(measured)
-            return prepared, *solve_components(prepared, engine)
+    """Fit the components. Missing values are dealt with before anything is fitted."""
 
+    def decompose(dataset: Dataset, recipe: Recipe) -> tuple[Prepared, Decomposition, Model]:
+        refuse_lone_sample(dataset)
+        prepared = prepare(_first_pass(dataset, recipe, engine, extra))
+        return prepared, *solve_components(prepared, engine)
 
-def set_aside_step(n_genes: int) -> str:
-    return f"{count(n_genes, 'gene')} with missing values took no part."
+    return on_finite_values(decompose, dataset, recipe, engine, unasked=True)
 
 
 def evaluation_of(study: Study, assessment: Assessment, prepared: Prepared) -> Evaluation:

@@ -10,8 +10,11 @@ _FEW_CELLS, _MANY_CELLS = 48, 200
 _LARGE_STUDY = 2000  # so many samples are more likely deeply read cells than shallow tissues
 
 
-def are_cells(sample: RowSample, kind: Kind, n_samples: int) -> bool | None:
-    """None if the values fit both. Zeros alone prove nothing, because bulk miRNAs are mostly zeros too."""
+def are_cells(sample: RowSample, kind: Kind, n_samples: int, *, may_be_shallow: bool = False) -> bool | None:
+    """None if the values fit both. Zeros alone prove nothing, because bulk miRNAs are mostly zeros too.
+
+    With `may_be_shallow`, nothing but the values speaks for cells, and shallow libraries have such values.
+    """
     if not sample.n_samples:
         return n_samples >= _MANY_CELLS
     if kind in ("scaled", "other"):  # centring turns a cell's many zeros into small negative values
@@ -21,11 +24,15 @@ def are_cells(sample: RowSample, kind: Kind, n_samples: int) -> bool | None:
         return False
     zeros = sample.zero_fraction(sample.n_present > 0)
     if n_samples < _FEW_CELLS:
+        if may_be_shallow:  # so few rows are seldom cells, and the checks of samples suit them anyway
+            return False
         return zeros > 0.6 and sample.n_genes >= 100 and _single_molecules(sample) > 0.5
     many, singles, dropouts = n_samples >= _MANY_CELLS, _single_molecules(sample), _dropouts(sample)
     # Shallow bulk samples hold many single reads too, but they never lack a gene that is high in the others.
-    if singles > 0.6 or (singles > 0.3 and dropouts > 0.025):
+    if singles > 0.3 and dropouts > 0.025:
         return True
+    if singles > 0.6:
+        return None if may_be_shallow and not many else True
     # Full-length protocols read cells as deeply as tissues, yet miss such genes in many of them.
     if dropouts > 0.3 or (many and zeros > 0.85):
         return True

@@ -24,12 +24,14 @@ KIND_NAMES = {
 MOST_NEGATIVE = 0.05  # of the positive values' sum, for negative ones to be mere overshoot of a correction
 FEW_GENES = 50  # a narrower table may hold measurements of any kind
 MANY_GENES = 200  # enough to stand for a whole transcriptome
+INTENSITY_GAP = 100  # a count this high in one sample is seldom 0 in another, but an intensity often is
 _VERY_FEW_GENES = 20  # too few to show any pattern
 _USUAL_LOG = 20  # log2 of a million
 _LARGEST_LOG = 32  # log2 of more reads than any one gene gets
 _LARGEST_LOG_INTENSITY = 50  # mass spectrometers reach further, but never come near zero
 _FPKM_TOTALS = (1e5, 3e6)  # 1e9 over the mean length of a transcript
 _ABUNDANCE_UNIT = re.compile(r"(?<![a-z])(fpkm|rpkm|tpm|cpm)(?![a-z0-9])", re.I)
+_COUNT_UNIT = re.compile(r"(?<![a-z])counts?(?![a-z])", re.I)
 _LONG_TAIL = 5  # logs stay under this `tail_length`, and mostly under half of it
 
 
@@ -62,6 +64,12 @@ _SIGNED_LOGS = replace(_LOGGED, alternatives=("scaled",))  # a few samples of ce
 _SCALED = Values("scaled", "centred or scaled {}values")
 _OTHER = Values("other", "measurements other than counts or abundances")
 _LOGGED_OR_NOT = Values("abundance", "values that may or may not be logged", ("logged", "other"), True)
+_INTENSITIES_OR_NOT = Values(
+    "abundance",
+    "either unlogged intensities less their background or other values",
+    ("logged", "other"),
+    True,
+)
 _GENES_OR_NOT = Values("abundance", "a few variables that may or may not be genes", ("counts", "other"), True)
 _NORMALISED_OR_NOT = Values(
     "abundance", "either fractional counts or normalised abundances", ("counts",), True
@@ -72,7 +80,10 @@ def detect(sample: RowSample, titles: Sequence[str] = ()) -> Values:
     """`titles` are the samples' names in the input. They tell only fractional counts from abundances."""
     found = _from_values(sample)
     if found in (_FRACTIONAL, _UNNORMALISED, _NORMALISED_OR_NOT) and titles:
-        return _ABUNDANCE if all(map(_ABUNDANCE_UNIT.search, titles)) else found
+        if all(map(_ABUNDANCE_UNIT.search, titles)):
+            return _ABUNDANCE
+        if found.in_doubt and all(map(_COUNT_UNIT.search, titles)):
+            return _UNNORMALISED
     return found
 
 
@@ -93,8 +104,8 @@ def _from_values(sample: RowSample) -> Values:
             found = _ABUNDANCE  # no way of counting gives negative values
     elif sample.level <= _LARGEST_LOG:
         found = _SIGNED_LOGS
-    elif traits.tail_length(positive) > _LONG_TAIL and np.mean(signed.values < 0) < 0.25:
-        found = _LOGGED_OR_NOT
+    elif traits.tail_length(positive) > _LONG_TAIL:
+        found = _INTENSITIES_OR_NOT
     else:
         found = _OTHER
     return replace(found, limit=limit) if found.kind == "logged" and _ends_before(sample, limit) else found
@@ -158,7 +169,7 @@ def _of_whole_numbers(sample: RowSample) -> Values:
     # Leaving out faint genes takes a little from each million. Few libraries could be that close by chance.
     least = 0.9e6 if len(sample.totals) > 3 else 0.99e6
     per_million = len(sample.totals) > 1 and least < sample.totals.min() and sample.totals.max() < 1.01e6
-    if traits.jumps_from_zero(sample, 100, or_missing=False):
+    if traits.jumps_from_zero(sample, INTENSITY_GAP, or_missing=False):
         return _ABUNDANCE
     if steady and traits.depth_variation(sample)[0]:
         return _ABUNDANCE

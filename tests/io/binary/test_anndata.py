@@ -189,7 +189,7 @@ def test_unsorted_repeated_unsigned_and_narrow_indices(tmp_path, dtype):
         ({"indices": [0, 2]}, "index 2 lies outside"),
         ({"indices": [0, -1]}, "index -1 lies outside"),
         ({"indices": [0, 2**32]}, "lies outside"),
-        ({"indices": [0.0, 1.0]}, "should be integers"),
+        ({"indices": [0.0, 0.5]}, "should be integers"),
         ({"data": [1j, 2j]}, "should hold real numbers"),
         ({"data": [[1.0], [2.0]]}, "should be 1-dimensional"),
     ],
@@ -329,3 +329,8 @@ def test_a_declared_shape_is_checked_before_anything_is_regrouped(tmp_path, monk
         file["X"].attrs["shape"] = 2**40, 3
     with pytest.raises(InputError, match="obs and var describe 2 and 3"):
         read(path)
+
+
+def test_positions_may_be_whole_floats(tmp_path):
+    path = with_structure(tmp_path, (2, 2), "csr", data=[1.0, 2], indices=[1.0, 0.0], indptr=[0.0, 1.0, 2.0])
+    np.testing.assert_array_equal(values(read(path).matrix), [[0, 1], [2, 0]])

@@ -29,6 +29,7 @@ def store(folder, matrix, **layout):
     [
         (sparse.csr_matrix, {"chunks": (50,)}, "X/indices/c/3"),
         (sparse.csr_matrix, {"chunks": (50,)}, "X/indptr/c/0"),
+        (sparse.csr_matrix, {"chunks": (50,)}, "X/data/c/3"),
         (sparse.csr_matrix, {}, "X/data/c/0"),
         (sparse.csr_matrix, {}, "X/indptr/c/0"),
         (np.asarray, {}, "X/c/0/0"),
@@ -62,10 +63,9 @@ def test_empty_rows_and_genes_are_sound(tmp_path, empty):
     np.testing.assert_array_equal(values(read(path).matrix, 120), matrix)
 
 
-@pytest.mark.parametrize(("form", "absent"), [(sparse.csr_matrix, "X/data/c/3"), (np.asarray, "X/c/2/0")])
-def test_a_chunk_that_could_be_zeros_is_counted_in_a_note(tmp_path, form, absent, caplog):
-    path = store(tmp_path, form(X), chunks=(50,) * (1 + (form is np.asarray)))
-    (path / absent).unlink()
+def test_a_chunk_that_could_be_zeros_is_counted_in_a_note(tmp_path, caplog):
+    path = store(tmp_path, X, chunks=(50, 50))
+    (path / "X/c/2/0").unlink()
     with caplog.at_level("INFO", "gpupca"):
         read(path)
     assert "has no file for 1 of its" in caplog.text

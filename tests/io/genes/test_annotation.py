@@ -159,3 +159,15 @@ def test_an_annotation_gives_the_sex_genes_of_any_species(chromosome, bearer):
     sheet = pd.DataFrame({"sample": counts.index, "sex": ["male", *sex[1:]]})
     findings = gpupca.qc(counts, sample_sheet=sheet, annotation=annotation).findings
     assert [found.samples for found in findings if found.kind == "sex_mismatch"] == [("s0",)]
+
+
+def test_cell_rangers_features_name_a_matrix_of_symbols(tmp_path):
+    (tmp_path / "features.tsv").write_text(
+        "".join(f"{gene}\t{symbol}\tGene Expression\n" for gene, symbol, _ in GENES)
+    )
+    assert genes_of(SYMBOLS, tmp_path / "features.tsv")["gene_name"].tolist() == SYMBOLS
+
+
+def test_a_quoted_name_may_hold_a_semicolon(tmp_path):
+    (tmp_path / "genes.gtf").write_text(gtf('gene_id "{id}"; gene_name "PIP{n};1"; gene_biotype "coding";'))
+    assert genes_of(IDS, tmp_path / "genes.gtf")["gene_name"].tolist() == ["PIP1;1", "PIP2;1", "PIP3;1"]

@@ -13,6 +13,7 @@ def chosen(function, names, **columns):
 
 def test_mitochondrial_genes_go_by_the_names_of_many_species():
     wanted = ["MT-CO1", "mt-Nd1", "Mt-cyb", "mt:CoI", "MT.ND4L", "GRCh38_MT-ND1", "mm10___mt-Co1", "nduo-1"]
+    wanted += ["GRCh38-MT-CO1", "mm10---mt-Co1"]
     wanted += ["ATMG00010", "Q0045", "ENSG00000198804.2", "ENSMUSG00000064341", "ENSG00000000001|MT-TF"]
     others = ["MT1A", "MTOR", "MTND1P23", "MTRNR2L8", "COX2", "DNMT-1", "MT.1", "ENSG00000198805"]
     assert chosen(classes.mitochondrial, others + wanted) == wanted
@@ -21,6 +22,8 @@ def test_mitochondrial_genes_go_by_the_names_of_many_species():
 def test_unprefixed_mitochondrial_symbols_count_only_together():
     ncbi = ["ND1", "ND2", "COX1", "COX2", "CYTB"]
     assert chosen(classes.mitochondrial, ["ACTB", *ncbi]) == ncbi
+    chicken = ["ND1", "MT-ND2", "MT-CO1", "COII", "ATP8", "ATP6", "COX3", "ND3", "ND4L", "CYTB"]
+    assert chosen(classes.mitochondrial, ["ACTB", *chicken]) == chicken
     assert chosen(classes.mitochondrial, ["IL6", "COX1", "COX2"]) == []
 
 

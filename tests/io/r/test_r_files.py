@@ -21,7 +21,17 @@ COUNTS = pd.DataFrame(
 
 
 @pytest.mark.parametrize(
-    "name", ["matrix.rds", "ascii.rds", "transposed.rds", "frame.rds", "sparse.rds", "one.rda"]
+    "name",
+    [
+        "matrix.rds",
+        "ascii.rds",
+        "transposed.rds",
+        "frame.rds",
+        "sparse.rds",
+        "one.rda",
+        "tximport.rds",
+        "integer64.rds",
+    ],
 )
 def test_matrices_and_data_frames(name):
     dataset = read(FILES / name)
@@ -29,7 +39,9 @@ def test_matrices_and_data_frames(name):
     assert (dataset.name, dataset.from_file) == (str(FILES / name), True)
 
 
-@pytest.mark.parametrize("name", ["dgelist", "experiment", "ranged", "deseq", "cells"])
+@pytest.mark.parametrize(
+    "name", ["dgelist", "experiment", "ranged", "deseq", "cells", "eset", "elist", "seurat4", "seurat5"]
+)
 def test_experiments_bring_their_tables(name):
     dataset = read(FILES / f"{name}.rds")
     assert_holds(dataset, COUNTS)
@@ -45,6 +57,43 @@ def test_layer_chooses_the_assay_or_the_object():
         assert_holds(read(FILES / name, layer=layer), COUNTS / 2)
     assert_holds(read(FILES / "two.rda", layer="dds/counts"), COUNTS)
     assert read(FILES / "cells.rds").matrix.nnz == 23
+
+
+@pytest.mark.parametrize("name", ["seurat4.rds", "seurat5.rds"])
+def test_layer_chooses_seurats_assay_and_layer(name):
+    for layer, expected in {"data": COUNTS / 2, "RNA/data": COUNTS / 2, "ADT": COUNTS[:3] * 2}.items():
+        assert_holds(read(FILES / name, layer=layer), expected)
+    with pytest.raises(InputError, match="one of: RNA/counts, RNA/data, ADT/counts"):
+        read(FILES / name, layer="SCT")
+
+
+def test_split_layers_are_joined_by_name():
+    dataset = read(FILES / "merged.rds")
+    expected = COUNTS.copy()
+    expected.iloc[0, [0, 2]] = 0  # the first part lacks this gene, and has the others in reverse
+    pd.testing.assert_frame_equal(
+        as_frame(dataset).loc[COUNTS.index, COUNTS.columns],
+        expected,
+        check_dtype=False,
+        check_index_type=False,
+        check_column_type=False,
+    )
+    assert dataset.samples["age"].dropna().to_dict() == {"a": 30, "Müller": 50, "d": 60}
+
+
+def test_encoded_columns_give_their_values():
+    samples = read(FILES / "encoded.rds").samples
+    assert samples["arm"].dropna().to_dict() == {"a": "y", "b": "x", "d": "y"}
+    np.testing.assert_array_equal(samples["reads"], [5e9, np.nan, 7, 8])
+    assert {*samples["site"], *samples["unmarked"]} == {"Zürich"}
+
+
+@pytest.mark.parametrize("name", ["sheet.rds", "one.rda"])
+def test_a_sheet_in_an_r_file(name):
+    samples = read(FILES / "matrix.rds", sample_sheet=FILES / name).samples
+    assert samples["arm"].dropna().to_dict() == {"a": "y", "b": "x", "d": "y"}
+    with pytest.raises(InputError, match="should hold one data"):
+        read(FILES / "matrix.rds", sample_sheet=FILES / "eset.rds")
 
 
 def test_missing_values_and_names():

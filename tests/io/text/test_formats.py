@@ -182,9 +182,10 @@ def test_real_htseq_files_equal_their_published_table():
     assert_holds(dataset, table[["Snf2_rep01", "Snf2_rep02", "WT_rep01", "WT_rep02"]])
 
 
-def test_minus_666_is_missing_in_a_gct_matrix(tmp_path):
-    text = "#1.2\n2\t2\nName\tDescription\ta\tb\ng\tx\t1\t-666\nh\ty\t3\t4\n"
-    expected = pd.DataFrame([[1, np.nan], [3, 4]], ["g", "h"], ["a", "b"])
+@pytest.mark.parametrize(("start", "value"), [("#1.2\n2\t2", -666), ("#1.3\n2\t2\t1\t0", np.nan)])
+def test_minus_666_is_missing_only_in_gct_1_3(start, value, tmp_path):
+    text = f"{start}\nName\tDescription\ta\tb\ng\tx\t1\t-666\nh\ty\t3\t4\n"
+    expected = pd.DataFrame([[1, value], [3, 4]], ["g", "h"], ["a", "b"])
     assert_holds(read(write(tmp_path / "x.gct", text)), expected)
 
 

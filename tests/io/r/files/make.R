@@ -1,5 +1,5 @@
 # Writes the files in this folder: Rscript make.R
-# Needs Matrix, edgeR, DESeq2 and SingleCellExperiment.
+# Needs Matrix, edgeR, DESeq2, SingleCellExperiment and bit64.
 suppressMessages({
   library(Matrix)
   library(edgeR)
@@ -36,6 +36,16 @@ dds <- DESeqDataSet(SummarizedExperiment(list(counts = counts), rowData = symbol
 keep(estimateSizeFactors(dds), "deseq")
 cells <- list(counts = as(counts, "CsparseMatrix"), logcounts = counts / 2)
 keep(SingleCellExperiment(cells, rowData = symbols, colData = about), "cells")
+keep(ExpressionSet(counts, AnnotatedDataFrame(about), AnnotatedDataFrame(data.frame(symbols, row.names = genes))), "eset")
+keep(new("EList", list(E = counts, weights = counts / 2, genes = symbols, targets = about, design = diag(4))), "elist")
+keep(list(abundance = counts / 2, counts = counts, length = counts * 0 + 900, countsFromAbundance = "no"), "tximport")
+keep(about, "sheet")
+wide <- data.frame(lapply(as.data.frame(counts), bit64::as.integer64), row.names = genes, check.names = FALSE)
+keep(wide, "integer64")
+site <- rep(iconv("Z\u00fcrich", "UTF-8", "latin1"), 4)
+unmarked <- `Encoding<-`(site, "unknown")
+odd <- DataFrame(arm = Rle(about$arm), reads = bit64::as.integer64(c(5e9, NA, 7, 8)), site, unmarked, row.names = samples)
+keep(SummarizedExperiment(list(counts), colData = odd), "encoded")
 keep(lm(age ~ 1, about), "model")
 
 save(counts, about, file = "one.rda", compress = "bzip2")
