@@ -10,7 +10,7 @@ from gpupca.blocks.source import Source
 class Filled(Source):
     """`fill` (n_columns,) stands in for each column's NaN, and with `zeros` for its zeros too."""
 
-    def __init__(self, source: Source, fill: np.ndarray, *, zeros: bool = False) -> None:
+    def __init__(self, source: Source, fill: np.ndarray, zeros: bool = False) -> None:
         self.source = source
         self.zeros = zeros
         self.shape = source.shape

@@ -155,7 +155,7 @@ def test_excluded_genes_go_with_masks_samples_and_sums(cells):
         ({"exclude_genes": "*"}, "leaves out every gene"),
         ({"exclude_genes": "chosen", "genes": "id1"}, "all of the given genes"),
         ({"pseudobulk": ["donor", "tissue"]}, "has no column 'tissue'"),
-        ({"pseudobulk": 3}, "should be the name of a column"),
+        ({"pseudobulk": 3}, "should name columns"),
     ],
 )
 def test_a_choice_that_leaves_nothing_is_refused(cells, options, cause):

@@ -235,7 +235,7 @@ def test_a_data_frame_with_genes_in_rows_needs_its_orientation(counts, pattern, 
 def test_intensities_less_their_background_are_asked_about_and_can_be_logged():
     rng = np.random.default_rng(0)
     values = (
-        rng.lognormal(3.5, 2.2, 700) * rng.lognormal(0, 0.3, (12, 700)) + rng.normal(-15, 40, (12, 700))
+        rng.lognormal(3.5, 1.7, 700) * rng.lognormal(0, 0.3, (12, 700)) + rng.normal(-30, 80, (12, 700))
     ).round(1)
     assert np.mean(values < 0) > 0.25
     with pytest.raises(InputError, match=r"less their background.*'log2'"):

@@ -125,7 +125,7 @@ def test_a_full_disk_names_tmpdir(temporary, monkeypatch):
             raise OSError(errno.ENOSPC, "No space left on device")
 
     monkeypatch.setattr(os, "fdopen", Full)
-    with pytest.raises(RunError, match=r"No space left.*Set TMPDIR"):
+    with pytest.raises(RunError, match=r"No space left.*Set TMPDIR to a folder with 1MB free"):
         transpose(RowsOnly(np.ones((9, 9))), memory=100, threads=1)
     assert not list(temporary.iterdir())
 

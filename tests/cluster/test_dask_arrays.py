@@ -85,3 +85,10 @@ def test_an_open_file_cannot_travel(client, tmp_path):
         array = da.from_array(file.create_dataset("x", data=VALUES), chunks=(300, -1))
         with pytest.raises(gpupca.InputError, match=r"cannot be sent to workers.*path"):
             gpupca.pca(array, 4, client=client)
+
+
+def test_missing_values_are_filled_in(maybe_client):
+    values = VALUES.copy()
+    values[[3, 700], [4, 9]] = np.nan
+    result = gpupca.pca(da.from_array(values, chunks=(250, -1)), 4, missing="mean", client=maybe_client)
+    Reference(np.where(np.isnan(values), np.nanmean(values, axis=0), values)).check(result)

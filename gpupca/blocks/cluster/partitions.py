@@ -9,6 +9,7 @@ from gpupca.backend.block import Csr
 from gpupca.blocks.cluster.futures import Futures
 from gpupca.blocks.cluster.tasks import SLAB_BYTES
 from gpupca.blocks.dask_array import DaskSource
+from gpupca.blocks.filled import Filled
 from gpupca.blocks.memory import CsrSource, DenseSource
 from gpupca.blocks.source import Source, read_offsets
 from gpupca.blocks.spans import Span, cut_evenly
@@ -39,6 +40,9 @@ def ship(source: Source, start: int, stop: int, worker: str | None, futures: Fut
     if isinstance(source, Columns):
         inner = ship(source.source, start, stop, worker, futures)
         return futures.submit(worker, Columns, inner, futures.scatter(worker, source.positions))
+    if isinstance(source, Filled):
+        inner = ship(source.source, start, stop, worker, futures)
+        return futures.submit(worker, Filled, inner, futures.scatter(worker, source.fill), source.zeros)
     if isinstance(source, Rows):
         wanted = source.positions[start:stop]
         inner = ship(source.source, int(wanted[0]), int(wanted[-1]) + 1, worker, futures)

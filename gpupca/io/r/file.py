@@ -54,19 +54,21 @@ def read_r_frame(path: Path) -> pd.DataFrame:
 def _parsed(path: Path, memory: int) -> tuple[RObject, bool]:
     """What the file holds, and whether that is a workspace of named objects, as `save` writes."""
     file = TextFile(path)
-    rdata = require("rdata", package="gpupca[r]", purpose=f"Reading the R file {file.name}")
+    require("rdata", package="gpupca[r]", purpose=f"Reading the R file {file.name}")
+    from gpupca.io.r.parser import parse
+
     with file.open_bytes() as stream:
         content = _read_within(stream, memory, file.path)
     is_workspace = content.startswith(b"RD")
     with reading(file.name):
         try:
-            parsed = rdata.parser.parse_data(content, extension=".rda" if is_workspace else ".rds")
+            root = parse(content, is_workspace=is_workspace)
         except (NotImplementedError, KeyError, RecursionError) as error:
             raise InputError(
                 f"{file.name} holds a part that the rdata package cannot read ({error}). Save only the "
                 "matrix, as with saveRDS(assay(x), ...), and give the samples' table as a sample sheet"
             ) from error
-    return RObject(parsed.object), is_workspace
+    return RObject(root), is_workspace
 
 
 def _listing(objects: dict[str, RObject]) -> str:

@@ -29,10 +29,10 @@ def are_cells(sample: RowSample, kind: Kind, n_samples: int, *, may_be_shallow: 
         return zeros > 0.6 and sample.n_genes >= 100 and _single_molecules(sample) > 0.5
     many, singles, dropouts = n_samples >= _MANY_CELLS, _single_molecules(sample), _dropouts(sample)
     # Shallow bulk samples hold many single reads too, but they never lack a gene that is high in the others.
-    if singles > 0.3 and dropouts > 0.025:
-        return True
     if singles > 0.6:
         return None if may_be_shallow and not many else True
+    if singles > 0.3 and dropouts > 0.025:
+        return True
     # Full-length protocols read cells as deeply as tissues, yet miss such genes in many of them.
     if dropouts > 0.3 or (many and zeros > 0.85):
         return True

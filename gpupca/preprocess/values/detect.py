@@ -67,7 +67,7 @@ _LOGGED_OR_NOT = Values("abundance", "values that may or may not be logged", ("l
 _INTENSITIES_OR_NOT = Values(
     "abundance",
     "either unlogged intensities less their background or other values",
-    ("logged", "other"),
+    ("logged", "scaled", "other"),
     True,
 )
 _GENES_OR_NOT = Values("abundance", "a few variables that may or may not be genes", ("counts", "other"), True)
@@ -96,7 +96,8 @@ def _from_values(sample: RowSample) -> Values:
     signed = sample.replacing(sample.values < -limit, np.nan)
     if not positive.n_samples:  # logs of fractions are all negative
         return _SIGNED_LOGS if np.mean(signed.n_present > 0) > 0.9 else _OTHER
-    if _is_centred(signed):
+    is_unlogged = sample.level > _LARGEST_LOG and traits.tail_length(positive) > _LONG_TAIL
+    if _is_centred(signed) and not is_unlogged:  # on an array, the many silent genes lie around 0 too
         return _SCALED
     if _has_few_negatives(signed):
         found = _of_positive_values(positive, limit)
@@ -104,7 +105,7 @@ def _from_values(sample: RowSample) -> Values:
             found = _ABUNDANCE  # no way of counting gives negative values
     elif sample.level <= _LARGEST_LOG:
         found = _SIGNED_LOGS
-    elif traits.tail_length(positive) > _LONG_TAIL:
+    elif is_unlogged:
         found = _INTENSITIES_OR_NOT
     else:
         found = _OTHER

@@ -14,6 +14,8 @@ cells[["RNA"]] <- AddMetaData(cells[["RNA"]], setNames(LETTERS[1:6], rownames(co
 cells <- SetAssayData(cells, "data", counts / 2, assay = "RNA")
 cells[["ADT"]] <- CreateAssayObject(counts[1:3, ] * 2)
 DefaultAssay(cells) <- "ADT"
+# Seurat's record of commands holds functions.
+cells@misc <- list(a = mean, b = compiler::cmpfun(function(x) x + 1), c = as.environment("package:stats"), d = as.raw(1:3))
 keep(cells, paste0("seurat", version))
 
 if (version == 5) {
