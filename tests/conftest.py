@@ -18,5 +18,5 @@ def device(request, monkeypatch):
 def as_if_large(monkeypatch):
     """Small matrices take the paths of large ones: rough products, compiled kernels, sparse genes."""
     monkeypatch.setattr("gpupca.solvers.solve._SMALL_ENTRIES", 0)
-    monkeypatch.setattr("gpupca.backend.rates._WORTH_COMPILING", 0)
+    monkeypatch.setattr("gpupca.backend.base._WORTH_COMPILING", 0)
     monkeypatch.setattr("gpupca.backend.choose._WORTH_NUMBA", 0)

@@ -148,12 +148,12 @@ def to_host[Form: Block](block: Form) -> Form:
     """A block or an array on the host, wherever it was."""
     if not is_on_gpu(values_of(block)):
         return block
-    from gpupca.backend.cuda import transfers
+    from gpupca.backend.cuda.memory import download
 
     with beside(values_of(block)):
         if not isinstance(block, Csr):
-            return cast(Form, transfers.to_host(block))
-        matrix = block.moved(transfers.to_host).to_scipy()
+            return cast(Form, download(block))
+        matrix = block.moved(download).to_scipy()
     matrix.sort_indices()
     return cast(Form, Csr.from_scipy(matrix))
 

@@ -6,12 +6,11 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
 
-from gpupca.backend.base import Backend
+from gpupca.backend.base import Backend, Profile
 from gpupca.backend.cpu import Cpu
 from gpupca.backend.gpu_profile import DATA_CENTRE_RATES, gpu_profile
 from gpupca.backend.gpu_start import gpu_problem, has_cupy, seconds_to_start
 from gpupca.backend.limits import Resources, format_size
-from gpupca.backend.profile import Profile
 from gpupca.errors import InputError
 from gpupca.messages import logger
 

@@ -2,10 +2,9 @@
 
 from dataclasses import replace
 
+from gpupca.backend.base import DOUBLE, HALF, SINGLE, Profile, Rates
 from gpupca.backend.cpu import CORE_RATES
 from gpupca.backend.limits import Resources
-from gpupca.backend.profile import DOUBLE, HALF, SINGLE, Profile
-from gpupca.backend.rates import Rates
 
 # For cards whose float64 is about as quick as their float32. They follow the times of the bare operations on
 # an H100, except `sparse` and `prepare`, which are estimated from its bandwidths.

@@ -92,7 +92,8 @@ def _try_gpu(gpu: int) -> str | None:
     if not has_cupy():
         return "CuPy is not installed (for a GPU: pip install 'cupy-cuda13x[ctk]', or cuda12x)"
     try:
-        from gpupca.backend.cuda import count_gpus, is_rocm, probe
+        from gpupca.backend.cuda import count_gpus, is_rocm
+        from gpupca.backend.cuda.backend import probe
 
         if is_rocm():
             return "this CuPy is built for AMD's ROCm, and gpupca needs CUDA"

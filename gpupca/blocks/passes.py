@@ -7,9 +7,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from gpupca.backend.base import Backend
+from gpupca.backend.base import Backend, Profile
 from gpupca.backend.block import Array, Block
-from gpupca.backend.profile import Profile
 from gpupca.blocks.source import Source
 
 # Called with the backend, a block, and which rows of the source it holds.

@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from gpupca.backend.profile import Profile
+from gpupca.backend.base import Profile
 from gpupca.blocks.source import Source, read_offsets
 
 Span = tuple[int, int]

@@ -6,10 +6,9 @@ from collections.abc import Callable, Iterator
 import numpy as np
 from scipy import sparse
 
-from gpupca.backend.base import Backend
+from gpupca.backend.base import DOUBLE, HALF, SINGLE, Backend
 from gpupca.backend.block import Csr
 from gpupca.backend.cpu import Cpu
-from gpupca.backend.profile import DOUBLE, HALF, SINGLE
 
 _N_GENES = 2000
 _WIDTH = 64

@@ -7,10 +7,10 @@ from functools import partial
 
 import numpy as np
 
+from gpupca.backend.base import Profile
 from gpupca.backend.choose import choose_backend
 from gpupca.backend.cpu import CORE_RATES, Cpu
 from gpupca.backend.limits import Resources, format_size, job_memory
-from gpupca.backend.profile import Profile
 from gpupca.blocks.local import LocalRunner, out_of_memory
 from gpupca.blocks.matrix import Matrix
 from gpupca.blocks.passes import Runner

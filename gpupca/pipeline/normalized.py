@@ -10,10 +10,10 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from gpupca.backend.base import Profile
 from gpupca.backend.block import Block, Csr, stack_rows, values_of
 from gpupca.backend.cpu import Cpu
 from gpupca.backend.limits import format_size, job_memory
-from gpupca.backend.profile import Profile
 from gpupca.blocks.matrix import Matrix, NotFiniteError
 from gpupca.blocks.source import Source
 from gpupca.blocks.spans import Span, plan_spans

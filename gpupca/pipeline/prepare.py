@@ -241,7 +241,7 @@ def _floored(raw: Matrix, name: str, recipe: Recipe, total: float) -> Matrix:
             "If it is already logged or scaled, set normalize to 'none'"
         )
     say(f"Set {count(n_negative, 'negative value')} to 0 before normalising.")
-    return raw.seen_as(raw.dtype, negatives.floor)
+    return raw.seen_as(raw.dtype, negatives.zero_negatives)
 
 
 def _normalized(measured: Measured) -> Preparation:

@@ -6,7 +6,7 @@ from gpupca.blocks.matrix import Matrix
 from gpupca.blocks.passes import Sums
 
 
-def floor[Form: Block](backend: Backend, block: Form, rows: slice) -> Form:
+def zero_negatives[Form: Block](backend: Backend, block: Form, rows: slice) -> Form:
     """Zero in place of each negative value. Multiplying turns -Inf into NaN; a maximum would hide it."""
     return backend.map_values(block, lambda values: values * backend.xp.astype(values >= 0, values.dtype))
 

@@ -57,7 +57,7 @@ class Preparation:
 
     def __call__(self, backend: Backend, block: Block, rows: slice) -> Block:
         if self.floor:
-            block = negatives.floor(backend, block, rows)
+            block = negatives.zero_negatives(backend, block, rows)
         factors = None if self.factors is None else backend.asarray(self.factors[rows])
         if factors is None and self.normalization:
             factors = self.normalization.sample_factors(backend, block)

@@ -5,9 +5,8 @@ from typing import Self
 
 import numpy as np
 
-from gpupca.backend.base import Backend
+from gpupca.backend.base import HALF, Backend
 from gpupca.backend.block import Block, Csr
-from gpupca.backend.profile import HALF
 from gpupca.blocks.matrix import Matrix
 from gpupca.blocks.moments import Moments
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpupca.backend.profile import DOUBLE, SINGLE, Profile
+from gpupca.backend.base import DOUBLE, SINGLE, Profile
 from gpupca.blocks.spans import CACHE_FRACTION
 from gpupca.solvers.krylov import basis_size, expected_steps
 

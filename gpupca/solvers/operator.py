@@ -14,9 +14,8 @@ from typing import Self
 
 import numpy as np
 
-from gpupca.backend.base import Backend
+from gpupca.backend.base import DOUBLE, HALF, SINGLE, Backend
 from gpupca.backend.block import Array, Block, Csr
-from gpupca.backend.profile import DOUBLE, HALF, SINGLE
 from gpupca.blocks.design_matrix import DesignMatrix, add_totals, times
 from gpupca.blocks.matrix import Matrix
 from gpupca.blocks.moments import Moments

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import product
 
+from gpupca.backend.base import Profile
 from gpupca.backend.limits import format_size
-from gpupca.backend.profile import Profile
 from gpupca.blocks.passes import Runner
 from gpupca.blocks.spans import BLOCK_FRACTION
 from gpupca.errors import InputError

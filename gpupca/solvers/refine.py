@@ -8,9 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from gpupca.backend.base import Backend
+from gpupca.backend.base import DOUBLE, HALF, SINGLE, Backend
 from gpupca.backend.block import Array
-from gpupca.backend.profile import DOUBLE, HALF, SINGLE
 from gpupca.errors import ConvergenceError
 from gpupca.solvers.certificate import (
     COVERED,

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from gpupca.backend.base import DOUBLE, HALF, SINGLE
 from gpupca.backend.block import Array
-from gpupca.backend.profile import DOUBLE, HALF, SINGLE
 from gpupca.blocks.matrix import Matrix, is_narrow
 from gpupca.blocks.moments import Moments
 from gpupca.blocks.source import Source

@@ -128,7 +128,7 @@ def test_any_type_of_number(dtype):
 
 
 def test_auto_leaves_a_gpu_that_computes_wrongly(monkeypatch):
-    from gpupca.backend.cuda import blas
+    import gpupca.backend.cuda.backend as blas
 
     right = blas.add_square
     monkeypatch.setattr(blas, "add_square", lambda total, dense: right(total[1:, 1:], dense))

@@ -9,8 +9,9 @@ import pytest
 from scipy import sparse
 
 import gpupca
+import gpupca.solvers.krylov as krylov
 from gpupca.backend.gpu_start import gpu_problem
-from gpupca.solvers import krylov, plan
+from gpupca.solvers import plan
 from tests.contract import Reference
 from tests.matrices import SHAPES, cell_counts, log_cells, structured, with_spectrum
 

@@ -18,10 +18,9 @@ from weakref import WeakValueDictionary
 import numpy as np
 from array_api_compat import is_array_api_obj
 
-from gpupca.backend.base import Backend
+from gpupca.backend.base import Backend, Profile
 from gpupca.backend.choose import choose_backend
 from gpupca.backend.limits import Resources
-from gpupca.backend.profile import Profile
 from gpupca.blocks.local import LocalRunner
 from gpupca.blocks.moments import Moments
 from gpupca.blocks.passes import Pass, PassResult, Sums, View

@@ -7,9 +7,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from gpupca.backend.base import Backend
+from gpupca.backend.base import Backend, Profile
 from gpupca.backend.limits import Resources
-from gpupca.backend.profile import Profile
 from gpupca.blocks.cluster.resources import Hardware, equal_quota, find_hardware, freest_gpu
 from gpupca.blocks.cluster.tasks import Devices, ResubmitError, find_profile
 from gpupca.errors import InputError, RunError

@@ -84,7 +84,9 @@ def with_sample_checks(run: Run, prepared: Prepared, design: Design, engine: Eng
     sums = _evaluate_sums(dataset, measured.recipe.options, design, engine)
     evaluation = mixtures.checked(sums, engine, dataset.excluded_genes).evaluation
     # The cells' own checks of batches stand.
-    results = [_among_cells(r) for r in results_of(evaluation.assessment, (*SAMPLE_KINDS, composition.KIND))]
+    results = [
+        _among_cells(r) for r in results_of(evaluation.assessment, (*SAMPLE_KINDS, composition.COMPOSITION))
+    ]
     if design.groups and evaluation.assessment.group is None and design.groups[0] not in dataset.samples:
         why = (
             f"“{design.groups[0]}” varies among the cells of one “{design.subject}”, so it cannot label "

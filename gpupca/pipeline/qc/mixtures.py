@@ -59,7 +59,9 @@ class Mixtures:
             expected = scores_and_residuals(matrix, order, components, np.dtype(float))[0]
             result = composition.check_composition(pca.scores, expected, self._cells)
         else:
-            result = not_testable(composition.KIND, "The samples have no cell type or cluster in common.")
+            result = not_testable(
+                composition.COMPOSITION, "The samples have no cell type or cluster in common."
+            )
         return sums.having(assessment=revised(sums.evaluation.assessment, [result], last=True))
 
     def _run(self, raw: Matrix, label: str, n_samples: int) -> PassResult:

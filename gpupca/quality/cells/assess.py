@@ -32,7 +32,10 @@ def assess_cells(
     assessment = assess(study)
     if study.depth is None:
         return CellVerdicts(
-            revised(assessment, [not_testable(m.KIND, _NO_COUNTS) for m in (poor, technical)])
+            revised(
+                assessment,
+                [not_testable(kind, _NO_COUNTS) for kind in (poor.POOR_CELLS, technical.TECHNICAL_COMPONENT)],
+            )
         )
 
     metrics = pd.DataFrame({"depth": study.depth, "detected": study.detected, **fractions})

@@ -8,7 +8,7 @@ from gpupca.quality.check_result import CheckResult, conclude
 from gpupca.quality.roles import words_of
 from gpupca.quality.statistics import cross_table, fraction
 
-KIND = "composition"
+COMPOSITION = "composition"
 LEADING = 3  # components
 ONLY = 0.8  # of a component's variance
 _SHARED = 0.9  # of the samples hold a cell type
@@ -60,9 +60,9 @@ def check_composition(scores: np.ndarray, expected: np.ndarray, cells: pd.DataFr
             f"{explained[pc]:.0%} of it: {name} makes up {fractions[name].min():.0%} to "
             f"{fractions[name].max():.0%} of a sample's cells. To compare expression, sum each type apart."
         )
-        findings.append(Finding(KIND, "warn", (), message))
+        findings.append(Finding(COMPOSITION, "warn", (), message))
     most = max(explained.max(), 0)
     all_clear = (
         f"Cell-type composition accounts for at most {most:.0%} of a leading component of the summed samples."
     )
-    return conclude(KIND, findings, all_clear)
+    return conclude(COMPOSITION, findings, all_clear)

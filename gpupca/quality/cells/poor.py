@@ -11,7 +11,7 @@ from gpupca.quality.check_result import CheckResult, conclude
 from gpupca.quality.roles import joined
 from gpupca.quality.statistics import MAD_TO_SD
 
-KIND = "poor_cells"
+POOR_CELLS = "poor_cells"
 MADS = 3  # scater's rule
 # The rule is too strict where cells are alike, and blind where most are poor, so its limits are bounded.
 MITO_LIMITS = 0.1, 0.25
@@ -102,7 +102,7 @@ def check_poor_cells(
         seen += (
             " Dying cells may go unseen: no gene is known to be mitochondrial, as an annotation would tell."
         )
-    return conclude(KIND, findings, seen)
+    return conclude(POOR_CELLS, findings, seen)
 
 
 def _spread(values: np.ndarray) -> float:
@@ -127,4 +127,4 @@ def _describe(cell: pd.Series) -> str:
 
 
 def _warning(message: str, *samples: str) -> Finding:
-    return Finding(KIND, "warn", samples, message)
+    return Finding(POOR_CELLS, "warn", samples, message)

@@ -8,7 +8,7 @@ from gpupca.quality.associations import associate
 from gpupca.quality.check_result import CheckResult, conclude
 from gpupca.quality.roles import joined
 
-KIND = "technical_component"
+TECHNICAL_COMPONENT = "technical_component"
 MEASURES = {
     "depth": "depth",
     "mito_fraction": "mitochondrial fraction",
@@ -38,9 +38,11 @@ def check_technical_components(scores: np.ndarray, metrics: pd.DataFrame, types:
             f"PC{pc} follows the cells' {link.covariate} (R² {link.r2:.2f}), also within clusters, so it may "
             "be technical and not biological."
         )
-        findings.append(Finding(KIND, "warn", (), message, pcs=(pc,), column=columns[link.covariate]))
+        findings.append(
+            Finding(TECHNICAL_COMPONENT, "warn", (), message, pcs=(pc,), column=columns[link.covariate])
+        )
     all_clear = f"Within clusters, no leading component follows the cells' {joined(list(measures))}."
-    return conclude(KIND, findings, all_clear)
+    return conclude(TECHNICAL_COMPONENT, findings, all_clear)
 
 
 def _within(table: pd.DataFrame, codes: np.ndarray) -> pd.DataFrame:

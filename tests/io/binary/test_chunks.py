@@ -12,8 +12,9 @@ import h5py
 import numpy as np
 import pytest
 
+import gpupca.io.binary.arrays as arrays
+import gpupca.io.binary.chunks as chunks
 from gpupca.errors import InputError
-from gpupca.io.binary import arrays, chunks
 from gpupca.io.binary.hdf5 import Hdf5Array
 from gpupca.io.binary.stored import dense_source
 from gpupca.io.dataset import ReadOptions
