@@ -32,7 +32,7 @@ from benchmarks.process import flags, measure
 from benchmarks.trace import BETWEEN, EXACT_PASSES, Stage, traced
 from gpupca.backend.cuda.devices import has_quick_float64
 from gpupca.backend.gpu_start import COLD_START_SECONDS, gpu_problem
-from gpupca.blocks.memory import CsrSource
+from gpupca.blocks.sources import CsrSource
 from gpupca.check_gpu.data import Tiled, in_whole_chunks
 from gpupca.check_gpu.workloads import N_VARIABLE_GENES, WORKLOADS, Workload
 

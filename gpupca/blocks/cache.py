@@ -1,18 +1,52 @@
-"""Blocks kept between passes."""
+"""The blocks that a runner keeps between passes."""
 
 import threading
 from collections.abc import Generator
 from contextlib import closing
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
 
 from gpupca.backend.base import Backend
-from gpupca.backend.block import Block, size_in_bytes, values_of
+from gpupca.backend.block import Block, Csr, size_in_bytes, values_of
 from gpupca.backend.cpu import Cpu
-from gpupca.blocks.packed import Packed
-from gpupca.blocks.passes import View
-from gpupca.blocks.source import Source
-from gpupca.blocks.spans import Span
+from gpupca.blocks.passes import Span, View
+from gpupca.blocks.sources import Source
+
+_MOST_EXCEPTIONS = 1 / 16  # of the values; each takes 12 or 16 bytes
 
 _SMALL_INPUT_BYTES = 2**27
+
+
+@dataclass(frozen=True, eq=False)
+class Packed:
+    """The values as bytes, and apart from them the few that are not whole numbers from 0 to 255."""
+
+    narrow: Block
+    positions: np.ndarray  # of the exceptions, among the values in C order
+    exceptions: np.ndarray
+
+    @classmethod
+    def of(cls, block: Block) -> Self | None:
+        """None if too many values do not fit a byte."""
+        values = values_of(block)
+        narrow = values.astype(np.uint8, order="C")
+        differs = narrow != values
+        if np.count_nonzero(differs) > _MOST_EXCEPTIONS * values.size:
+            return None
+        positions = np.flatnonzero(differs)
+        if not isinstance(block, Csr):
+            return cls(narrow, positions, values.flat[positions])
+        indices = block.indices.astype(np.min_scalar_type(block.n_columns))
+        return cls(Csr(narrow, indices, block.indptr, block.n_columns), positions, values[positions])
+
+    def unpacked(self) -> Block:
+        values = values_of(self.narrow).astype(self.exceptions.dtype)
+        values.flat[self.positions] = self.exceptions
+        if not isinstance(block := self.narrow, Csr):
+            return values
+        return Csr(values, block.indices.astype(np.int32), block.indptr, block.n_columns)
 
 
 class BlockCache:

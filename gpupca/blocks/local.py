@@ -12,12 +12,19 @@ from typing import Any
 import numpy as np
 
 from gpupca.backend.base import Backend
-from gpupca.backend.block import Block, Csr, is_on_gpu
+from gpupca.backend.block import Array, Block, Csr, is_on_gpu
 from gpupca.blocks.cache import BlockCache, CachedBlocks
-from gpupca.blocks.output import RowOutput
-from gpupca.blocks.passes import Pass, PassResult, Sums, View
-from gpupca.blocks.source import Source
-from gpupca.blocks.spans import BLOCK_FRACTION, CACHE_FRACTION, Span, plan_spans
+from gpupca.blocks.passes import (
+    BLOCK_FRACTION,
+    CACHE_FRACTION,
+    Pass,
+    PassResult,
+    Span,
+    Sums,
+    View,
+    plan_spans,
+)
+from gpupca.blocks.sources import Source
 from gpupca.errors import RunError
 from gpupca.messages import logger
 from gpupca.progress import progress
@@ -25,6 +32,29 @@ from gpupca.progress import progress
 _MOST_SHRINKING = 64
 _TILE_VALUES = 2**19
 _PLANNING_ROWS = 4096
+
+
+class RowOutput:
+    """A pass's rows, written in place so that the scores never exist twice."""
+
+    def __init__(self, backend: Backend, n_rows: int, on_device: bool) -> None:
+        self.backend, self.n_rows, self.on_device = backend, n_rows, on_device
+        self.rows: Any = None
+        self._lock = threading.Lock()
+
+    def put(self, span: Span, rows: Array) -> None:
+        backend, own = self.backend, slice(*span)
+        with self._lock:
+            if self.rows is None:
+                xp = backend.xp if self.on_device else np
+                self.rows = xp.empty((self.n_rows, *rows.shape[1:]), dtype=backend.host_dtype(rows))
+        if self.on_device:
+            self.rows[own] = rows
+        else:
+            backend.download(rows, self.rows[own])
+
+    def close(self) -> None:
+        self.backend.finish_downloads()
 
 
 class LocalRunner:

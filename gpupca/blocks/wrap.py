@@ -1,6 +1,12 @@
-"""Any array as a source."""
+"""Any matrix in memory, a Dask array too, as a `Source`."""
 
+import sys
+from collections import Counter
+from copy import copy
+from functools import lru_cache
+from itertools import chain
 from numbers import Number
+from threading import Lock
 from types import NoneType
 from typing import Any
 
@@ -8,14 +14,16 @@ import numpy as np
 from array_api_compat import is_dask_array
 from scipy import sparse
 
-from gpupca.backend.block import is_on_gpu
-from gpupca.blocks.memory import CsrSource, held_source
-from gpupca.blocks.source import Source
+from gpupca.backend.block import Block, conformed, is_on_gpu, side_by_side, stack_rows
+from gpupca.blocks.sources import CsrSource, Source, held_source
 from gpupca.blocks.transpose import transpose, transposed_copy
 from gpupca.errors import InputError
 
 _SIMPLE = (Number, str, range, memoryview, NoneType)
 _ARRAY_PROTOCOLS = ("__array__", "__array_interface__")
+
+_KEPT_BANDS = 2  # neighbouring blocks are read at about the same time
+_LEAST_SHARERS = 8  # a chunk of the matrix itself can feed a few tasks
 
 
 def as_source(array: Any, *, memory: int, threads: int, where: str) -> Source:
@@ -35,8 +43,6 @@ def as_source(array: Any, *, memory: int, threads: int, where: str) -> Source:
     if array.dtype.kind == "f" and array.dtype.itemsize > 8:  # longdouble
         array = array.astype(np.float64)
     if is_dask_array(array):
-        from gpupca.blocks.dask_array import DaskSource
-
         # Any row of such an array needs every chunk. The copy is on the host, so not for chunks on a GPU.
         if array.numblocks[0] == 1 < array.numblocks[1] and not is_on_gpu(array._meta):
             return transposed_copy(DaskSource(array.T, where), memory=memory, threads=threads)
@@ -56,3 +62,129 @@ def _refuse_unknown(array: Any, where: str) -> None:
             f"{where} has the type {type(array).__name__}, which gpupca cannot read. Give a path, an array, "
             "a sparse matrix, a data frame or an AnnData"
         )
+
+
+class DaskSource(Source):
+    """A band is the chunks that hold the same rows."""
+
+    def __init__(self, array: Any, where: str) -> None:
+        if np.isnan(array.shape).any():  # as after a boolean mask
+            array = array.copy().compute_chunk_sizes()
+        self.shape, self.dtype, self.where = array.shape, array.dtype.newbyteorder("="), where
+        heights = np.array(array.chunks[0])
+        self._keys = [keys for keys, height in zip(array.__dask_keys__(), heights, strict=True) if height]
+        self._starts = np.append(0, np.cumsum(heights[heights > 0]))
+        self.alignment = max(1, int(heights[0])) if (heights[:-1] == heights[0]).all() else 1
+        self._graph, self._futures = dict(array.__dask_graph__()), _futures_of(array)
+        self._graph.update(dict.fromkeys(self._futures))
+        self._compute_shared()
+        self._forget_bands()
+        if all(self.shape):
+            self._look_at_chunks()
+
+    def read(self, start: int, stop: int) -> Block:
+        blocks = []
+        for number in self._bands_of(start, stop):
+            first, last = self._starts[number : number + 2].tolist()
+            blocks.append(self._band(number).read(max(start, first) - first, min(stop, last) - first))
+        return stack_rows([conformed(block, self.dtype, as_sparse=self.nnz is not None) for block in blocks])
+
+    def detached(self, start: int, stop: int, client: Any) -> tuple["DaskSource", list[Any]]:
+        """A copy that can compute those rows, once `attached` has the values of `client`'s futures."""
+        from distributed.protocol.pickle import dumps
+
+        part = copy(self)
+        graph = self._tasks([key for number in self._bands_of(start, stop) for key in self._keys[number]])
+        futures = {key: future for key, future in self._futures.items() if key in graph}
+        own = {key: future for key, future in futures.items() if future.client is client}
+        part._graph = graph | {key: future.result() for key, future in futures.items() if key not in own}
+        part._futures = dict.fromkeys(own)
+        try:
+            dumps(part._graph, buffer_callback=lambda buffer: None)
+        except Exception as error:
+            raise InputError(
+                f"{self.where} cannot be sent to workers: {error.__cause__ or error}. If it wraps an open "
+                "file, give that file's path instead"
+            ) from error
+        return part, list(own.values())
+
+    def attached(self, values: list[Any]) -> "DaskSource":
+        part = copy(self)
+        part._graph, part._futures = self._graph | dict(zip(self._futures, values, strict=True)), {}
+        return part
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_shelf": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._forget_bands()
+
+    def _forget_bands(self) -> None:
+        self._shelf = lru_cache(_KEPT_BANDS)(lambda number: (Lock(), list[Source]()))
+
+    def _bands_of(self, start: int, stop: int) -> range:
+        return range(np.searchsorted(self._starts, start, "right") - 1, np.searchsorted(self._starts, stop))
+
+    def _tasks(self, keys: list[Any]) -> dict[Any, Any]:
+        from dask.optimization import cull
+
+        return cull(self._graph, keys)[0]
+
+    def _band(self, number: int) -> Source:
+        import dask
+
+        lock, held = self._shelf(number)
+        with lock:
+            if not held:
+                graph = self._tasks(self._keys[number])
+                graph |= {key: self._futures[key].result() for key in graph.keys() & self._futures.keys()}
+                held.append(self._joined(dask.get(graph, self._keys[number]), number))
+        return held[0]
+
+    def _joined(self, chunks: list[Any], number: int) -> Source:
+        chunks = [_plain(chunk) for chunk in chunks]
+        band = held_source(chunks[0] if len(chunks) == 1 else side_by_side(chunks), self.where)
+        declared = int(self._starts[number + 1] - self._starts[number]), self.shape[1]
+        if band.shape != declared:
+            raise InputError(f"{self.where} declares chunks of shape {declared}, and computes {band.shape}")
+        return band
+
+    def _look_at_chunks(self) -> None:
+        """Dask knows nothing of their density, and only what it was told of their type."""
+        last, densities = len(self._keys) - 1, []
+        for band in map(self._band, sorted({last, last // 2, 0}, reverse=True)):
+            self.dtype = np.result_type(self.dtype, band.dtype)
+            self.gpu = band.gpu
+            if band.nnz is not None:
+                densities.append(band.nnz / band.shape[0])
+        if densities:
+            self.nnz = int(max(1, *densities) * self.shape[0])
+
+    def _compute_shared(self) -> None:
+        """What every band needs, such as gene means, would otherwise cost each a pass over the matrix."""
+        import dask
+        from dask.delayed import Delayed
+        from dask.optimization import cull
+
+        needs = cull(self._graph, self._keys)[1]
+        users = Counter(chain.from_iterable(needs.values()))
+        least = max(len(self._keys), _LEAST_SHARERS)
+        shared = [key for key, count in users.items() if count >= least and needs[key]]
+        graph = self._graph | self._futures
+        self._graph.update(zip(shared, dask.compute(*(Delayed(key, graph) for key in shared)), strict=True))
+
+
+def _futures_of(array: Any) -> dict[Any, Any]:
+    """The chunks that a cluster holds, if the array was persisted on one."""
+    distributed = sys.modules.get("distributed")
+    return {future.key: future for future in distributed.futures_of(array)} if distributed else {}
+
+
+def _plain(chunk: Any) -> Any:
+    """A chunk as a matrix of NumPy, SciPy or CuPy."""
+    if is_on_gpu(chunk):
+        return chunk
+    if isinstance(chunk, np.ma.MaskedArray):
+        return np.ma.filled(chunk.astype(np.float64), np.nan)
+    return chunk.tocsr() if hasattr(chunk, "tocsr") else np.asarray(chunk)

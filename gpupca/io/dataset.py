@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 import pandas as pd
 
-from gpupca.blocks.source import Source
-from gpupca.blocks.subset import Columns, Rows
+from gpupca.blocks.sources import Columns, Rows, Source
 from gpupca.errors import InputError
 from gpupca.messages import listing, say
 from gpupca.missing import MissingValues

@@ -6,9 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from gpupca.blocks.source import Source
-from gpupca.blocks.stack import stack
-from gpupca.blocks.subset import Columns
+from gpupca.blocks.sources import Columns, Source, stack
 from gpupca.errors import InputError
 from gpupca.io.annotations import INPUT_NAME, SOURCE, made_unique, renamed, table_of
 from gpupca.io.dataset import Dataset

@@ -8,7 +8,7 @@ from fnmatch import translate
 import numpy as np
 import pandas as pd
 
-from gpupca.blocks.subset import Rows
+from gpupca.blocks.sources import Rows
 from gpupca.errors import InputError
 from gpupca.io.annotations import INPUT_NAME
 from gpupca.io.dataset import Dataset

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from gpupca.blocks.memory import DenseSource
+from gpupca.blocks.sources import DenseSource
 from gpupca.errors import InputError
 from gpupca.io.annotations import table_of
 from gpupca.io.dataset import Dataset

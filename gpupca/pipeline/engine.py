@@ -12,9 +12,8 @@ from gpupca.backend.choose import choose_backend
 from gpupca.backend.cpu import CORE_RATES, Cpu
 from gpupca.backend.limits import Resources, format_size, job_memory
 from gpupca.blocks.local import LocalRunner, out_of_memory
-from gpupca.blocks.matrix import Matrix
-from gpupca.blocks.passes import Runner
-from gpupca.blocks.source import Source
+from gpupca.blocks.passes import Matrix, Runner
+from gpupca.blocks.sources import Source
 from gpupca.errors import InputError
 from gpupca.pipeline.options import InputOptions
 from gpupca.solvers.cost import THREAD_SCALING, Workload

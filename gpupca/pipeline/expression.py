@@ -7,8 +7,7 @@ import pandas as pd
 
 from gpupca.backend.base import Backend
 from gpupca.backend.block import Array, Block, take_columns
-from gpupca.blocks.matrix import Matrix
-from gpupca.blocks.passes import Pass, Sums
+from gpupca.blocks.passes import Matrix, Pass, Sums
 from gpupca.decomposition import Decomposition, labels_of
 from gpupca.io.genes import classes
 from gpupca.messages import say

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from gpupca.blocks.matrix import Matrix
+from gpupca.blocks.passes import Matrix
 from gpupca.decomposition import Decomposition, Method
 from gpupca.errors import InputError
 from gpupca.io.dataset import Dataset

@@ -10,9 +10,7 @@ from scipy import sparse
 
 from gpupca.backend.base import Backend
 from gpupca.backend.block import Array, Block
-from gpupca.blocks.matrix import Matrix
-from gpupca.blocks.moments import add_moments
-from gpupca.blocks.passes import Pass, Sums
+from gpupca.blocks.passes import Matrix, Pass, Sums, add_moments
 from gpupca.decomposition import labels_of
 from gpupca.errors import InputError
 from gpupca.io.dataset import Dataset

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from gpupca.backend.gpu_start import start_early
-from gpupca.blocks.matrix import NotFiniteError
+from gpupca.blocks.passes import NotFiniteError
 from gpupca.errors import InputError
 from gpupca.io import headers
 from gpupca.io.dataset import Dataset

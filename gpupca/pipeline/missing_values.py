@@ -8,9 +8,8 @@ import numpy as np
 
 from gpupca.backend.base import Backend
 from gpupca.backend.block import Array, Block
-from gpupca.blocks.filled import Filled
-from gpupca.blocks.matrix import NotFiniteError
-from gpupca.blocks.passes import Sums
+from gpupca.blocks.passes import NotFiniteError, Sums
+from gpupca.blocks.sources import Filled
 from gpupca.errors import InputError
 from gpupca.io.dataset import Dataset
 from gpupca.messages import count, listing, say

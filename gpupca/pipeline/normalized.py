@@ -14,11 +14,9 @@ from gpupca.backend.base import Profile
 from gpupca.backend.block import Block, Csr, stack_rows, values_of
 from gpupca.backend.cpu import Cpu
 from gpupca.backend.limits import format_size, job_memory
-from gpupca.blocks.matrix import Matrix, NotFiniteError
-from gpupca.blocks.source import Source
-from gpupca.blocks.spans import Span, plan_spans
-from gpupca.blocks.transpose import transpose
-from gpupca.blocks.transposed_matrix import Transformed
+from gpupca.blocks.passes import Matrix, NotFiniteError, Span, plan_spans
+from gpupca.blocks.sources import Source
+from gpupca.blocks.transpose import Transformed, transpose
 from gpupca.errors import InputError
 from gpupca.io.dataset import Dataset
 from gpupca.pipeline.defaults import Recipe, resolve_defaults

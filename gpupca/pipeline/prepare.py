@@ -8,9 +8,7 @@ from functools import partial
 import numpy as np
 
 from gpupca.backend.limits import format_size
-from gpupca.blocks.matrix import Matrix, NotFiniteError
-from gpupca.blocks.moments import Moments
-from gpupca.blocks.passes import Pass
+from gpupca.blocks.passes import Matrix, Moments, NotFiniteError, Pass
 from gpupca.errors import InputError
 from gpupca.io.dataset import Dataset
 from gpupca.messages import count, listing, say

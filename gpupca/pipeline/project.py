@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gpupca.blocks.matrix import Matrix
-from gpupca.blocks.transposed_matrix import dense_rows
+from gpupca.blocks.passes import Matrix
+from gpupca.blocks.transpose import dense_rows
 from gpupca.errors import InputError
 from gpupca.io.dataset import Dataset
 from gpupca.io.genes.names import are_same_genes, match_genes

@@ -9,9 +9,8 @@ import pandas as pd
 from gpupca.backend.base import Backend
 from gpupca.backend.block import Array, Block
 from gpupca.backend.limits import format_size
-from gpupca.blocks.matrix import Matrix, NotFiniteError
-from gpupca.blocks.memory import DenseSource
-from gpupca.blocks.passes import Pass, Sums
+from gpupca.blocks.passes import Matrix, NotFiniteError, Pass, Sums
+from gpupca.blocks.sources import DenseSource
 from gpupca.errors import InputError
 from gpupca.io.annotations import made_unique
 from gpupca.io.dataset import Dataset

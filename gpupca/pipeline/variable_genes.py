@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gpupca.blocks.moments import Moments
+from gpupca.blocks.passes import Moments
 from gpupca.errors import InputError
 from gpupca.messages import listing, say
 from gpupca.preprocess.gene_selection import seurat, top_over_batches, top_positions

@@ -7,9 +7,7 @@ import numpy as np
 from gpupca.backend.base import Backend
 from gpupca.backend.block import Array, Block, Csr
 from gpupca.blocks.design_matrix import add_totals
-from gpupca.blocks.matrix import Matrix, NotFiniteError
-from gpupca.blocks.moments import Moments, add_moments
-from gpupca.blocks.passes import Pass, PassResult, Sums
+from gpupca.blocks.passes import Matrix, Moments, NotFiniteError, Pass, PassResult, Sums, add_moments
 
 _ROUNDING = 1e-12  # of a sum of squares; a smaller spread about the mean is none
 

@@ -10,9 +10,7 @@ import numpy as np
 
 from gpupca.backend.base import Backend
 from gpupca.backend.block import Array, Block, values_of
-from gpupca.blocks.matrix import Matrix, NotFiniteError
-from gpupca.blocks.moments import Moments
-from gpupca.blocks.passes import Pass, PassResult, Sums
+from gpupca.blocks.passes import Matrix, Moments, NotFiniteError, Pass, PassResult, Sums
 from gpupca.preprocess.batches import ONE_BATCH, Batches, add_batch_moments
 
 SMALLEST_DIVISOR = 1e-290  # Cufflinks writes values such as 4e-320, whose reciprocals overflow

@@ -2,8 +2,7 @@
 
 from gpupca.backend.base import Backend
 from gpupca.backend.block import Array, Block
-from gpupca.blocks.matrix import Matrix
-from gpupca.blocks.passes import Sums
+from gpupca.blocks.passes import Matrix, Sums
 
 
 def zero_negatives[Form: Block](backend: Backend, block: Form, rows: slice) -> Form:

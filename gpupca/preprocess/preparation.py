@@ -8,7 +8,7 @@ from numpy.typing import DTypeLike
 from gpupca.backend.base import Backend
 from gpupca.backend.block import Block
 from gpupca.blocks.design_matrix import DesignMatrix, times
-from gpupca.blocks.matrix import Matrix
+from gpupca.blocks.passes import Matrix
 from gpupca.preprocess import negatives
 from gpupca.preprocess.normalize.base import Normalization
 from gpupca.preprocess.step import Step

@@ -7,8 +7,7 @@ import numpy as np
 
 from gpupca.backend.base import HALF, Backend
 from gpupca.backend.block import Block, Csr
-from gpupca.blocks.matrix import Matrix
-from gpupca.blocks.moments import Moments
+from gpupca.blocks.passes import Matrix, Moments
 
 # No entry of a matrix, or of its product with a unit vector, exceeds its Frobenius norm.
 _HALF_NORM = 2.0**13  # float16 ends at 65,504

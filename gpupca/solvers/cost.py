@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpupca.backend.base import DOUBLE, SINGLE, Profile
-from gpupca.blocks.spans import CACHE_FRACTION
+from gpupca.blocks.passes import CACHE_FRACTION
 from gpupca.solvers.krylov import basis_size, expected_steps
 
 THREAD_SCALING = 0.8  # n cores are n to this power as fast as one, since they share the memory's bandwidth

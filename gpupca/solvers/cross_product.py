@@ -8,9 +8,7 @@ from gpupca.backend.base import Backend
 from gpupca.backend.block import Array, Block, Csr
 from gpupca.backend.cpu import Cpu
 from gpupca.blocks.design_matrix import DesignMatrix, add_totals
-from gpupca.blocks.matrix import Matrix
-from gpupca.blocks.moments import Moments, add_moments
-from gpupca.blocks.passes import Pass, Sums
+from gpupca.blocks.passes import Matrix, Moments, Pass, Sums, add_moments
 from gpupca.solvers.conversion import Conversion
 
 _SUM_BYTES = 16  # for each entry: its float64 sum, and one block's partial sum

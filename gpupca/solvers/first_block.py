@@ -6,9 +6,7 @@ import numpy as np
 
 from gpupca.backend.base import Backend
 from gpupca.backend.block import Block, Csr
-from gpupca.blocks.matrix import Matrix
-from gpupca.blocks.moments import Moments, add_moments
-from gpupca.blocks.passes import Pass, Sums
+from gpupca.blocks.passes import Matrix, Moments, Pass, Sums, add_moments
 
 
 @dataclass(frozen=True, eq=False)

@@ -17,10 +17,8 @@ import numpy as np
 from gpupca.backend.base import DOUBLE, HALF, SINGLE, Backend
 from gpupca.backend.block import Array, Block, Csr
 from gpupca.blocks.design_matrix import DesignMatrix, add_totals, times
-from gpupca.blocks.matrix import Matrix
-from gpupca.blocks.moments import Moments
-from gpupca.blocks.passes import PRODUCT_ROWS, Pass, Sums
-from gpupca.blocks.transposed_matrix import transposed_matrix
+from gpupca.blocks.passes import PRODUCT_ROWS, Matrix, Moments, Pass, Sums
+from gpupca.blocks.transpose import transposed_matrix
 from gpupca.solvers.conversion import Conversion
 from gpupca.solvers.cross_product import CrossProduct, sum_cross_product
 from gpupca.solvers.first_block import first_block_statistics

@@ -7,8 +7,7 @@ from itertools import product
 
 from gpupca.backend.base import Profile
 from gpupca.backend.limits import format_size
-from gpupca.blocks.passes import Runner
-from gpupca.blocks.spans import BLOCK_FRACTION
+from gpupca.blocks.passes import BLOCK_FRACTION, Runner
 from gpupca.errors import InputError
 from gpupca.solvers.cost import Costs, Workload
 from gpupca.solvers.krylov import basis_size

@@ -6,8 +6,7 @@ import numpy as np
 
 from gpupca.backend.base import Backend
 from gpupca.backend.block import Array, Block, Csr
-from gpupca.blocks.matrix import Matrix, NotFiniteError
-from gpupca.blocks.passes import PRODUCT_ROWS, Pass, Sums
+from gpupca.blocks.passes import PRODUCT_ROWS, Matrix, NotFiniteError, Pass, Sums
 
 
 @dataclass(frozen=True, eq=False)

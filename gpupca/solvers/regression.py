@@ -12,9 +12,7 @@ import numpy as np
 from gpupca.backend.base import Backend
 from gpupca.backend.block import Block, Csr
 from gpupca.blocks.design_matrix import DesignMatrix, add_totals
-from gpupca.blocks.matrix import Matrix
-from gpupca.blocks.moments import Moments, add_moments
-from gpupca.blocks.passes import Pass, Sums
+from gpupca.blocks.passes import Matrix, Moments, Pass, Sums, add_moments
 
 _DEPENDENT = 1e-11  # an eigenvalue of UᵀU, with unit columns, that counts as 0
 _ROUNDING = 1e-12  # of a gene's sum of squares; if no more than this is left, nothing is

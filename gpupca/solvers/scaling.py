@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpupca.blocks.moments import Moments
+from gpupca.blocks.passes import Moments
 
 
 @dataclass(frozen=True, eq=False)

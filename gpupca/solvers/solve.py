@@ -8,10 +8,9 @@ import numpy as np
 
 from gpupca.backend.base import DOUBLE, HALF, SINGLE
 from gpupca.backend.block import Array
-from gpupca.blocks.matrix import Matrix, is_narrow
-from gpupca.blocks.moments import Moments
-from gpupca.blocks.source import Source
-from gpupca.blocks.transposed_matrix import transposes_freely
+from gpupca.blocks.passes import Matrix, Moments, is_narrow
+from gpupca.blocks.sources import Source
+from gpupca.blocks.transpose import transposes_freely
 from gpupca.errors import ConvergenceError, InputError
 from gpupca.messages import logger
 from gpupca.solvers.certificate import COVERED, Goal

@@ -8,8 +8,7 @@ import numpy as np
 from gpupca.backend.base import Backend
 from gpupca.backend.block import Array, Csr
 from gpupca.blocks.design_matrix import add_totals, times
-from gpupca.blocks.moments import Moments
-from gpupca.blocks.passes import Sums
+from gpupca.blocks.passes import Moments, Sums
 from gpupca.solvers.conversion import Conversion
 from gpupca.solvers.regression import Effects
 

@@ -9,7 +9,7 @@ import pytest
 from scipy import sparse
 
 import gpupca
-from gpupca.blocks.matrix import Matrix
+from gpupca.blocks.passes import Matrix
 from tests.shared_data import shared
 
 N_CELLS, N_GENES = 2400, 1200

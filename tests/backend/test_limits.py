@@ -14,8 +14,8 @@ import gpupca
 from gpupca.backend import limits
 from gpupca.backend.cpu import Cpu
 from gpupca.blocks.local import LocalRunner
-from gpupca.blocks.memory import DenseSource
 from gpupca.blocks.passes import Pass, View
+from gpupca.blocks.sources import DenseSource
 from tests.contract import Reference
 from tests.matrices import structured
 

@@ -5,10 +5,10 @@ from scipy import sparse
 from gpupca.backend.block import Csr
 from gpupca.backend.cpu import Cpu
 from gpupca.backend.limits import Resources
+from gpupca.blocks.cache import Packed
 from gpupca.blocks.local import LocalRunner
-from gpupca.blocks.matrix import Matrix
-from gpupca.blocks.memory import CsrSource
-from gpupca.blocks.packed import Packed
+from gpupca.blocks.passes import Matrix
+from gpupca.blocks.sources import CsrSource
 
 COUNTS = np.random.default_rng(0).poisson(1, (400, 300))
 

@@ -11,9 +11,8 @@ import pytest
 from scipy import sparse
 
 from gpupca.backend.block import Csr
-from gpupca.blocks.memory import CsrSource, DenseSource
-from gpupca.blocks.transpose import transpose
-from gpupca.blocks.transpose.slabs import cut_slabs
+from gpupca.blocks.sources import CsrSource, DenseSource
+from gpupca.blocks.transpose import cut_slabs, transpose
 from gpupca.errors import InputError, RunError
 from tests.io.binary.reading import values
 

@@ -8,7 +8,7 @@ import pytest
 from scipy import sparse
 
 import gpupca
-from gpupca.blocks.dask_array import DaskSource
+from gpupca.blocks.wrap import DaskSource
 from tests.cluster.clusters import counts
 from tests.contract import Reference
 from tests.matrices import structured

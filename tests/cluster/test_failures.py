@@ -15,9 +15,8 @@ import pytest
 import gpupca
 from gpupca.backend.limits import Resources
 from gpupca.blocks.cluster import ClusterRunner, connect, tasks
-from gpupca.blocks.matrix import Matrix
-from gpupca.blocks.memory import DenseSource
-from gpupca.blocks.passes import Pass, View
+from gpupca.blocks.passes import Matrix, Pass, View
+from gpupca.blocks.sources import DenseSource
 from tests.cluster.clusters import counts, eventually, local_client, users_cluster
 from tests.matrices import structured
 

@@ -6,8 +6,8 @@ import gpupca
 from gpupca.backend.gpu_start import gpu_problem
 from gpupca.backend.limits import Resources
 from gpupca.blocks.cluster import ClusterRunner, connect
-from gpupca.blocks.memory import DenseSource
 from gpupca.blocks.passes import Pass, View
+from gpupca.blocks.sources import DenseSource
 from tests.cluster.clusters import die_in_pass, eventually, local_client
 from tests.contract import Reference
 from tests.matrices import log_cells, structured

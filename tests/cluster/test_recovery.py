@@ -14,8 +14,8 @@ from distributed import Client, Status, get_worker
 import gpupca
 from gpupca.backend.limits import Resources
 from gpupca.blocks.cluster import ClusterRunner, connect, tasks
-from gpupca.blocks.memory import DenseSource
 from gpupca.blocks.passes import Pass, View
+from gpupca.blocks.sources import DenseSource
 from tests.cluster.clusters import die_in_pass, eventually, users_cluster
 from tests.matrices import structured
 

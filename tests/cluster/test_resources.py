@@ -4,7 +4,7 @@ import pytest
 
 from gpupca import InputError
 from gpupca.backend.limits import Resources
-from gpupca.blocks.cluster.resources import Hardware, equal_quota, freest_gpu
+from gpupca.blocks.cluster.workers import Hardware, equal_quota, freest_gpu
 
 GB = 10**9
 NODE = Hardware(("node1", "7"), frozenset(range(32)), 32, 200 * GB, "0,1,2,3", 4, nthreads=32)

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from gpupca.backend import gpu_start
-from gpupca.blocks.source import Source
+from gpupca.blocks.sources import Source
 from gpupca.pipeline.engine import start_engine
 from gpupca.pipeline.options import Options
 from gpupca.solvers.cost import Workload

@@ -10,8 +10,8 @@ from scipy import sparse
 from gpupca.backend.cpu import Cpu
 from gpupca.backend.limits import Resources
 from gpupca.blocks.local import LocalRunner
-from gpupca.blocks.matrix import Matrix
-from gpupca.blocks.memory import CsrSource, DenseSource
+from gpupca.blocks.passes import Matrix
+from gpupca.blocks.sources import CsrSource, DenseSource
 from gpupca.preprocess.count_statistics import count_statistics
 from gpupca.preprocess.preparation import Preparation
 from tests.shared_data import shared

@@ -5,8 +5,7 @@ import pandas as pd
 import pytest
 from scipy import sparse
 
-from gpupca.blocks.memory import DenseSource
-from gpupca.blocks.source import Source
+from gpupca.blocks.sources import DenseSource, Source
 from gpupca.io.dataset import ReadOptions
 from gpupca.io.inputs import open_dataset
 from gpupca.preprocess.values.cells import are_cells

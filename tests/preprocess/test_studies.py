@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from gpupca import simulate
-from gpupca.blocks.memory import DenseSource
+from gpupca.blocks.sources import DenseSource
 from gpupca.preprocess.values.cells import are_cells
 from gpupca.preprocess.values.detect import detect
 from gpupca.preprocess.values.row_sample import RowSample

@@ -9,7 +9,7 @@ from scipy import sparse
 
 from gpupca.backend.limits import Resources
 from gpupca.blocks.local import LocalRunner
-from gpupca.blocks.matrix import Matrix
+from gpupca.blocks.passes import Matrix
 from gpupca.blocks.wrap import as_source
 from gpupca.pipeline import engine
 from gpupca.pipeline.covariates import check_regression

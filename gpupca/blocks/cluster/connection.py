@@ -13,8 +13,7 @@ from typing import Any
 from gpupca.backend.cpu import Cpu
 from gpupca.backend.gpu_start import gpu_problem
 from gpupca.backend.limits import Resources, job_threads
-from gpupca.blocks.cluster.resources import count_gpus
-from gpupca.blocks.cluster.workers import Workers
+from gpupca.blocks.cluster.workers import Workers, count_gpus
 from gpupca.errors import InputError, require
 
 _CONNECT_SECONDS = 5

@@ -1,25 +1,116 @@
-"""A pass on a cluster: a task for each partition, a fixed tree of sums, and the rows."""
+"""Running passes on a Dask cluster: a task for each partition of the rows, then a fixed tree of sums."""
 
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import closing, suppress
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
+from gpupca.backend.block import Csr
 from gpupca.blocks.cluster import tasks
-from gpupca.blocks.cluster.futures import Futures
-from gpupca.blocks.cluster.partitions import ship, split_rows
+from gpupca.blocks.cluster.tasks import SLAB_BYTES, ResubmitError
 from gpupca.blocks.cluster.workers import Workers
-from gpupca.blocks.passes import Pass, PassResult, View
-from gpupca.blocks.source import Source
-from gpupca.blocks.spans import Span
+from gpupca.blocks.passes import Pass, PassResult, Span, View, cut_evenly
+from gpupca.blocks.sources import (
+    Columns,
+    CsrSource,
+    DenseSource,
+    Filled,
+    RowRange,
+    Rows,
+    Source,
+    Stack,
+    read_offsets,
+)
+from gpupca.blocks.wrap import DaskSource
 from gpupca.errors import RunError
 from gpupca.progress import progress
 
+_SLAB_VALUES = SLAB_BYTES // 2  # larger than a block, so that few blocks are joined from two slabs
+
 _MOST_ATTEMPTS = 4
+
+
+class Futures:
+    """The futures of one pass. Closing releases them, even while a traceback still refers to them."""
+
+    def __init__(self, client: Any) -> None:
+        self.client, self.keys, self._held = client, list[str](), list[Any]()
+
+    def submit(self, worker: str | None, function: Callable[..., Any], *args: Any, keep: bool = False) -> Any:
+        """Run it on `worker`, or wherever Dask chooses if that one is lost, paused or None."""
+        self.keys.append(key := f"gpupca_{function.__name__}-{uuid.uuid4().hex}")
+        future = self.client.submit(
+            function, *args, key=key, workers=worker, allow_other_workers=bool(worker)
+        )
+        if not keep:
+            self._held.append(future)
+        return future
+
+    def scatter(self, worker: str | None, value: Any, key: str | None = None) -> Any:
+        """Send a value that may be large. The scheduler would keep a task's arguments."""
+        key = key or f"gpupca_data-{uuid.uuid4().hex}"
+        try:
+            self._held.append(self.client.scatter({key: value}, workers=worker and [worker])[key])
+        except (OSError, KeyError) as error:  # the worker has just left or paused
+            raise ResubmitError from error
+        return self._held[-1]
+
+    def close(self) -> None:
+        while self._held:
+            self._held.pop().release()
+
+
+def split_rows(source: Source, n_partitions: int) -> list[Span]:
+    """Up to `n_partitions` ranges with about as many values to read."""
+    n_rows = source.shape[0]
+    alignment = source.alignment if 10 * source.alignment * n_partitions <= n_rows else 1
+    return cut_evenly(read_offsets(source) + np.arange(n_rows + 1), n_partitions, alignment)
+
+
+def ship(source: Source, start: int, stop: int, worker: str | None, futures: Futures) -> Any:
+    """A source of these rows alone that a worker can read, or a future of one."""
+    if source.in_memory:
+        offsets = read_offsets(source)[start : stop + 1]
+        spans = cut_evenly(offsets, int(offsets[-1] - offsets[0]) // _SLAB_VALUES + 1)
+        slabs = [futures.scatter(worker, _copied(source, start + low, start + high)) for low, high in spans]
+        return futures.submit(worker, Stack, slabs)
+    if isinstance(source, DaskSource):
+        shell, chunks = source.detached(start, stop, futures.client)
+        whole = futures.submit(worker, DaskSource.attached, futures.scatter(worker, shell), chunks)
+        return futures.submit(worker, RowRange, whole, start, stop)
+    if isinstance(source, Columns):
+        inner = ship(source.source, start, stop, worker, futures)
+        return futures.submit(worker, Columns, inner, futures.scatter(worker, source.positions))
+    if isinstance(source, Filled):
+        inner = ship(source.source, start, stop, worker, futures)
+        return futures.submit(worker, Filled, inner, futures.scatter(worker, source.fill), source.zeros)
+    if isinstance(source, Rows):
+        wanted = source.positions[start:stop]
+        inner = ship(source.source, int(wanted[0]), int(wanted[-1]) + 1, worker, futures)
+        return futures.submit(
+            worker, Rows, inner, futures.scatter(worker, np.bincount(wanted - wanted[0]) > 0)
+        )
+    if isinstance(source, Stack):
+        parts = [
+            ship(part, max(start, low) - low, min(stop, high) - low, worker, futures)
+            for part, (low, high) in zip(source.sources, pairwise(source.starts), strict=True)
+            if max(low, start) < min(high, stop)
+        ]
+        return futures.submit(worker, Stack, parts, source.dtype, source.nnz is not None)
+    import cloudpickle
+
+    cloudpickle.dumps(source)  # a source that cannot be sent says why, and Dask would hide that
+    return RowRange(source, start, stop)
+
+
+def _copied(source: Source, start: int, stop: int) -> Source:
+    block = source.read_on_host(start, stop)
+    return CsrSource(block.to_scipy()) if isinstance(block, Csr) else DenseSource(np.ascontiguousarray(block))
 
 
 class ClusterRunner:

@@ -22,10 +22,8 @@ from gpupca.backend.base import Backend, Profile
 from gpupca.backend.choose import choose_backend
 from gpupca.backend.limits import Resources
 from gpupca.blocks.local import LocalRunner
-from gpupca.blocks.moments import Moments
-from gpupca.blocks.passes import Pass, PassResult, Sums, View
-from gpupca.blocks.source import Source
-from gpupca.blocks.spans import Span
+from gpupca.blocks.passes import Moments, Pass, PassResult, Span, Sums, View
+from gpupca.blocks.sources import Source
 from gpupca.errors import InputError, RunError
 
 SLAB_BYTES = 2**24  # rows travel in pieces of this size, so that nobody holds a large array twice

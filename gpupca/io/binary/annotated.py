@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gpupca.blocks.source import Source
-from gpupca.blocks.subset import Columns, Rows
+from gpupca.blocks.sources import Columns, Rows, Source
 from gpupca.blocks.transpose import transpose
 from gpupca.io.annotations import with_plain_values
 from gpupca.io.binary.elements import as_log_base, with_stored_index

@@ -14,7 +14,7 @@ import h5py
 import numpy as np
 from isal import isal_zlib
 
-from gpupca.blocks.file_bytes import read_into
+from gpupca.blocks.sources import read_into
 from gpupca.io.binary.arrays import overlaps
 
 Box = tuple[slice, ...]  # an explicit start and stop for each axis

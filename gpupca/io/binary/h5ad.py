@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pandas as pd
 
-from gpupca.blocks.source import Source
+from gpupca.blocks.sources import Source
 from gpupca.errors import InputError
 from gpupca.io.annotations import with_plain_values
 from gpupca.io.binary.elements import log_base, members, read_frame

@@ -5,7 +5,7 @@ from typing import Any
 import h5py
 import pandas as pd
 
-from gpupca.blocks.source import Source
+from gpupca.blocks.sources import Source
 from gpupca.blocks.wrap import as_source
 from gpupca.errors import InputError
 from gpupca.io.binary.arrays import StoredArray

@@ -3,9 +3,8 @@
 import numpy as np
 
 from gpupca.backend.block import Csr
-from gpupca.blocks.source import Source
+from gpupca.blocks.sources import Source, checked_csr, checked_indptr
 from gpupca.blocks.transpose import transpose, transposed_copy
-from gpupca.blocks.validate import checked_csr, checked_indptr
 from gpupca.errors import InputError
 from gpupca.io.binary.arrays import Once, StoredArray, band_bytes, bands_fit, for_reading_along
 from gpupca.io.binary.interrupts import ending_at_once

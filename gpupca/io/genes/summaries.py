@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from gpupca.blocks.subset import Columns
+from gpupca.blocks.sources import Columns
 from gpupca.errors import InputError
 from gpupca.io.dataset import Dataset
 from gpupca.messages import listing, say

@@ -9,7 +9,7 @@ import pandas as pd
 from scipy import sparse
 from threadpoolctl import threadpool_limits
 
-from gpupca.blocks.memory import CsrSource
+from gpupca.blocks.sources import CsrSource
 from gpupca.errors import InputError
 from gpupca.io import headers
 from gpupca.io.annotations import table_of

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from gpupca.blocks.memory import DenseSource
+from gpupca.blocks.sources import DenseSource
 from gpupca.errors import InputError
 from gpupca.io.annotations import table_of
 from gpupca.io.dataset import Dataset, ReadOptions

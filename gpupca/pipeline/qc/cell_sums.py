@@ -7,8 +7,8 @@ import pandas as pd
 
 from gpupca.backend.base import Backend
 from gpupca.backend.block import Array, Block, take_columns
-from gpupca.blocks.memory import DenseSource
 from gpupca.blocks.passes import Pass, PassResult, Sums
+from gpupca.blocks.sources import DenseSource
 from gpupca.io.dataset import Dataset
 from gpupca.io.genes import classes
 from gpupca.pipeline.engine import Engine

@@ -5,9 +5,8 @@ import pandas as pd
 
 from gpupca.backend.base import Backend
 from gpupca.backend.block import Array, Block
-from gpupca.blocks.matrix import Matrix, NotFiniteError
-from gpupca.blocks.memory import DenseSource
-from gpupca.blocks.passes import Pass, PassResult, Sums
+from gpupca.blocks.passes import Matrix, NotFiniteError, Pass, PassResult, Sums
+from gpupca.blocks.sources import DenseSource
 from gpupca.io.dataset import Dataset
 from gpupca.pipeline.engine import Engine
 from gpupca.pipeline.pseudobulk import add_cells, sample_of_each_cell, sample_table

@@ -13,9 +13,7 @@ from numpy.polynomial import chebyshev
 from gpupca.backend.base import Backend
 from gpupca.backend.block import Array, Block, values_of, with_values
 from gpupca.blocks.design_matrix import add_totals
-from gpupca.blocks.matrix import Matrix
-from gpupca.blocks.moments import Moments
-from gpupca.blocks.passes import Pass, Sums
+from gpupca.blocks.passes import Matrix, Moments, Pass, Sums
 from gpupca.preprocess.batches import Batches, by_batch
 from gpupca.preprocess.normalize.pearson import THETA, clipped, deviation
 from gpupca.preprocess.normalize.rowwise import row_runs

@@ -8,8 +8,7 @@ import pandas as pd
 
 from gpupca.backend.base import Backend
 from gpupca.backend.block import Block
-from gpupca.blocks.matrix import Matrix
-from gpupca.blocks.moments import Moments
+from gpupca.blocks.passes import Matrix, Moments
 from gpupca.preprocess.batches import Batches
 from gpupca.preprocess.count_statistics import CountStatistics, scaled
 from gpupca.preprocess.gene_selection import top_positions

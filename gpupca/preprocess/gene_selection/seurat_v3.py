@@ -6,9 +6,7 @@ import numpy as np
 
 from gpupca.backend.base import Backend
 from gpupca.backend.block import Array, Block, values_of, with_values
-from gpupca.blocks.matrix import Matrix
-from gpupca.blocks.moments import Moments
-from gpupca.blocks.passes import Pass, Sums
+from gpupca.blocks.passes import Matrix, Moments, Pass, Sums
 from gpupca.errors import InputError, require
 from gpupca.messages import say
 from gpupca.preprocess.batches import Batches, add_batch_moments, by_batch

@@ -8,7 +8,7 @@ import numpy as np
 
 from gpupca.backend.base import Backend
 from gpupca.backend.block import Array, Block
-from gpupca.blocks.matrix import Matrix
+from gpupca.blocks.passes import Matrix
 from gpupca.preprocess.count_statistics import CountStatistics
 from gpupca.preprocess.step import Step
 from gpupca.preprocess.values.detect import Kind

@@ -12,8 +12,7 @@ import numpy as np
 
 from gpupca.backend.base import Backend
 from gpupca.backend.block import Array, Block, take_columns
-from gpupca.blocks.matrix import Matrix
-from gpupca.blocks.passes import Sums
+from gpupca.blocks.passes import Matrix, Sums
 from gpupca.errors import InputError
 from gpupca.preprocess.count_statistics import SMALLEST_DIVISOR, CountStatistics, reciprocal
 from gpupca.preprocess.normalize.base import Normalization

@@ -12,7 +12,7 @@ import numpy as np
 
 from gpupca.backend.base import Backend
 from gpupca.backend.block import Array, Block
-from gpupca.blocks.matrix import Matrix
+from gpupca.blocks.passes import Matrix
 from gpupca.preprocess.count_statistics import CountStatistics
 from gpupca.preprocess.normalize.base import Normalization
 from gpupca.preprocess.normalize.rowwise import by_tiles

@@ -6,8 +6,7 @@ import numpy as np
 
 from gpupca.backend.base import Backend
 from gpupca.backend.block import Array, Block, take_columns
-from gpupca.blocks.matrix import Matrix
-from gpupca.blocks.passes import Sums
+from gpupca.blocks.passes import Matrix, Sums
 from gpupca.errors import InputError
 from gpupca.messages import say
 from gpupca.preprocess.normalize.rowwise import by_tiles, pick, replace_unless

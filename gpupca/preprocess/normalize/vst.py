@@ -12,8 +12,7 @@ import numpy as np
 
 from gpupca.backend.base import Backend
 from gpupca.backend.block import Array, Block, take_columns, take_rows
-from gpupca.blocks.matrix import Matrix
-from gpupca.blocks.passes import Pass, Sums
+from gpupca.blocks.passes import Matrix, Pass, Sums
 from gpupca.messages import say
 from gpupca.preprocess.count_statistics import CountStatistics
 from gpupca.preprocess.normalize.base import Normalization

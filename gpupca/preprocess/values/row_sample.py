@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from gpupca.backend.block import Csr
-from gpupca.blocks.source import Source, read_offsets
+from gpupca.blocks.sources import Source, read_offsets
 
 _MOST_RANGES, _MOST_ROWS = 8, 1000
 _READ_VALUES = 2**23  # a tile is inflated whole, however few of its rows are wanted
