@@ -20,7 +20,7 @@ from gpupca.pipeline.sample_columns import (
 )
 from gpupca.preprocess.preparation import Correction
 from gpupca.quality.covariates import read_level_labels
-from gpupca.solvers.regression import Effects, Regression, rank
+from gpupca.solvers.centering import Effects, Regression, rank
 
 _SCREENED_ROWS = 5000
 

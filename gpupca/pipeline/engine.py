@@ -16,8 +16,7 @@ from gpupca.blocks.passes import Matrix, Runner
 from gpupca.blocks.sources import Source
 from gpupca.errors import InputError
 from gpupca.pipeline.options import InputOptions
-from gpupca.solvers.cost import THREAD_SCALING, Workload
-from gpupca.solvers.plan import rough_seconds
+from gpupca.solvers.plan import THREAD_SCALING, Workload, rough_seconds
 
 
 class Engine:

@@ -25,10 +25,8 @@ from gpupca.preprocess.batches import ONE_BATCH, Batches
 from gpupca.preprocess.count_statistics import CountStatistics, count_statistics
 from gpupca.preprocess.preparation import Clip, Preparation
 from gpupca.preprocess.values.detect import MOST_NEGATIVE
-from gpupca.solvers.cost import Workload
-from gpupca.solvers.plan import plans_that_fit
-from gpupca.solvers.regression import Regression
-from gpupca.solvers.scaling import ConstantError, Standardization
+from gpupca.solvers.centering import ConstantError, Regression, Standardization
+from gpupca.solvers.plan import Workload, plans_that_fit
 from gpupca.solvers.solve import is_small, score_dtype
 
 _BYTES_PER_LEVEL = 64  # for each gene

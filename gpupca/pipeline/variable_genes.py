@@ -13,7 +13,7 @@ from gpupca.preprocess.gene_selection import seurat, top_over_batches, top_posit
 from gpupca.preprocess.gene_selection.pearson import residual_variances
 from gpupca.preprocess.gene_selection.seurat_v3 import standardized_variances
 from gpupca.preprocess.preparation import Preparation
-from gpupca.solvers.scaling import ConstantError
+from gpupca.solvers.centering import ConstantError
 
 if TYPE_CHECKING:
     from gpupca.pipeline.prepare import Measured

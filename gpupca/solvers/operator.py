@@ -17,17 +17,38 @@ import numpy as np
 from gpupca.backend.base import DOUBLE, HALF, SINGLE, Backend
 from gpupca.backend.block import Array, Block, Csr
 from gpupca.blocks.design_matrix import DesignMatrix, add_totals, times
-from gpupca.blocks.passes import PRODUCT_ROWS, Matrix, Moments, Pass, Sums
+from gpupca.blocks.passes import PRODUCT_ROWS, Matrix, Moments, Pass, Sums, add_moments
 from gpupca.blocks.transpose import transposed_matrix
-from gpupca.solvers.conversion import Conversion
-from gpupca.solvers.cross_product import CrossProduct, sum_cross_product
-from gpupca.solvers.first_block import first_block_statistics
-from gpupca.solvers.regression import Effects
-from gpupca.solvers.subtraction import Subtraction
+from gpupca.solvers.centering import Effects, Subtraction
+from gpupca.solvers.cross_product import Conversion, CrossProduct, sum_cross_product
 
 # Centring after a product loses digits in proportion to the offset, so past these it is done first.
 _BEARABLE_OFFSET = {SINGLE: 10.0, DOUBLE: 100.0}
 _SPARSE_GRAM_OFFSET = 3.0  # a cross-product loses the square
+
+
+@dataclass(frozen=True, eq=False)
+class FirstBlock:
+    moments: Moments
+    density: np.ndarray | None  # of each column; None when blocks are dense
+
+
+def first_block_statistics(matrix: Matrix) -> FirstBlock:
+    outcome = matrix.run_pass(Pass("Measuring the first block", _add_statistics, first_block_only=True))
+    density = outcome.sums.get("density")
+    if isinstance(density, float):
+        density = np.full(matrix.shape[1], density)
+    return FirstBlock(matrix.finite_moments(outcome), density)
+
+
+def _add_statistics(backend: Backend, block: Block, sums: Sums) -> None:
+    add_moments(backend, block, sums)
+    if not isinstance(block, Csr):
+        return
+    if backend.profile.rates.pair is None:  # then the work is the same for all columns
+        sums["density"] = min(1.0, block.data.shape[0] / (block.shape[0] * block.shape[1]))
+    else:
+        sums["density"] = backend.to_host(backend.column_moments(backend.nonzero(block))[0])
 
 
 @dataclass(frozen=True, eq=False)

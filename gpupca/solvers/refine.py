@@ -22,10 +22,17 @@ from gpupca.solvers.certificate import (
     probes,
 )
 from gpupca.solvers.cross_product import CrossProduct
-from gpupca.solvers.krylov import MOST_STEPS, Multiply, full_eigenpairs, leading_eigenpairs, random_block
+from gpupca.solvers.eigenpairs import (
+    MOST_STEPS,
+    Multiply,
+    filtered_eigenpairs,
+    full_eigenpairs,
+    leading_eigenpairs,
+    random_block,
+    subspace_width,
+)
 from gpupca.solvers.operator import Operator, Products
 from gpupca.solvers.plan import Plan
-from gpupca.solvers.subspace import filtered_eigenpairs, subspace_width
 
 _HALF_TOLERANCE = 5e-3  # about where iterating in float16 stops improving the vectors
 _ROUGH_PATIENCE = 25  # residuals that stop falling have met the products' rounding

@@ -13,16 +13,13 @@ from gpupca.blocks.sources import Source
 from gpupca.blocks.transpose import transposes_freely
 from gpupca.errors import ConvergenceError, InputError
 from gpupca.messages import logger
+from gpupca.solvers.centering import Effects, Regression, Scaling, Standardization
 from gpupca.solvers.certificate import COVERED, Goal
-from gpupca.solvers.cost import Workload
 from gpupca.solvers.cross_product import CrossProduct
-from gpupca.solvers.first_block import FirstBlock, first_block_statistics
-from gpupca.solvers.krylov import MOST_STEPS, inverse_cholesky
-from gpupca.solvers.operator import Operator
-from gpupca.solvers.plan import Plan, choose_plan
+from gpupca.solvers.eigenpairs import MOST_STEPS, inverse_cholesky
+from gpupca.solvers.operator import FirstBlock, Operator, first_block_statistics
+from gpupca.solvers.plan import Plan, Workload, choose_plan
 from gpupca.solvers.refine import Certified, Refinement, signs
-from gpupca.solvers.regression import Effects, Regression
-from gpupca.solvers.scaling import Scaling, Standardization
 
 _SMALL_ENTRIES = 10**7
 # What iterations aim at, which leaves room for rounding within the certificate's tolerance.

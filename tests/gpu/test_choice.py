@@ -11,8 +11,7 @@ from gpupca.backend import gpu_start
 from gpupca.blocks.sources import Source
 from gpupca.pipeline.engine import start_engine
 from gpupca.pipeline.options import Options
-from gpupca.solvers.cost import Workload
-from gpupca.solvers.plan import choose_plan
+from gpupca.solvers.plan import Workload, choose_plan
 
 
 class Shape(Source):

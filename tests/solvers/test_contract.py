@@ -9,7 +9,7 @@ import pytest
 from scipy import sparse
 
 import gpupca
-import gpupca.solvers.krylov as krylov
+import gpupca.solvers.eigenpairs as krylov
 from gpupca.backend.gpu_start import gpu_problem
 from gpupca.solvers import plan
 from tests.contract import Reference
@@ -269,7 +269,7 @@ def test_a_cluster_of_nearly_equal_eigenvalues(n_tied, spread, solver, as_if_lar
 def test_a_direct_solver_takes_over_from_iterations_that_stall(monkeypatch, as_if_large):
     matrix = structured(3000, 1200)
     assert gpupca.pca(matrix, 1, device="cpu").method.solver == "randomized"
-    monkeypatch.setattr("gpupca.solvers.krylov.MOST_STEPS", 1)
+    monkeypatch.setattr("gpupca.solvers.eigenpairs.MOST_STEPS", 1)
     result = gpupca.pca(matrix, 1, device="cpu")
     assert result.method.solver == "covariance"
     Reference(matrix).check(result)

@@ -14,8 +14,7 @@ from gpupca.blocks.wrap import as_source
 from gpupca.pipeline import engine
 from gpupca.pipeline.covariates import check_regression
 from gpupca.pipeline.options import Options
-from gpupca.solvers.first_block import first_block_statistics
-from gpupca.solvers.operator import Operator
+from gpupca.solvers.operator import Operator, first_block_statistics
 from tests.contract import without_effects
 from tests.matrices import log_cells
 

@@ -6,8 +6,7 @@ import pytest
 from gpupca.backend.limits import Resources
 from gpupca.pipeline import engine
 from gpupca.solvers.certificate import Goal
-from gpupca.solvers.krylov import random_block
-from gpupca.solvers.subspace import filtered_eigenpairs
+from gpupca.solvers.eigenpairs import filtered_eigenpairs, random_block
 
 SIZE = 300
 RANKS = np.arange(1, SIZE + 1)

@@ -14,7 +14,7 @@ from gpupca.pipeline.qc.stages import Run
 from gpupca.quality.assessment import Assessment
 from gpupca.quality.associations import associate, variance_explained
 from gpupca.quality.evaluation import Corrected
-from gpupca.solvers.scaling import ConstantError
+from gpupca.solvers.centering import ConstantError
 
 _NOT_REMOVED = "The batch effect was not removed for the report."
 _COMPARED = 10  # components

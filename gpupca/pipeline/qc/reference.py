@@ -27,7 +27,7 @@ from gpupca.quality.evaluation import ReferenceSamples
 from gpupca.quality.lone import assess_lone_sample
 from gpupca.quality.reference.assess import Reference, against_reference
 from gpupca.quality.reference.cohort import Placed
-from gpupca.solvers.scaling import Standardization
+from gpupca.solvers.centering import Standardization
 
 _REMAKE = "Run qc on the reference's samples, and give the pca.h5ad of that run"
 _ALONE = "It takes two or more new samples."
