@@ -12,7 +12,7 @@ from gpupca.decomposition import Decomposition, labels_of
 from gpupca.io.genes import classes
 from gpupca.messages import say
 from gpupca.pipeline.prepare import Measured, Prepared
-from gpupca.preprocess.count_statistics import SMALLEST_DIVISOR
+from gpupca.preprocess.counts import SMALLEST_DIVISOR
 from gpupca.preprocess.gene_selection import top_positions
 from gpupca.preprocess.normalize.vst import Vst
 from gpupca.preprocess.preparation import Preparation

@@ -31,7 +31,7 @@ from gpupca.pipeline.pseudobulk import (
     with_labels_read,
 )
 from gpupca.pipeline.values import check_same_scale
-from gpupca.preprocess.count_statistics import looks_like_droplets, sample_totals
+from gpupca.preprocess.counts import looks_like_droplets, sample_totals
 
 
 def read(

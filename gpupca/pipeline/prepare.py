@@ -20,10 +20,8 @@ from gpupca.pipeline.missing_values import locating_non_finite, without_gaps
 from gpupca.pipeline.options import Options
 from gpupca.pipeline.sample_columns import batches_of, check_columns
 from gpupca.pipeline.variable_genes import variable_genes
-from gpupca.preprocess import negatives
-from gpupca.preprocess.batches import ONE_BATCH, Batches
-from gpupca.preprocess.count_statistics import CountStatistics, count_statistics
-from gpupca.preprocess.preparation import Clip, Preparation
+from gpupca.preprocess.counts import ONE_BATCH, Batches, CountStatistics, count_statistics
+from gpupca.preprocess.preparation import Clip, Preparation, count_negatives, zero_negatives
 from gpupca.preprocess.values.detect import MOST_NEGATIVE
 from gpupca.solvers.centering import ConstantError, Regression, Standardization
 from gpupca.solvers.plan import Workload, plans_that_fit
@@ -228,7 +226,7 @@ def _refuse_what_cannot_fit(raw: Matrix, recipe: Recipe, n_used: int) -> None:
 
 
 def _floored(raw: Matrix, name: str, recipe: Recipe, total: float) -> Matrix:
-    n_negative, magnitude = negatives.count_negatives(raw)
+    n_negative, magnitude = count_negatives(raw)
     # Subtracting an array's background leaves many more than a correction of counts does.
     are_few = magnitude <= MOST_NEGATIVE * (total + magnitude) or recipe.held == "abundance"
     if not are_few or recipe.held in ("logged", "scaled"):
@@ -237,7 +235,7 @@ def _floored(raw: Matrix, name: str, recipe: Recipe, total: float) -> Matrix:
             "If it is already logged or scaled, set normalize to 'none'"
         )
     say(f"Set {count(n_negative, 'negative value')} to 0 before normalising.")
-    return raw.seen_as(raw.dtype, negatives.zero_negatives)
+    return raw.seen_as(raw.dtype, zero_negatives)
 
 
 def _normalized(measured: Measured) -> Preparation:

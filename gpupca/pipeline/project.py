@@ -23,9 +23,9 @@ from gpupca.pipeline.load import read, refuse_droplets, screened, select_samples
 from gpupca.pipeline.missing_values import filled, find_gaps, locating_non_finite, noting_dropped_genes
 from gpupca.pipeline.model import Model
 from gpupca.pipeline.options import InputOptions
-from gpupca.preprocess.count_statistics import count_statistics
+from gpupca.preprocess.counts import count_statistics
 from gpupca.preprocess.preparation import Preparation
-from gpupca.preprocess.values.cells import are_cells
+from gpupca.preprocess.values.detect import are_cells
 from gpupca.preprocess.values.row_sample import RowSample
 from gpupca.solvers.projection import scores_and_residuals
 from gpupca.solvers.solve import score_dtype

@@ -9,7 +9,7 @@ import pandas as pd
 from gpupca.errors import InputError
 from gpupca.messages import listing
 from gpupca.pipeline.options import Options
-from gpupca.preprocess.batches import Batches
+from gpupca.preprocess.counts import Batches
 from gpupca.quality.covariates import read_column, read_labels, read_level_labels, read_numbers
 
 MOST_COLUMNS = 2000  # of a design, and the most batches; the work grows with their cube

@@ -16,8 +16,7 @@ from gpupca.pipeline.model import InputValues, Model
 from gpupca.pipeline.options import Options
 from gpupca.preprocess.normalize import normalization_named
 from gpupca.preprocess.preparation import Preparation
-from gpupca.preprocess.values.cells import are_cells
-from gpupca.preprocess.values.detect import COUNTS, INTENSITY_GAP, Kind, Values, detect
+from gpupca.preprocess.values.detect import COUNTS, INTENSITY_GAP, Kind, Values, are_cells, detect
 from gpupca.preprocess.values.row_sample import RowSample
 from gpupca.preprocess.values.scale import Scale, contradiction
 from gpupca.preprocess.values.traits import jumps_from_zero

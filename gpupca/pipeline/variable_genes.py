@@ -9,9 +9,15 @@ import numpy as np
 from gpupca.blocks.passes import Moments
 from gpupca.errors import InputError
 from gpupca.messages import listing, say
-from gpupca.preprocess.gene_selection import seurat, top_over_batches, top_positions
-from gpupca.preprocess.gene_selection.pearson import residual_variances
-from gpupca.preprocess.gene_selection.seurat_v3 import standardized_variances
+from gpupca.preprocess.gene_selection import (
+    dispersions,
+    residual_variances,
+    standardized_variances,
+    top_in_most_batches,
+    top_over_batches,
+    top_positions,
+    unlogged_moments,
+)
 from gpupca.preprocess.preparation import Preparation
 from gpupca.solvers.centering import ConstantError
 
@@ -24,14 +30,12 @@ def variable_genes(measured: Measured, preparation: Preparation, n_genes: int) -
     recipe, raw, batches = measured.recipe, measured.raw, measured.batches
     method, key = recipe.gene_selection, recipe.options.batch_key
     if method == "seurat":
-        by_batch = seurat.unlogged_moments(
-            raw, preparation, batches, measured.counts, measured.dataset.log_base
-        )
+        by_batch = unlogged_moments(raw, preparation, batches, measured.counts, measured.dataset.log_base)
         if key is None:
-            chosen = top_positions(seurat.dispersions(by_batch[0]), n_genes, with_ties=True)
+            chosen = top_positions(dispersions(by_batch[0]), n_genes, with_ties=True)
         else:
             varying = [batch if batch.squares.any() else None for batch in by_batch]
-            chosen = seurat.top_in_most_batches(_ranked(varying, measured), n_genes)
+            chosen = top_in_most_batches(_ranked(varying, measured), n_genes)
     elif key is None:
         chosen = top_positions(_ranked(_scores(measured, preparation), measured)[0], n_genes)
     else:

@@ -6,12 +6,26 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from gpupca.backend.base import Backend
-from gpupca.backend.block import Block
+from gpupca.backend.block import Array, Block
 from gpupca.blocks.design_matrix import DesignMatrix, times
-from gpupca.blocks.passes import Matrix
-from gpupca.preprocess import negatives
-from gpupca.preprocess.normalize.base import Normalization
-from gpupca.preprocess.step import Step
+from gpupca.blocks.passes import Matrix, Sums
+from gpupca.preprocess.normalize.base import Normalization, Step
+
+
+def zero_negatives[Form: Block](backend: Backend, block: Form, rows: slice) -> Form:
+    """Zero in place of each negative value. Multiplying turns -Inf into NaN; a maximum would hide it."""
+    return backend.map_values(block, lambda values: values * backend.xp.astype(values >= 0, values.dtype))
+
+
+def count_negatives(raw: Matrix) -> tuple[int, float]:
+    """How many values are negative, and the magnitude of their sum."""
+    counts, sums = raw.run("Counting negative values", _sum_negatives).rows.sum(axis=0)
+    return int(counts), -float(sums)
+
+
+def _sum_negatives(backend: Backend, block: Block, sums: Sums) -> Array:
+    below = backend.map_values(block, lambda values: values * backend.xp.astype(values < 0, values.dtype))
+    return backend.xp.stack([backend.row_sums(backend.nonzero(below)), backend.row_sums(below)], axis=1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +71,7 @@ class Preparation:
 
     def __call__(self, backend: Backend, block: Block, rows: slice) -> Block:
         if self.floor:
-            block = negatives.zero_negatives(backend, block, rows)
+            block = zero_negatives(backend, block, rows)
         factors = None if self.factors is None else backend.asarray(self.factors[rows])
         if factors is None and self.normalization:
             factors = self.normalization.sample_factors(backend, block)

@@ -12,7 +12,7 @@ from gpupca.backend.limits import Resources
 from gpupca.blocks.local import LocalRunner
 from gpupca.blocks.passes import Matrix
 from gpupca.blocks.sources import CsrSource, DenseSource
-from gpupca.preprocess.count_statistics import count_statistics
+from gpupca.preprocess.counts import count_statistics
 from gpupca.preprocess.preparation import Preparation
 from tests.shared_data import shared
 from tests.strict_backend import Strict

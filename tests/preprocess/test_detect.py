@@ -8,8 +8,7 @@ from scipy import sparse
 from gpupca.blocks.sources import DenseSource, Source
 from gpupca.io.dataset import ReadOptions
 from gpupca.io.inputs import open_dataset
-from gpupca.preprocess.values.cells import are_cells
-from gpupca.preprocess.values.detect import detect
+from gpupca.preprocess.values.detect import are_cells, detect
 from gpupca.preprocess.values.row_sample import RowSample
 from tests.matrices import cell_counts
 from tests.preprocess.bulk import STUDIES, bulk_counts, source_of, table, z_scores

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from gpupca.preprocess.batches import ONE_BATCH
-from gpupca.preprocess.gene_selection.pearson import residual_variances
+from gpupca.preprocess.counts import ONE_BATCH
+from gpupca.preprocess.gene_selection import residual_variances
 from tests.matrices import cell_counts
 from tests.preprocess.bulk import matrix_of
 

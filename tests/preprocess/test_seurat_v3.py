@@ -4,8 +4,8 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 
 from gpupca.errors import InputError
-from gpupca.preprocess.batches import ONE_BATCH
-from gpupca.preprocess.gene_selection.seurat_v3 import standardized_variances
+from gpupca.preprocess.counts import ONE_BATCH
+from gpupca.preprocess.gene_selection import standardized_variances
 from tests.matrices import cell_counts
 from tests.preprocess.bulk import LAYOUTS, matrix_of
 from tests.shared_data import shared

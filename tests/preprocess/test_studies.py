@@ -6,8 +6,7 @@ import pytest
 
 from gpupca import simulate
 from gpupca.blocks.sources import DenseSource
-from gpupca.preprocess.values.cells import are_cells
-from gpupca.preprocess.values.detect import detect
+from gpupca.preprocess.values.detect import are_cells, detect
 from gpupca.preprocess.values.row_sample import RowSample
 from tests.matrices import cell_counts
 from tests.preprocess.bulk import STUDIES, bulk_counts, mirna_counts, per_million, table, z_scores

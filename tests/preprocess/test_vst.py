@@ -8,8 +8,7 @@ from scipy import optimize, stats
 import gpupca
 from gpupca.messages import recording
 from gpupca.preprocess.normalize import vst
-from gpupca.preprocess.normalize.dispersion import gene_dispersions
-from gpupca.preprocess.normalize.vst import Vst
+from gpupca.preprocess.normalize.vst import Vst, gene_dispersions
 from tests.preprocess.bulk import (
     SIMULATIONS,
     STUDIES,

@@ -20,7 +20,7 @@ from gpupca.pipeline.project import NewSamples, new_samples, read_for
 from gpupca.pipeline.pseudobulk import columns_after_summing
 from gpupca.pipeline.qc.stages import Run, evaluation_of
 from gpupca.pipeline.values import Inspection
-from gpupca.preprocess.count_statistics import count_statistics
+from gpupca.preprocess.counts import count_statistics
 from gpupca.quality.assess import assess, check_design
 from gpupca.quality.design import Design
 from gpupca.quality.evaluation import ReferenceSamples

@@ -1,17 +1,80 @@
-"""What every normalisation does."""
+"""What every normalisation does, and the helpers for those that work row by row."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
-from typing import ClassVar, Self
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from gpupca.backend.base import Backend
-from gpupca.backend.block import Array, Block
+from gpupca.backend.block import Array, Block, Csr, values_of
 from gpupca.blocks.passes import Matrix
-from gpupca.preprocess.count_statistics import CountStatistics
-from gpupca.preprocess.step import Step
+from gpupca.preprocess.counts import CountStatistics
 from gpupca.preprocess.values.detect import Kind
+
+# Sorting and masking make many copies. On a CPU those of a tile stay in cache; a GPU needs larger ones.
+_CPU_TILE, _GPU_TILE = 2**16, 2**23
+_BUDGET_PER_VALUE = 512  # bytes, so that a tile's copies take a small part of a card's budget
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    """A step's fields are its parameters. Those not in `gene_fields` are numbers or short arrays."""
+
+    gene_fields: ClassVar[tuple[str, ...]] = ()  # each holds a value for each gene, or None
+
+    @classmethod
+    def restored(cls, per_gene: Callable[[str], np.ndarray | None], others: Mapping[str, Any]) -> Self:
+        return cls(**{name: per_gene(name) for name in cls.gene_fields}, **others)
+
+    @property
+    def gene_parameters(self) -> dict[str, np.ndarray]:
+        return {name: values for name in self.gene_fields if (values := getattr(self, name)) is not None}
+
+    @property
+    def other_parameters(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in self.gene_fields}
+
+    def for_genes(self, positions: np.ndarray) -> Self:
+        """The step for samples that have only these of its genes, in this order."""
+        return replace(self, **{name: values[positions] for name, values in self.gene_parameters.items()})
+
+
+def by_tiles(backend: Backend, block: Block, function: Callable[..., Array], *per_row: Array) -> Array:
+    """`function` of a few dense float64 rows at a time, and of `per_row` as columns; its results stacked."""
+    profile, (n_rows, n_columns) = backend.profile, block.shape
+    dense = backend.dense(block, np.float32 if block.dtype == backend.xp.float32 else np.float64)
+    n_values = _CPU_TILE if profile.kind == "cpu" else min(_GPU_TILE, profile.memory // _BUDGET_PER_VALUE)
+    step, results = max(1, n_values // n_columns), []
+    with np.errstate(all="ignore"):  # zeros pass through as infinities, and are masked afterwards
+        for start in range(0, n_rows, step):
+            rows = slice(start, min(start + step, n_rows))
+            tile = backend.cast(dense[rows, :], np.float64)
+            results.append(function(tile, *(values[rows][:, None] for values in per_row)))
+    return backend.xp.concat(results)
+
+
+def row_runs(backend: Backend, block: Block) -> Iterator[tuple[slice, Block]]:
+    """Runs of rows in the block's own form, whose copies stay in a CPU's cache. A GPU takes it whole."""
+    n_rows = block.shape[0]
+    if backend.profile.kind != "cpu":
+        yield slice(0, n_rows), block
+        return
+    step = max(1, 2 * _CPU_TILE * n_rows // max(1, values_of(block).size))
+    for start in range(0, n_rows, step):
+        stop = min(start + step, n_rows)
+        yield slice(start, stop), block.rows(start, stop) if isinstance(block, Csr) else block[start:stop, :]
+
+
+def pick(backend: Backend, rows: Array, positions: Array) -> Array:
+    """Each row's value at its own position, rounded down and kept inside the row. Both are columns."""
+    inside = backend.xp.clip(positions, 0.0, rows.shape[1] - 1.0)
+    return backend.xp.take_along_axis(rows, backend.cast(inside, np.int64), axis=1)
+
+
+def replace_unless(backend: Backend, keep: Array, values: Array, other: float) -> Array:
+    return backend.xp.where(keep, values, backend.asarray(other, np.float64))
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,9 +14,8 @@ from gpupca.backend.base import Backend
 from gpupca.backend.block import Array, Block, take_columns
 from gpupca.blocks.passes import Matrix, Sums
 from gpupca.errors import InputError
-from gpupca.preprocess.count_statistics import SMALLEST_DIVISOR, CountStatistics, reciprocal
-from gpupca.preprocess.normalize.base import Normalization
-from gpupca.preprocess.normalize.rowwise import by_tiles, pick, replace_unless
+from gpupca.preprocess.counts import SMALLEST_DIVISOR, CountStatistics, reciprocal
+from gpupca.preprocess.normalize.base import Normalization, by_tiles, pick, replace_unless
 
 _PRIOR_COUNT = 2
 _RATIO_TRIM, _ABUNDANCE_TRIM = 0.3, 0.05  # from each end

@@ -9,7 +9,7 @@ import numpy as np
 from gpupca.backend.base import Backend
 from gpupca.backend.block import Array, Block
 from gpupca.blocks.passes import Matrix
-from gpupca.preprocess.count_statistics import CountStatistics, reciprocal
+from gpupca.preprocess.counts import CountStatistics, reciprocal
 from gpupca.preprocess.normalize.base import Normalization
 
 

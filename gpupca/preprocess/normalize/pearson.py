@@ -13,9 +13,8 @@ import numpy as np
 from gpupca.backend.base import Backend
 from gpupca.backend.block import Array, Block
 from gpupca.blocks.passes import Matrix
-from gpupca.preprocess.count_statistics import CountStatistics
-from gpupca.preprocess.normalize.base import Normalization
-from gpupca.preprocess.normalize.rowwise import by_tiles
+from gpupca.preprocess.counts import CountStatistics
+from gpupca.preprocess.normalize.base import Normalization, by_tiles
 
 THETA = 100.0
 _LEAST_VARIANCE = 1e-300  # so that a count of 0 where none is expected has a residual of 0

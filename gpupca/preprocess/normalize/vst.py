@@ -1,11 +1,14 @@
-"""DESeq2's blind variance-stabilising transformation.
+"""DESeq2's variance-stabilising transformation, with its size factors and its trend of dispersions.
 
 With q a count over its sample's size factor, it is the integral of 1 / sd(q), scaled to approach log2(q).
 For dispersions a + b / q that is 2 log2(√q + √(q + (1 + b) / a)) - 2.
+
+The estimators are those of Love, Huber and Anders (2014) for a design with an intercept alone.
 """
 
 import math
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -13,17 +16,11 @@ import numpy as np
 from gpupca.backend.base import Backend
 from gpupca.backend.block import Array, Block, take_columns, take_rows
 from gpupca.blocks.passes import Matrix, Pass, Sums
+from gpupca.errors import InputError
 from gpupca.messages import say
-from gpupca.preprocess.count_statistics import CountStatistics
-from gpupca.preprocess.normalize.base import Normalization
-from gpupca.preprocess.normalize.dispersion import (
-    INFORMATIVE,
-    gene_dispersions,
-    local_trend,
-    parametric_trend,
-)
-from gpupca.preprocess.normalize.rowwise import by_tiles, replace_unless
-from gpupca.preprocess.normalize.size_factors import fit_reference, size_factors, whole_counts
+from gpupca.preprocess.counts import CountStatistics
+from gpupca.preprocess.normalize.base import Normalization, by_tiles, pick, replace_unless
+from gpupca.threads import ordered_map
 
 TREND_GENES, TREND_SAMPLES = 1000, 2000
 _LOWEST_MEAN = 5
@@ -31,6 +28,16 @@ _FEWEST_GENES, _FEWEST_FOR_CURVE = 3, 20
 _USUAL_DISPERSION = 0.01  # of genetically identical organisms: a biological variation of 10%
 _INTEGRAL_START = 0.01  # 1 / sd has a pole at 0, and DESeq2's numerical integral begins about here
 _CURVE_STEP, _CURVE_POINTS = 0.025, 512  # in asinh(√q), which reaches counts of 3e10
+
+_ENOUGH_GENES = 100  # for a steady median; or a tenth of a small panel
+_FALLBACK_GENES = 1000  # or half of a small panel
+
+_SMALLEST = 1e-8
+INFORMATIVE = 1e-6  # below this, a gene is Poisson as far as its counts can tell
+_SMALLEST_MEAN = 0.5
+_HALVINGS = 15  # of the range of log(alpha), which leaves an error below 0.1%
+_TILE_VALUES = 2**16
+_NEIGHBOURS = 0.7  # the fraction of genes in each local regression
 
 
 @dataclass(frozen=True, eq=False)
@@ -169,3 +176,162 @@ def _add_counts(backend: Backend, block: Block, sums: Sums, genes: tuple[int, ..
 
 
 METHOD = Vst
+
+
+def whole_counts[Form: Block](backend: Backend, block: Form) -> Form:
+    """Estimated counts are rounded, as they are on their way from tximport into DESeq2."""
+    return backend.map_values(block, backend.xp.round)
+
+
+def fit_reference(raw: Matrix) -> tuple[np.ndarray, np.ndarray]:
+    """The geometric means of the genes that ratios are taken over (0 for others), and who has any counts."""
+    outcome = raw.run("Fitting size factors", _add_logs)
+    log_sums, detected = (raw.backend.to_host(outcome.sums[name]) for name in ("logs", "detected"))
+    filled = outcome.rows
+    if not filled.any():
+        raise InputError("vst needs counts, but every value rounds to 0. Choose another `normalize`.")
+    used = _steady_genes(detected, int(filled.sum()))
+    return np.where(used, np.exp(log_sums / detected.clip(min=1)), 0), filled
+
+
+def size_factors(backend: Backend, block: Block, reference: np.ndarray) -> Array:
+    """Zeros are left out of the median. A sample with nothing else gets 1."""
+    xp, used = backend.xp, np.flatnonzero(reference)
+    if not used.size:
+        return backend.zeros(block.shape[0]) + 1
+    means = backend.asarray(reference[used])
+
+    def median_ratio(tile: Array) -> Array:
+        ratios = xp.sort(whole_counts(backend, tile) / means, axis=1, stable=False)
+        middle = (backend.count_true(ratios <= 0) + used.size - 1) / 2
+        # The median is that of the logarithms, so two middle ratios meet at their geometric mean.
+        median = xp.sqrt(pick(backend, ratios, middle) * pick(backend, ratios, middle + 0.5))
+        return replace_unless(backend, median != 0, median, 1)[:, 0]
+
+    return by_tiles(backend, take_columns(block, used), median_ratio)
+
+
+def _steady_genes(detected: np.ndarray, n_samples: int) -> np.ndarray:
+    """The genes without a zero, or the most often detected ones if those are too few."""
+    complete, n_expressed = detected == n_samples, np.count_nonzero(detected)
+    if complete.sum() >= min(_ENOUGH_GENES, n_expressed / 10):
+        return complete
+    used = detected >= np.sort(detected)[-min(_FALLBACK_GENES, math.ceil(n_expressed / 2))]
+    cause = f"All but {complete.sum()} of the genes have" if complete.any() else "Every gene has"
+    say(
+        f"{cause} a zero in some sample, so size factors come from the positive counts of the "
+        f"{used.sum():,} most often detected genes."
+    )
+    return used
+
+
+def _add_logs(backend: Backend, block: Block, sums: Sums) -> Array:
+    xp, one = backend.xp, backend.asarray(1, np.float64)
+
+    def add_tile(tile: Array) -> Array:
+        counts = whole_counts(backend, tile)
+        present = counts > 0
+        sums.add("logs", backend.row_sums(xp.log(xp.maximum(counts, one)).T))
+        sums.add("detected", backend.count_true(present.T)[:, 0])
+        return backend.count_true(present)[:, 0] > 0
+
+    return by_tiles(backend, block, add_tile)
+
+
+def gene_dispersions(counts: np.ndarray, factors: np.ndarray, threads: int = 1) -> np.ndarray:
+    """Where the Cox-Reid adjusted likelihood of each column peaks. No column may be all zero."""
+    tiles = np.array_split(counts, counts.size // _TILE_VALUES + 1, axis=1)
+    return np.concatenate(list(ordered_map(partial(_dispersions, factors=factors), tiles, threads)))
+
+
+def _dispersions(counts: np.ndarray, factors: np.ndarray) -> np.ndarray:
+    normalized = counts / factors[:, None]
+    means, largest = normalized.mean(axis=0), max(10, len(counts))
+    dispersions = _moment_estimates(normalized, factors).clip(_SMALLEST, largest)
+    # The likelihood is flat near zero, so a gene whose moments put it there stays there.
+    free = dispersions > INFORMATIVE
+    counts, start = counts[:, free], dispersions[free]
+    expected = np.outer(factors, means[free]).clip(min=_SMALLEST_MEAN)
+    low, high = np.log(INFORMATIVE / 10), np.log(largest)
+    peak, step = np.full_like(start, (low + high) / 2), (high - low) / 2
+    for _ in range(_HALVINGS):
+        step /= 2
+        peak += step * np.sign(_slope(counts, expected, np.exp(peak)))
+    peak = np.exp(peak)
+    before, after = (_likelihood(counts, expected, alpha) for alpha in (start, peak))
+    # DESeq2 keeps the moment estimate unless the gain is a millionth, and its trend depends on that.
+    dispersions[free] = np.where(after - before < 1e-6 * np.abs(before), start, peak)
+    return dispersions
+
+
+def parametric_trend(means: np.ndarray, dispersions: np.ndarray) -> tuple[float, float] | None:
+    """Positive a and b of alpha = a + b / mean, refitted without outliers until settled; or None."""
+    design, coefficients = np.column_stack([np.ones_like(means), 1 / means]), np.array([0.1, 1.0])
+    for _ in range(11):
+        ratios = dispersions / (design @ coefficients)
+        typical = (ratios > 1e-4) & (ratios < 15)
+        previous, coefficients = coefficients, _gamma_fit(design[typical], dispersions[typical], coefficients)
+        if not (coefficients > 0).all():
+            return None
+        if np.sum(np.log(coefficients / previous) ** 2) < 1e-6:
+            return float(coefficients[0]), float(coefficients[1])
+    return None
+
+
+def local_trend(means: np.ndarray, dispersions: np.ndarray, at: np.ndarray) -> np.ndarray:
+    """Local quadratic regression on log scales, weighted by the mean. Past the genes it runs straight on."""
+    x, y = np.log(means), np.log(dispersions)
+    knots, fits = np.linspace(x.min(), x.max(), 64), []
+    for knot in knots:
+        offsets = x - knot
+        reach = np.quantile(np.abs(offsets), _NEIGHBOURS) * 1.0001 or 1.0
+        root_weights = np.sqrt(means * (1 - np.abs(offsets / reach).clip(max=1) ** 3) ** 3)
+        design = np.vander(offsets, 3) * root_weights[:, None]
+        fits.append(np.linalg.lstsq(design, y * root_weights)[0])
+    _, slopes, levels = np.transpose(fits)
+    wanted = np.log(at)
+    beyond = (wanted - wanted.clip(knots[0], knots[-1])) * np.interp(wanted, knots, slopes)
+    return np.exp((np.interp(wanted, knots, levels) + beyond).clip(y.min(), y.max()))
+
+
+def _moment_estimates(normalized: np.ndarray, factors: np.ndarray) -> np.ndarray:
+    """The smaller of two, which allow for shot noise with and without the size factors."""
+    means, n = normalized.mean(axis=0), len(normalized)
+    with_factors = (normalized.var(axis=0, ddof=1) - means * np.mean(1 / factors)) / means**2
+    floored = means.clip(min=1)
+    without = ((normalized - floored) ** 2 - floored).sum(axis=0) / floored**2 / (n - 1)
+    return np.minimum(with_factors, without)
+
+
+def _likelihood(counts: np.ndarray, expected: np.ndarray, alpha: np.ndarray) -> np.ndarray:
+    """The adjusted log-likelihood, less the terms in the counts and their means alone."""
+    from scipy.special import gammaln
+
+    size = 1 / alpha
+    terms = gammaln(counts + size) - gammaln(size) - counts * np.log(expected + size)
+    terms -= size * np.log1p(expected * alpha)
+    return terms.sum(axis=0) - np.log((expected / (1 + expected * alpha)).sum(axis=0)) / 2
+
+
+def _slope(counts: np.ndarray, expected: np.ndarray, alpha: np.ndarray) -> np.ndarray:
+    """The derivative of `_likelihood` by alpha."""
+    from scipy.special import digamma
+
+    size = 1 / alpha
+    terms = digamma(size) - digamma(counts + size) + np.log1p(expected * alpha)
+    terms += (counts - expected) / (expected + size)
+    weights = expected / (1 + expected * alpha)
+    return terms.sum(axis=0) * size**2 + (weights**2).sum(axis=0) / weights.sum(axis=0) / 2
+
+
+def _gamma_fit(design: np.ndarray, response: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
+    """Gamma regression with the identity link, by reweighted least squares."""
+    for _ in range(100):
+        fitted = design @ coefficients
+        step = np.linalg.lstsq(design / fitted[:, None], response / fitted)[0] - coefficients
+        while (design @ (coefficients + step) <= 0).any():
+            step /= 2
+        coefficients = coefficients + step
+        if (np.abs(step) <= 1e-9 * np.abs(coefficients)).all():
+            break
+    return coefficients

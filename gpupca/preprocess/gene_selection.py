@@ -1,0 +1,254 @@
+"""Ranking genes by how much they vary: by the methods of Seurat, of Seurat v3, or by Pearson residuals.
+
+A sum over all samples is what it would be if every count were 0, plus what each other count changes. The
+first part depends on the gene only through its fraction of all counts, and smoothly, so it is interpolated.
+"""
+
+import math
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.polynomial import chebyshev
+
+from gpupca.backend.base import Backend
+from gpupca.backend.block import Array, Block, values_of, with_values
+from gpupca.blocks.design_matrix import add_totals
+from gpupca.blocks.passes import Matrix, Moments, Pass, Sums
+from gpupca.errors import InputError, require
+from gpupca.messages import say
+from gpupca.preprocess.counts import Batches, CountStatistics, add_batch_moments, by_batch, scaled
+from gpupca.preprocess.normalize.base import row_runs
+from gpupca.preprocess.normalize.lognorm import LogNorm
+from gpupca.preprocess.normalize.pearson import THETA, clipped, deviation
+from gpupca.preprocess.preparation import Preparation
+
+_SEURAT_BINS = 20
+
+# The first is Seurat's. Among few cells so many genes have the same mean that it may hold too few others.
+_SPANS = (0.3, 0.5, 0.8)
+_FEWEST_GENES = 14  # so that each local quadratic has more points than coefficients
+
+# The sums have no singularity within π of real log(fraction), so this many nodes give 15 digits.
+_LEAST_NODES, _NODES_PER_LOG = 24, 6
+_TABLE_VALUES = 2**20
+
+
+def top_positions(scores: np.ndarray, count: int, *, with_ties: bool = False) -> np.ndarray:
+    """Where the highest scores are, in rising position. NaN never counts."""
+    order = np.argsort(-scores, kind="stable")[: min(count, np.count_nonzero(~np.isnan(scores)))]
+    return np.flatnonzero(scores >= scores[order[-1]]) if with_ties and order.size else np.sort(order)
+
+
+def top_over_batches(scores: list[np.ndarray], count: int, *, rank_first: bool = False) -> np.ndarray:
+    """Combine the batches' rankings as scanpy does, from each gene's ranks where it is among the top.
+
+    Genes go by the number of such batches and then by their median rank, or with `rank_first` the other way.
+    """
+    ranks = np.argsort(np.argsort(-np.stack(scores), axis=1, kind="stable"), axis=1)
+    top = pd.DataFrame(np.where(ranks < count, ranks, np.nan))
+    keys = [top.median().fillna(np.inf), -top.count()]
+    return np.sort(np.lexsort(keys[::-1] if rank_first else keys)[:count])
+
+
+def unlogged_moments(
+    raw: Matrix,
+    preparation: Preparation,
+    batches: Batches,
+    counts: CountStatistics | None,
+    log_base: float | None,
+) -> list[Moments]:
+    """Of the normalised values in each batch. `log_base` is that of input which is logged; by default e."""
+    normalization, columns = preparation.normalization, preparation.columns
+    if isinstance(normalization, LogNorm) and counts is not None:
+        # Unlogged values are fractions times the target, so the first pass has measured them.
+        by_batch = [scaled(batch, normalization.target_sum) for batch in counts.by_batch]
+        return by_batch if columns is None else [batch.of(columns) for batch in by_batch]
+    unlog = _Unlog(preparation, normalization.log_base if normalization else log_base or math.e)
+    return batches.moments(raw.seen_as(np.float64, unlog, None if columns is None else len(columns)))
+
+
+def dispersions(moments: Moments) -> np.ndarray:
+    """scanpy's `seurat` flavour: log(variance / mean), standardised by bins of the mean."""
+    mean = np.where(moments.mean == 0, 1e-12, moments.mean)
+    with np.errstate(all="ignore"):
+        dispersion = pd.Series(np.log(np.where(moments.variance > 0, moments.variance / mean, np.nan)))
+        bins = dispersion.groupby(pd.cut(np.log1p(mean), _SEURAT_BINS, labels=False))
+    center, spread = bins.transform("mean"), bins.transform("std")
+    alone = spread.isna()  # a bin's only gene scores 1
+    return ((dispersion - center.mask(alone, 0)) / spread.mask(alone, center)).to_numpy()
+
+
+def top_in_most_batches(by_batch: list[Moments], count: int) -> np.ndarray:
+    """The genes that are among the top in most batches; among equals, those of higher mean dispersion."""
+    scores = np.zeros((len(by_batch), len(by_batch[0].mean)))
+    n_batches = np.zeros(scores.shape[1], np.intp)
+    for own, moments in zip(scores, by_batch, strict=True):
+        # As in scanpy, a gene that a batch does not express takes no part in its bins, and scores 0.
+        if (expressed := np.flatnonzero(moments.mean)).size:
+            own[expressed] = dispersions(moments.of(expressed))
+            n_batches[expressed[top_positions(own[expressed], count, with_ties=True)]] += 1
+    return np.sort(np.lexsort([-pd.DataFrame(scores).mean().fillna(-np.inf), -n_batches])[:count])
+
+
+@dataclass(frozen=True)
+class _Unlog:
+    preparation: Preparation
+    base: float
+
+    def __call__(self, backend: Backend, block: Block, rows: slice) -> Block:
+        rate = math.log(self.base)
+        logged = backend.cast(self.preparation(backend, block, rows), np.float64)
+        return backend.map_values(logged, lambda values: backend.xp.expm1(values * rate))
+
+
+def standardized_variances(raw: Matrix, batches: Batches, moments: list[Moments]) -> list[np.ndarray | None]:
+    """For each batch, given the moments of its counts. None where no trend fits; 0 for a constant gene."""
+    loess = require("skmisc.loess", package="scikit-misc", purpose="gene_selection 'seurat_v3'").loess
+    advice = "Choose gene_selection 'seurat' or 'variance'."
+    if any((batch.mean[batch.variance > 0] <= 0).any() for batch in moments):
+        raise InputError(f"gene_selection 'seurat_v3' needs counts, but some values are negative. {advice}")
+    means = [_exact_means(batch) for batch in moments]
+    trends = [
+        _expected_variances(loess, own, batch.variance) for own, batch in zip(means, moments, strict=True)
+    ]
+    if all(trend is None for trend in trends):
+        raise InputError(
+            f"gene_selection 'seurat_v3' cannot fit its trend to these "
+            f"{max(np.count_nonzero(batch.variance) for batch in moments):,} varying genes: "
+            f"too few of them differ in their mean. {advice}"
+        )
+    expected = np.stack([np.ones(raw.shape[1]) if trend is None else trend for trend in trends])
+    sizes = np.array([[batch.count] for batch in moments])
+    task = Pass(
+        "Ranking genes", _add_clipped_moments, {"ceilings": means + np.sqrt(expected) * np.sqrt(sizes)}
+    )
+    clipped = batches.finite_moments(raw, batches.run(raw, task))
+    scores: list[np.ndarray | None] = []
+    for batch, mean, trend, own in zip(moments, means, trends, clipped, strict=True):
+        squares = own.squares + own.count * (own.mean - mean) ** 2  # about the mean before clipping
+        scores.append(None if trend is None else (batch.variance > 0) * squares / (own.count - 1) / trend)
+    return scores
+
+
+def _exact_means(moments: Moments) -> np.ndarray:
+    """loess keeps equal means together, so rounding must not part genes that have the same total."""
+    totals = moments.mean * moments.count
+    whole = np.isclose(totals, totals.round(), rtol=1e-10, atol=0)
+    return np.where(whole, totals.round(), totals) / moments.count
+
+
+def _expected_variances(loess: type, means: np.ndarray, variances: np.ndarray) -> np.ndarray | None:
+    expected, varying = np.ones(len(means)), variances > 0
+    if varying.sum() < _FEWEST_GENES:  # loess can crash the interpreter on so few
+        return None
+    for span in _SPANS:
+        with suppress(ValueError):
+            model = loess(np.log10(means[varying]), np.log10(variances[varying]), span=span, degree=2)
+            model.fit()
+            expected[varying] = 10 ** np.array(model.outputs.fitted_values)
+            if np.isfinite(expected).all():
+                if span != _SPANS[0]:
+                    say(f"Where many genes have the same mean, seurat_v3's trend has a span of {span}.")
+                return expected
+    return None
+
+
+def _add_clipped_moments(
+    backend: Backend,
+    block: Block,
+    sums: Sums,
+    ceilings: Array,
+    batches: Array | None = None,
+    n_batches: int = 1,
+) -> None:
+    for rows, run in row_runs(backend, block):
+        own = None if batches is None else batches[rows]
+        clipped = backend.xp.minimum(
+            backend.cast(values_of(run), np.float64), by_batch(backend, run, ceilings, own)
+        )
+        add_batch_moments(backend, with_values(run, clipped), sums, None, own, n_batches)
+
+
+def residual_variances(raw: Matrix, batches: Batches, moments: list[Moments]) -> list[np.ndarray]:
+    """Of each gene in each batch, with divisor n. `moments` are those of the counts in each batch."""
+    fractions = np.stack([batch.mean / (batch.mean.sum() or 1) for batch in moments])
+    limits = np.sqrt([batch.count for batch in moments])
+    outcome = batches.run(
+        raw, Pass("Ranking genes", _add_changes, {"fractions": fractions, "limits": limits})
+    )
+    changes = np.stack([raw.backend.to_host(outcome.sums[name]) for name in ("sums", "squares")], axis=1)
+    variances = []
+    for number, batch in enumerate(moments):
+        totals = outcome.rows if batches.codes is None else outcome.rows[batches.codes == number]
+        mean, square = (
+            changes[number] + _sums_of_zeros(fractions[number], totals, limits[number])
+        ) / batch.count
+        variances.append(square - mean**2)
+    return variances
+
+
+def _add_changes(
+    backend: Backend,
+    block: Block,
+    sums: Sums,
+    fractions: Array,
+    limits: Array,
+    batches: Array | None = None,
+    n_batches: int = 1,
+) -> Array:
+    """Add what the counts change in the residuals and in their squares. Gives the samples' totals."""
+    totals = backend.row_sums(block)
+    codes = backend.cast(backend.zeros(block.shape[0]), np.int32) if batches is None else batches
+    for rows, run in row_runs(backend, block):
+        own = None if batches is None else batches[rows]
+        limit = limits[0] if own is None else backend.by_row(run, backend.xp.take(limits, own))
+        change, change_of_square = backend.fused(_changes)(
+            values_of(run), backend.by_row(run, totals[rows]), by_batch(backend, run, fractions, own), limit
+        )
+        members = backend.membership(codes[rows], n_batches)
+        add_totals(backend, with_values(run, change), sums, members, "sums")
+        add_totals(backend, with_values(run, change_of_square), sums, members, "squares")
+    return totals
+
+
+def _changes(xp: Any, counts: Array, totals: Array, fractions: Array, limit: Array) -> tuple[Array, Array]:
+    """How a count's residual differs from that of a 0 in its place, and how their squares differ."""
+    expected = totals * fractions
+    spread = deviation(xp, expected)
+    of_zero = xp.maximum(-expected / spread, -limit)
+    of_count = clipped(xp, (counts - expected) / spread, limit)
+    change = of_count - of_zero
+    return change, change * (of_count + of_zero)
+
+
+def _sums_of_zeros(fractions: np.ndarray, totals: np.ndarray, limit: float) -> np.ndarray:
+    """For each gene, the sum of its residuals and that of their squares if all its counts were 0."""
+    sums, expressed = np.zeros((2, len(fractions)), np.float64), fractions > 0
+    if not expressed.any():
+        return sums
+    logs, genes = np.unique(np.log(fractions[expressed]), return_inverse=True)
+    n_nodes = _LEAST_NODES + math.ceil(_NODES_PER_LOG * (logs[-1] - logs[0]))
+    # A zero's residual is above -√θ, so only with few samples does clipping put a kink in the sums.
+    if len(logs) <= n_nodes or limit < math.sqrt(THETA):
+        magnitudes = _summed_directly(logs, totals, limit)
+    else:
+        middle, reach = (logs[-1] + logs[0]) / 2, (logs[-1] - logs[0]) / 2
+        series: np.ndarray = chebyshev.chebinterpolate(
+            lambda nodes: np.log(_summed_directly(middle + reach * nodes, totals, limit).T), n_nodes
+        )
+        magnitudes = np.exp(chebyshev.chebval((logs - middle) / reach, series))
+    sums[:, expressed] = magnitudes[:, genes] * [[-1], [1]]
+    return sums
+
+
+def _summed_directly(log_fractions: np.ndarray, totals: np.ndarray, limit: float) -> np.ndarray:
+    distinct, repeats = np.unique(totals, return_counts=True)
+    parts = []
+    for part in np.array_split(log_fractions, math.ceil(len(log_fractions) * len(distinct) / _TABLE_VALUES)):
+        expected = np.outer(np.exp(part), distinct)
+        squares = np.minimum(expected / (1 + expected / THETA), limit**2)
+        parts.append([np.sqrt(squares) @ repeats, squares @ repeats])
+    return np.concatenate(parts, axis=1)
