@@ -19,10 +19,9 @@ from gpupca.api.result import PCAResult
 from gpupca.backend.block import to_host
 from gpupca.decomposition import make_largest_loadings_positive
 from gpupca.errors import InputError
-from gpupca.io.annotations import with_storable_titles
 from gpupca.io.binary.annotated import from_anndata
-from gpupca.io.binary.matrices import matrix_source
-from gpupca.io.dataset import Dataset, ReadOptions
+from gpupca.io.dataset import Dataset, ReadOptions, with_storable_titles
+from gpupca.io.storage.matrices import matrix_source
 from gpupca.messages import listing, say
 from gpupca.pipeline.defaults import DEFAULT_COMPONENTS
 from gpupca.pipeline.fit import fit

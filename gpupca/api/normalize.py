@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 from gpupca.api.arguments import Cluster, Data, FilePath, Names, Selection, Sheet, suggesting_keywords
 from gpupca.api.outputs import check_matrix_file, input_files
 from gpupca.choices import GeneSelection, Missing, Normalize, Orientation
+from gpupca.io.output.atomic import file_with_receipt
 from gpupca.io.output.h5ad import Slots, storable, write_h5ad
-from gpupca.io.output.receipts import file_with_receipt
 from gpupca.messages import count, say
 from gpupca.pipeline.load import read
 from gpupca.pipeline.normalized import Normalized, normalized

@@ -6,8 +6,7 @@ from os import PathLike
 from pathlib import Path
 
 from gpupca.errors import InputError
-from gpupca.io.output.atomic import check_writable
-from gpupca.io.output.receipts import REPORT_RECEIPT, is_as_written, unchanged_report_files
+from gpupca.io.output.atomic import REPORT_RECEIPT, check_writable, is_as_written, unchanged_report_files
 from gpupca.report.folder import FIGURE_FILES, REPORT_FILES
 from gpupca.report.tables import DELIMITERS
 

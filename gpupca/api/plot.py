@@ -10,7 +10,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from gpupca.errors import InputError
-from gpupca.io.annotations import storable_title
+from gpupca.io.dataset import storable_title
 from gpupca.io.genes.names import gene_names
 from gpupca.messages import listing, quietly
 from gpupca.pipeline.project import gene_values, project

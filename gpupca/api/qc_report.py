@@ -16,9 +16,8 @@ from gpupca.api.outputs import CORRECTED_MODEL_FILE, MODEL_FILE, check_folder, o
 from gpupca.api.result import PCAResult
 from gpupca.choices import FigureFormat
 from gpupca.errors import InputError
-from gpupca.io.output.atomic import atomic_folder
+from gpupca.io.output.atomic import REPORT_RECEIPT, atomic_folder, write_receipt
 from gpupca.io.output.h5ad import write_h5ad
-from gpupca.io.output.receipts import REPORT_RECEIPT, write_receipt
 from gpupca.pipeline import saved
 from gpupca.quality.assessment import Assessment, Check, Finding
 from gpupca.quality.gene_sets import GeneSetScores

@@ -8,7 +8,7 @@ from os import PathLike
 from pathlib import Path, PurePath
 
 from gpupca.api.outputs import input_paths
-from gpupca.io.selection import checked_patterns
+from gpupca.io.names import checked_patterns
 from gpupca.messages import listing
 from gpupca.pipeline.options import InputOptions
 

@@ -16,8 +16,8 @@ from gpupca.api.origin import Origin
 from gpupca.api.outputs import check_file, input_files, input_paths
 from gpupca.choices import Orientation
 from gpupca.decomposition import Decomposition
+from gpupca.io.output.atomic import file_with_receipt
 from gpupca.io.output.h5ad import write_h5ad
-from gpupca.io.output.receipts import file_with_receipt
 from gpupca.pipeline import saved
 from gpupca.pipeline.model import Model
 from gpupca.pipeline.options import InputOptions

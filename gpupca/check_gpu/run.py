@@ -14,7 +14,7 @@ from gpupca.backend.limits import Resources, job_threads
 from gpupca.check_gpu.rates import measure_rates
 from gpupca.check_gpu.workloads import WORKLOADS, fitting_scale, time_workload
 from gpupca.errors import InputError
-from gpupca.io.output.receipts import file_with_receipt
+from gpupca.io.output.atomic import file_with_receipt
 from gpupca.messages import logger
 from gpupca.version import __version__
 

@@ -10,7 +10,7 @@ import click
 
 from gpupca.cli.commands import commands
 from gpupca.errors import InputError, RunError
-from gpupca.io.binary.interrupts import allow_ending_on
+from gpupca.io.storage.files import allow_ending_on
 
 # A scheduler ends a job with SIGTERM, and a closed terminal with SIGHUP.
 _ENDING_SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]

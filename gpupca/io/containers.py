@@ -1,4 +1,4 @@
-"""Matrices that the caller already holds: arrays, data frames and AnnData."""
+"""Matrices held as Python objects: arrays, AnnData and data frames, also from Parquet and Feather files."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -7,19 +7,22 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from gpupca.backend.limits import format_size
 from gpupca.blocks.transpose import transpose
 from gpupca.blocks.wrap import as_source
 from gpupca.errors import InputError
 from gpupca.io import headers
-from gpupca.io.annotations import say_set_aside, table_of, text_index
 from gpupca.io.columns.choose import as_dataset
-from gpupca.io.dataset import Dataset, ReadOptions
-from gpupca.io.filenames import sample_name
+from gpupca.io.dataset import Dataset, MixedColumn, ReadOptions, Table, say_set_aside, table_of, text_index
+from gpupca.io.names import sample_name
 from gpupca.io.orientation import annotation_columns, has_genes_in_rows
-from gpupca.io.table import MixedColumn, Table
-from gpupca.io.text.cells import holds_numbers, is_number_like
+from gpupca.io.text.file import TextFile
+from gpupca.io.text.layout import holds_numbers, is_number_like
 from gpupca.messages import listing
 from gpupca.missing import MISSING_NUMBER
+
+_PARQUET, _FEATHER = b"PAR1", b"ARROW1\0"
+_BYTES_PER_CELL = 24  # Arrow's copy, pandas' and the matrix
 
 
 def is_anndata(data: object) -> bool:
@@ -140,3 +143,36 @@ def _values(frame: pd.DataFrame) -> Any:
     if all(isinstance(dtype, np.dtype) and dtype.kind in "iufc" for dtype in dtypes):
         return frame.to_numpy()
     return frame.to_numpy(dtype=np.float64, na_value=np.nan)
+
+
+def is_arrow_file(path: Path) -> bool:
+    """A text table may begin with the gene PAR1, but goes on as text."""
+    start = _start(path)
+    return start.startswith(_FEATHER) or (start.startswith(_PARQUET) and start[4:5] == b"\x15")
+
+
+def read_arrow_file(path: Path, options: ReadOptions) -> Dataset:
+    return from_stored_frame(read_arrow_frame(path, options.memory), path, options)
+
+
+def read_arrow_frame(path: Path, memory: int | None = None) -> pd.DataFrame:
+    """The whole table, with its index if pandas wrote one. It is refused unread if it exceeds `memory`."""
+    import pyarrow as pa
+    from pyarrow import dataset
+
+    try:
+        stored = dataset.dataset(path, format="parquet" if _start(path).startswith(_PARQUET) else "feather")
+        size = _BYTES_PER_CELL * stored.count_rows() * len(stored.schema)
+        if memory is not None and size > memory:
+            raise InputError(
+                f"Reading {path} takes {format_size(size)}, and `memory` leaves {format_size(memory)}. It is "
+                "read whole: raise `memory`, or convert it to h5ad, which is streamed"
+            )
+        return stored.to_table().to_pandas()
+    except (pa.ArrowException, OSError) as error:
+        raise InputError(f"{path} cannot be read: it is damaged or cut short ({error})") from error
+
+
+def _start(path: Path) -> bytes:
+    with TextFile(path).open_bytes() as stream:
+        return stream.read(len(_FEATHER))

@@ -1,22 +1,138 @@
-"""What every reader is asked, and what it gives."""
+"""What every reader is asked and what it gives: a matrix with its tables of samples and genes."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from os import PathLike
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from gpupca.blocks.sources import Columns, Rows, Source
+from gpupca.blocks.sources import Columns, DenseSource, Rows, Source
 from gpupca.errors import InputError
 from gpupca.messages import listing, say
 from gpupca.missing import MissingValues
 
 if TYPE_CHECKING:
-    from gpupca.io.sheets.sheet import Sheet
+    from gpupca.io.sheets import Sheet
+
+
+INPUT_NAME = "input_name"  # the column that keeps a renamed sample's name in the input
+SOURCE = "source"  # the column that says which of several inputs a sample came from
 
 Orientation = Literal["auto", "samples-in-rows", "genes-in-rows"]
+
+
+class LayerError(InputError):
+    choices: Collection[str] = ()
+
+
+def choose_layer(problem: str, choices: Collection[str]) -> LayerError:
+    """The error for a matrix that is absent or ambiguous."""
+    if not choices:
+        return LayerError(f"{problem}, and holds no other matrix")
+    error = LayerError(f"{problem}. Set `layer` to one of: {listing(choices, most=30)}")
+    error.choices = choices
+    return error
+
+
+def text_index(names: Iterable[object]) -> pd.Index:
+    """Without NULs, which would end a string in HDF5."""
+    if isinstance(names, pd.Index):  # iterating over Arrow's strings takes ten times as long
+        names = names.tolist()
+    return pd.Index([str(name).replace("\0", "") for name in names], dtype=object)
+
+
+def storable_title(title: str) -> str:
+    """What a column is called in a table. HDF5 takes a slash for a path, and anndata reserves `_index`."""
+    return {"": "unnamed", ".": "unnamed", "_index": "index"}.get(title, title.replace("/", "_"))
+
+
+def with_storable_titles(table: pd.DataFrame) -> pd.DataFrame:
+    """The table with its columns under the names that options are looked up by."""
+    return table.set_axis(made_unique(storable_title(str(title)) for title in table.columns), axis=1)
+
+
+def table_of(names: Iterable[object], columns: Iterable[tuple[object, Any]] = ()) -> pd.DataFrame:
+    index, pairs = text_index(names), list(columns)
+    titles = map(storable_title, text_index(title for title, _ in pairs))
+    data = {
+        title: _storable(pd.Series(values).set_axis(index))
+        for title, (_, values) in zip(made_unique(titles), pairs, strict=True)
+    }
+    return pd.DataFrame(data, index=index)
+
+
+def with_plain_values(table: pd.DataFrame) -> pd.DataFrame:
+    """A caller's own table, with lists and other objects as text, and without NULs."""
+    if not _is_plain(table.index):
+        table = table.set_axis(text_index(table.index))
+    for position, (_, column) in enumerate(table.items()):
+        if not _is_plain(column.cat.categories if isinstance(column.dtype, pd.CategoricalDtype) else column):
+            table.isetitem(position, _storable(column))
+    return table
+
+
+def _is_plain(values: pd.Index | pd.Series) -> bool:
+    if isinstance(values.dtype, pd.StringDtype):  # what pandas 3 makes of text
+        return not values.str.contains("\0", regex=False).any()
+    if values.dtype != object:
+        return True
+    try:
+        return "\0" not in "".join(values.dropna().tolist())
+    except TypeError:
+        return False
+
+
+def say_set_aside(rows: pd.DataFrame, name: str) -> None:
+    if len(rows.columns):
+        say(f"{name}: kept as annotations, outside the matrix: {listing(rows.columns, 8)}.")
+
+
+def _storable(column: pd.Series) -> pd.Series:
+    if isinstance(column.dtype, pd.SparseDtype):
+        column = column.sparse.to_dense()
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        categories = column.cat.categories
+        if categories.dtype.kind in "iufb" or (
+            categories.inferred_type == "string" and _is_plain(categories)
+        ):
+            return column
+        return column.cat.rename_categories(made_unique(text_index(categories)))
+    if isinstance(column.array, pd.arrays.IntegerArray | pd.arrays.BooleanArray) and column.hasnans:
+        return column
+    column = column.infer_objects()
+    if column.dtype.kind in "iuf" or column.isna().all():
+        is_plain = isinstance(column.dtype, np.dtype) and column.dtype.kind in "iuf"
+        return column if is_plain else pd.to_numeric(column.astype(object).where(column.notna(), np.nan))
+    if column.dtype.kind == "b" and not column.hasnans:
+        return column.astype(bool)
+    text = (
+        column.astype(object).map(lambda cell: str(cell).replace("\0", ""), na_action="ignore").astype(object)
+    )
+    return text.astype("category") if text.hasnans else text  # plain text cannot be stored with gaps
+
+
+def made_unique(names: Iterable[str]) -> list[str]:
+    """Repeats become `name-1`, `name-2`..., as in anndata."""
+    unique = list(names)
+    taken, seen = set(unique), Counter[str]()
+    for position, name in enumerate(unique):
+        if seen[name]:
+            while (candidate := f"{name}-{seen[name]}") in taken:
+                seen[name] += 1
+            unique[position] = candidate
+            taken.add(candidate)
+        seen[name] += 1
+    return unique
+
+
+def renamed(samples: pd.DataFrame, names: Iterable[str]) -> pd.DataFrame:
+    """The samples under new names, with the first names they had kept in a column."""
+    if INPUT_NAME not in samples:
+        samples = samples.assign(**{INPUT_NAME: pd.Series(samples.index, samples.index, dtype=object)})
+    return samples.set_axis(text_index(names))
 
 
 @dataclass(frozen=True)
@@ -105,3 +221,59 @@ class Dataset:
 
     def after(self, step: str) -> "Dataset":
         return replace(self, steps=(*self.steps, step))
+
+
+class MixedColumn(NamedTuple):
+    """Numbers among words: an annotation such as chromosomes, or a sample with a faulty cell."""
+
+    title: str
+    cells: np.ndarray
+    error: InputError  # to raise if it is a sample
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str
+    values: np.ndarray
+    rows: pd.DataFrame  # their names, and the columns that are outside the matrix
+    columns: pd.DataFrame
+    corner: str = ""  # the title over the rows' names
+    mixed: tuple[MixedColumn, ...] = ()
+
+    def transposed(self) -> "Table":
+        return Table(self.name, self.values.T, self.columns, self.rows)
+
+    def without_rows(self, unwanted: np.ndarray) -> "Table":
+        if unwanted.all():
+            raise InputError(f"{self.name} holds only summary rows")
+        index = _as_slice(np.flatnonzero(~unwanted))
+        mixed = tuple(column._replace(cells=column.cells[index]) for column in self.mixed)
+        return replace(self, values=self.values[index], rows=self.rows.iloc[index], mixed=mixed)
+
+    def with_columns(self, positions: np.ndarray) -> "Table":
+        index = _as_slice(positions)
+        return replace(self, values=self.values[:, index], columns=self.columns.iloc[index])
+
+    def with_annotations(self, aside: np.ndarray) -> "Table":
+        """The columns in the mask `aside` leave the matrix, and describe the rows."""
+        if not aside.any():
+            return self
+        moved = zip(self.columns.index[aside], self.values[:, aside].T, strict=True)
+        rows = table_of(self.rows.index, [*self.rows.items(), *moved])
+        return replace(self.with_columns(np.flatnonzero(~aside)), rows=rows)
+
+    def with_row_annotations(self, rows: np.ndarray) -> "Table":
+        """The rows in the mask also describe the columns."""
+        added = zip(self.rows.index[rows], self.values[rows], strict=True)
+        return replace(self, columns=table_of(self.columns.index, [*self.columns.items(), *added]))
+
+    def one_sample(self, column: int, sample: str) -> "Table":
+        return replace(self, values=self.values[:, [column]], columns=table_of([sample]))
+
+    def with_genes_in_rows(self) -> Dataset:
+        return Dataset(DenseSource(self.values.T), self.columns, self.rows, self.name)
+
+
+def _as_slice(positions: np.ndarray) -> slice | np.ndarray:
+    """What is left out mostly stands at the ends, and then a slice saves a copy."""
+    return slice(positions[0], positions[-1] + 1) if (np.diff(positions) == 1).all() else positions

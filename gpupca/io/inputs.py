@@ -1,29 +1,41 @@
 """Whatever the caller gives, as one dataset with samples in rows."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import groupby
 from os import PathLike
 from pathlib import Path
 from typing import Any, get_args
 
+import numpy as np
 import pandas as pd
 
+from gpupca.blocks.sources import Columns, Source, stack
 from gpupca.errors import InputError
-from gpupca.io.annotations import INPUT_NAME, made_unique, renamed, with_storable_titles
-from gpupca.io.arrow import is_arrow_file, read_arrow_file
 from gpupca.io.binary.formats import is_binary, read_binary
-from gpupca.io.containers import from_container, is_anndata
-from gpupca.io.dataset import Dataset, Orientation, ReadOptions
-from gpupca.io.folders import files_in
-from gpupca.io.genes.summaries import without_summaries
-from gpupca.io.join import join
+from gpupca.io.containers import from_container, is_anndata, is_arrow_file, read_arrow_file
+from gpupca.io.dataset import (
+    INPUT_NAME,
+    SOURCE,
+    Dataset,
+    Orientation,
+    ReadOptions,
+    made_unique,
+    renamed,
+    table_of,
+    with_storable_titles,
+)
+from gpupca.io.genes.classes import without_summaries
+from gpupca.io.genes.names import match_genes
+from gpupca.io.names import checked_patterns, distinct_names, with_chosen_samples
 from gpupca.io.r.file import is_r_file, read_r_file
-from gpupca.io.selection import checked_patterns, with_chosen_samples
-from gpupca.io.sheets.sheet import attach_sheet, load_sheet
+from gpupca.io.sheets import attach_sheet, load_sheet
 from gpupca.io.text.formats import read_text
+from gpupca.io.text.mtx import is_matrix_name
 from gpupca.messages import listing, say
+
+_QUANTIFICATIONS = ("quant.sf", "abundance.tsv")
 
 
 def open_dataset(
@@ -113,3 +125,108 @@ def _with_unique_names(samples: pd.DataFrame, name: str) -> pd.DataFrame:
         f"as in {repeated[0]}-1; the input's names are in {INPUT_NAME!r}."
     )
     return renamed(samples, made_unique(samples.index))
+
+
+def files_in(folder: Path) -> list[Path]:
+    """Those of the folder itself, or else of the folders in it."""
+    for pattern in ("*", "*/*"):  # Cell Ranger 2 adds a folder for the genome
+        paths = sorted(path for path in folder.glob(pattern) if path.name[0] != ".")
+        unpacked = set(paths)
+        paths = [path for path in paths if not (path.suffix == ".gz" and path.with_suffix("") in unpacked)]
+        matrices = [path for path in paths if is_matrix_name(path)]
+        if len(folders := sorted({path.parent.name for path in matrices})) > 1:
+            raise InputError(f"{folder} holds a matrix in each of {listing(folders)}: give those you want")
+        if found := matrices or [path for path in paths if path.name.removesuffix(".gz") in _QUANTIFICATIONS]:
+            return found
+    raise InputError(
+        f"{folder} is a folder with no matrix.mtx, {', '.join(_QUANTIFICATIONS)} or Zarr store. "
+        "To join files, give each"
+    )
+
+
+def join(datasets: Sequence[Dataset]) -> Dataset:
+    first = datasets[0]
+    if len(datasets) == 1:
+        return first
+    labels = _labels(datasets)
+    positions = shared_genes(datasets)
+    _say_losses(datasets, labels, positions.shape[1])
+    matrix = stack([_columns(dataset.matrix, at) for dataset, at in zip(datasets, positions, strict=True)])
+    return Dataset(
+        matrix,
+        _samples([dataset.samples for dataset in datasets], labels),
+        first.genes.iloc[positions[0]],
+        f"{first.name} and {len(datasets) - 1:,} more",
+        from_file=any(dataset.from_file for dataset in datasets),
+        named_genes=first.named_genes,
+        log_base=next(filter(None, (dataset.log_base for dataset in datasets)), None),
+    )
+
+
+def _labels(datasets: Sequence[Dataset]) -> list[str]:
+    if all(dataset.from_file for dataset in datasets):
+        return made_unique(distinct_names([str(Path(dataset.name).absolute()) for dataset in datasets]))
+    return [f"input_{number}" for number in range(1, len(datasets) + 1)]
+
+
+def shared_genes(datasets: Sequence[Dataset]) -> np.ndarray:
+    """Where each input has each shared gene, in the order of the first."""
+    first, sizes = datasets[0], [len(dataset.genes) for dataset in datasets]
+    if not all(dataset.named_genes for dataset in datasets) and len(set(sizes)) > 1:
+        raise InputError(
+            f"Arrays have no gene names to be joined by, and their widths differ: {listing(sizes)}"
+        )
+    if all(dataset.genes.equals(first.genes) for dataset in datasets[1:]):
+        return np.broadcast_to(np.arange(sizes[0]), (len(datasets), sizes[0]))
+    positions = np.array([match_genes(first.genes, dataset.genes) for dataset in datasets])
+    still_shared = np.logical_and.accumulate(positions >= 0)
+    if not (shared := still_shared[-1]).any():
+        other = datasets[int(np.argmin(still_shared.any(axis=1)))]
+        raise InputError(
+            f"The inputs share no genes: {first.name} has {listing(first.genes.index, 3)}, "
+            f"and {other.name} has {listing(other.genes.index, 3)}"
+        )
+    return positions[:, shared]
+
+
+def _say_losses(datasets: Sequence[Dataset], labels: list[str], n_shared: int) -> None:
+    sizes = [len(dataset.genes) for dataset in datasets]
+    losses = [
+        f"{size - n_shared:,} of {label}"
+        for size, label in zip(sizes, labels, strict=True)
+        if size > n_shared
+    ]
+    say(
+        f"Joined {len(datasets):,} inputs on their {n_shared:,} shared genes."
+        + (
+            f" Genes left out because another input lacks them or their name repeats: {listing(losses)}."
+            if losses
+            else ""
+        )
+    )
+
+
+def _columns(matrix: Source, positions: np.ndarray) -> Source:
+    return matrix if np.array_equal(positions, np.arange(matrix.shape[1])) else Columns(matrix, positions)
+
+
+def _samples(tables: list[pd.DataFrame], labels: list[str]) -> pd.DataFrame:
+    sizes = [len(table) for table in tables]
+    stacked = pd.concat([table.dropna(axis=1, how="all") for table in tables])
+    source = pd.Categorical.from_codes(
+        np.repeat(np.arange(len(labels)), sizes), pd.Index(labels, dtype=object)
+    )
+    if SOURCE in stacked:
+        say(f"The inputs' own column {SOURCE!r} is kept as 'input_{SOURCE}'.")
+        stacked = stacked.rename(columns={SOURCE: f"input_{SOURCE}"})
+    samples = table_of(stacked.index, [*stacked.items(), (SOURCE, source)])
+    if not (clashing := samples.index.duplicated(keep=False)).any():
+        return samples
+    names = samples.index.to_numpy(copy=True)
+    prefixes = names[clashing] + "-" if max(sizes) > 1 else ""  # a file of one sample is the better name
+    names[clashing] = prefixes + np.asarray(source, dtype=object)[clashing]
+    say(
+        f"{clashing.sum():,} samples share their name with another, and are told apart by their input, as in "
+        f"{names[clashing][0]}; the inputs' names are in {INPUT_NAME!r}."
+    )
+    return renamed(samples, names)

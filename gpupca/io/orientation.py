@@ -10,8 +10,8 @@ from gpupca.io import headers
 from gpupca.io.columns.compare import CORRELATED, Comparison, evenly_spaced
 from gpupca.io.dataset import ReadOptions
 from gpupca.io.genes.names import gene_symbols
-from gpupca.io.selection import matching
-from gpupca.io.sheets.matching import listed_in
+from gpupca.io.names import matching
+from gpupca.io.sheet_matching import listed_in
 from gpupca.messages import say
 
 _GENE_ID = re.compile(

@@ -14,7 +14,7 @@ from gpupca.blocks.passes import Matrix, Pass, Sums, add_moments
 from gpupca.decomposition import labels_of
 from gpupca.errors import InputError
 from gpupca.io.dataset import Dataset
-from gpupca.io.genes.gmt import GeneSets, read_gmt
+from gpupca.io.genes.lists import GeneSets, read_gmt
 from gpupca.io.genes.names import find_genes
 from gpupca.messages import listing, say
 from gpupca.pipeline.prepare import Measured, Prepared

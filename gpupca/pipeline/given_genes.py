@@ -86,7 +86,7 @@ def _listed(genes: Any, table: pd.DataFrame) -> Any:
         return table[genes].to_numpy(bool, na_value=False)
     path = os.path.expanduser(genes)  # noqa: PTH111
     if isinstance(genes, PathLike) or os.path.isfile(path):  # noqa: PTH113 (a long list is no path)
-        from gpupca.io.genes.gene_list import read_gene_list
+        from gpupca.io.genes.lists import read_gene_list
 
         return read_gene_list(Path(path))
     if genes.lower().endswith(_FILE_ENDINGS):

@@ -16,7 +16,7 @@ from gpupca.io.dataset import Dataset
 from gpupca.io.genes.names import with_symbols
 from gpupca.io.inputs import open_dataset
 from gpupca.io.orientation import are_genes
-from gpupca.io.sheets.sheet import attach_sheet, load_sheet
+from gpupca.io.sheets import attach_sheet, load_sheet
 from gpupca.messages import listing
 from gpupca.missing import MissingValues
 from gpupca.pipeline.engine import Engine

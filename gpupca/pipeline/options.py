@@ -12,9 +12,8 @@ import numpy as np
 from gpupca import choices
 from gpupca.backend.limits import Resources, parse_size
 from gpupca.errors import InputError
-from gpupca.io.annotations import storable_title
-from gpupca.io.dataset import ReadOptions
-from gpupca.io.selection import checked_patterns
+from gpupca.io.dataset import ReadOptions, storable_title
+from gpupca.io.names import checked_patterns
 from gpupca.pipeline.privacy import Privacy
 
 _CHOICES = {

@@ -13,7 +13,7 @@ from gpupca.blocks.transpose import dense_rows
 from gpupca.errors import InputError
 from gpupca.io.dataset import Dataset
 from gpupca.io.genes.names import are_same_genes, match_genes
-from gpupca.io.sheets.sheet import attach_sheet
+from gpupca.io.sheets import attach_sheet
 from gpupca.messages import listing, say
 from gpupca.missing import MissingValues
 from gpupca.pipeline.compatibility import check_coverage, check_values

@@ -12,9 +12,8 @@ from gpupca.backend.limits import format_size
 from gpupca.blocks.passes import Matrix, NotFiniteError, Pass, Sums
 from gpupca.blocks.sources import DenseSource
 from gpupca.errors import InputError
-from gpupca.io.annotations import made_unique
-from gpupca.io.dataset import Dataset
-from gpupca.io.sheets.sheet import attach_sheet
+from gpupca.io.dataset import Dataset, made_unique
+from gpupca.io.sheets import attach_sheet
 from gpupca.messages import listing, say
 from gpupca.pipeline.engine import Engine
 from gpupca.pipeline.missing_values import locating_non_finite

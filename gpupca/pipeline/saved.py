@@ -11,10 +11,10 @@ import pandas as pd
 from gpupca import choices
 from gpupca.decomposition import Decomposition, Method
 from gpupca.errors import InputError
-from gpupca.io.annotations import table_of
-from gpupca.io.binary.encoding import read_element
+from gpupca.io.dataset import table_of
 from gpupca.io.genes.names import with_symbols
 from gpupca.io.output.h5ad import Slots, storable
+from gpupca.io.storage.elements import read_element
 from gpupca.missing import MissingValues
 from gpupca.pipeline.baseline import Baseline
 from gpupca.pipeline.model import InputValues, Model

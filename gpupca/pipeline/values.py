@@ -7,9 +7,8 @@ from itertools import pairwise
 import numpy as np
 
 from gpupca.errors import InputError
-from gpupca.io.annotations import INPUT_NAME
-from gpupca.io.dataset import Dataset
-from gpupca.io.join import shared_genes
+from gpupca.io.dataset import INPUT_NAME, Dataset
+from gpupca.io.inputs import shared_genes
 from gpupca.io.orientation import are_barcodes, are_taxa
 from gpupca.messages import say
 from gpupca.pipeline.model import InputValues, Model

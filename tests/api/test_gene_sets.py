@@ -7,7 +7,7 @@ from scipy import sparse, stats
 
 import gpupca
 from gpupca import InputError
-from gpupca.io.genes.gmt import read_gmt
+from gpupca.io.genes.lists import read_gmt
 from gpupca.quality.gene_sets import rank_sums
 from tests.shared_data import shared
 

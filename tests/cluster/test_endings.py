@@ -31,7 +31,7 @@ setattr(owner, name, pause_once)
 signal.signal(signal.SIGINT, signal.default_int_handler)
 main()
 """
-WRITING = ["gpupca.io.output.hdf5:ForgivingFile", "write"]
+WRITING = ["gpupca.io.output.h5ad:ForgivingFile", "write"]
 COMPUTING = ["gpupca.blocks.cluster.runner", "_summed"]
 STARTING = ["subprocess:Popen", "poll"]
 CONNECTING = ["distributed:Client", "start"]

@@ -9,14 +9,19 @@ import pandas as pd
 
 from gpupca.blocks.sources import Columns, Rows, Source
 from gpupca.blocks.transpose import transpose
-from gpupca.io.annotations import with_plain_values
-from gpupca.io.binary.elements import as_log_base, with_stored_index
-from gpupca.io.binary.faults import reading
-from gpupca.io.binary.h5ad import annotated_dataset, sample_axis
-from gpupca.io.binary.matrices import matrix_source
-from gpupca.io.binary.mudata import choose_modality, with_shared_columns
-from gpupca.io.binary.slots import choose_slot, holds_x, stored_name
-from gpupca.io.dataset import Dataset, ReadOptions
+from gpupca.io.binary.h5ad import (
+    annotated_dataset,
+    choose_modality,
+    choose_slot,
+    holds_x,
+    sample_axis,
+    stored_name,
+    with_shared_columns,
+)
+from gpupca.io.dataset import Dataset, ReadOptions, with_plain_values
+from gpupca.io.storage.elements import as_log_base, with_stored_index
+from gpupca.io.storage.files import reading
+from gpupca.io.storage.matrices import matrix_source
 
 
 def from_anndata(adata: Any, options: ReadOptions) -> Dataset:

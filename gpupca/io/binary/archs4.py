@@ -6,10 +6,9 @@ from typing import Any
 import h5py
 
 from gpupca.errors import InputError
-from gpupca.io.binary.hdf5 import Hdf5Array
-from gpupca.io.binary.stored import dense_source
-from gpupca.io.binary.tables import first_of, named_table
 from gpupca.io.dataset import Dataset, ReadOptions
+from gpupca.io.storage.arrays import dense_source
+from gpupca.io.storage.hdf5 import Hdf5Array, first_of, named_table
 
 MATRIX = "data/expression"
 _SAMPLE_NAMES = ("geo_accession",)

@@ -3,10 +3,8 @@
 from pathlib import Path
 
 from gpupca.errors import InputError
-from gpupca.io.binary.faults import reading
-from gpupca.io.binary.interrupts import ending_at_once
-from gpupca.io.binary.signatures import is_hdf5, is_zarr
 from gpupca.io.dataset import Dataset, ReadOptions
+from gpupca.io.storage.files import ending_at_once, is_hdf5, is_zarr, reading
 from gpupca.messages import say
 
 
@@ -22,19 +20,21 @@ def read_binary(path: Path, options: ReadOptions) -> Dataset:
 
 
 def _read_zarr(path: Path, options: ReadOptions) -> Dataset:
-    from gpupca.io.binary import h5ad, zarr_store
+    from gpupca.io.binary import h5ad
+    from gpupca.io.storage.zarr import open_zarr
 
-    root = zarr_store.open_zarr(path)
+    root = open_zarr(path)
     if not h5ad.is_anndata(root):
         raise InputError(f"{path} is a Zarr store, but not an AnnData: it lacks obs or var")
     return h5ad.read_anndata(root, str(path), options)
 
 
 def _read_hdf5(path: Path, options: ReadOptions) -> Dataset:
-    from gpupca.io.binary import archs4, gctx, h5ad, hdf5, loom, named, tenx
+    from gpupca.io.binary import archs4, gctx, h5ad, loom, named, tenx
+    from gpupca.io.storage.hdf5 import open_hdf5
 
     name, layer = str(path), options.layer and options.layer.lstrip("/")
-    with ending_at_once(), hdf5.open_hdf5(path) as file:
+    with ending_at_once(), open_hdf5(path) as file:
         if h5ad.is_anndata(file):
             return h5ad.read_anndata(file, name, options)
         if loom.is_loom(file):

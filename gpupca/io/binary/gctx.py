@@ -4,10 +4,9 @@ import h5py
 import numpy as np
 import pandas as pd
 
-from gpupca.io.binary.hdf5 import Hdf5Array
-from gpupca.io.binary.stored import dense_source
-from gpupca.io.binary.tables import named_table
 from gpupca.io.dataset import Dataset, ReadOptions
+from gpupca.io.storage.arrays import dense_source
+from gpupca.io.storage.hdf5 import Hdf5Array, named_table
 
 MATRIX = "0/DATA/0/matrix"
 _MISSING = [-666, "-666", "-666.0"]

@@ -1,20 +1,69 @@
-"""AnnData's layout, in HDF5 or Zarr, from before version 0.7 onwards."""
+"""AnnData and MuData in HDF5 or Zarr, and which of their matrices `layer` names."""
 
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 
 import pandas as pd
 
 from gpupca.blocks.sources import Source
 from gpupca.errors import InputError
-from gpupca.io.annotations import with_plain_values
-from gpupca.io.binary.elements import log_base, members, read_frame
-from gpupca.io.binary.encoding import Element
-from gpupca.io.binary.faults import reading
-from gpupca.io.binary.matrices import declared_shape, matrix_source
-from gpupca.io.binary.mudata import choose_modality, with_shared_columns
-from gpupca.io.binary.slots import choose_slot, holds_x, stored_name
-from gpupca.io.binary.tables import check_length
-from gpupca.io.dataset import Dataset, ReadOptions
+from gpupca.io.dataset import Dataset, ReadOptions, choose_layer, with_plain_values
+from gpupca.io.storage.elements import Element, log_base, members, read_frame
+from gpupca.io.storage.files import reading
+from gpupca.io.storage.hdf5 import check_length
+from gpupca.io.storage.matrices import declared_shape, matrix_source
+from gpupca.messages import listing, say
+
+_RNA = ("rna", "gex", "gene expression")
+
+
+def holds_x(root: Element) -> bool:
+    """anndata 0.12.0 wrote a null element in place of a missing X."""
+    return "X" in root and root["X"].attrs.get("encoding-type") != "null"
+
+
+def choose_slot(
+    layer: str | None, name: str, has_x: bool, has_raw: bool, layers: Iterable[str], obsm: Iterable[str]
+) -> str:
+    """The path within an AnnData of the matrix that `layer` names."""
+    slots = ({"X": "X"} if has_x else {}) | {key: f"layers/{key}" for key in layers}
+    if has_raw:
+        slots["raw/X" if "raw" in slots else "raw"] = "raw/X"
+    slots |= {f"obsm/{key}": f"obsm/{key}" for key in obsm}
+    if layer is None and has_x:
+        return "X"
+    if layer == "raw" and "raw/X" in slots:
+        say(f"{name}: using the layer named 'raw'. Set `layer` to 'raw/X' for the raw slot instead.")
+    if layer is not None and (layer in slots or layer in slots.values()):
+        return slots.get(layer, layer)
+    raise choose_layer(f"{name} has no X" if layer is None else f"{name} has no layer '{layer}'", slots)
+
+
+def stored_name(root: Element, slot: str) -> str:
+    """Before version 0.7, `raw/X` was `raw.X`."""
+    return slot.replace("/", ".") if slot.startswith("raw/") and "raw.X" in root else slot
+
+
+def choose_modality(modalities: Collection[str], layer: str | None, name: str) -> tuple[str, str | None]:
+    """A modality and the layer within it: `rna/counts` gives both. By default it is RNA."""
+    first, _, rest = (layer or "").partition("/")
+    if first in modalities:
+        return first, rest or None
+    usual = [modality for modality in modalities if modality.casefold() in _RNA or len(modalities) == 1]
+    if not usual:
+        raise choose_layer(f"{name} has no modality {first or 'rna'!r}", modalities)
+    if len(modalities) > 1:
+        say(f"{name}: read the modality {usual[0]!r}. `layer` chooses among {listing(modalities, 8)}.")
+    return usual[0], layer
+
+
+def with_shared_columns(dataset: Dataset, obs: pd.DataFrame, modalities: Collection[str]) -> Dataset:
+    """Adds what the MuData says of all cells. Its copies of a modality's columns begin `modality:`."""
+    samples = dataset.samples
+    titles = [title for title in obs if title not in samples and title.partition(":")[0] not in modalities]
+    if not obs.index.is_unique or not samples.index.isin(obs.index).all():
+        return dataset
+    return replace(dataset, samples=pd.concat([samples, obs.loc[samples.index, titles]], axis=1))
 
 
 def is_anndata(root: Element) -> bool:

@@ -6,11 +6,9 @@ import h5py
 import pandas as pd
 
 from gpupca.errors import InputError
-from gpupca.io.binary.hdf5 import Hdf5Array
-from gpupca.io.binary.stored import dense_source
-from gpupca.io.binary.tables import first_of, indexed, read_table, unique_texts
-from gpupca.io.dataset import Dataset, ReadOptions
-from gpupca.io.layers import choose_layer
+from gpupca.io.dataset import Dataset, ReadOptions, choose_layer
+from gpupca.io.storage.arrays import dense_source
+from gpupca.io.storage.hdf5 import Hdf5Array, first_of, indexed, read_table, unique_texts
 from gpupca.messages import say
 
 # The format fixes no names. These are loompy's convention, then what anndata and R packages write.

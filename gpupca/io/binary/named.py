@@ -5,12 +5,10 @@ from typing import Any
 import h5py
 import pandas as pd
 
-from gpupca.io.binary.hdf5 import Hdf5Array
-from gpupca.io.binary.stored import dense_source
-from gpupca.io.binary.tables import indexed, read_table, unique_texts
-from gpupca.io.dataset import Dataset, ReadOptions
-from gpupca.io.layers import choose_layer
+from gpupca.io.dataset import Dataset, ReadOptions, choose_layer
 from gpupca.io.orientation import has_genes_in_rows
+from gpupca.io.storage.arrays import dense_source
+from gpupca.io.storage.hdf5 import Hdf5Array, indexed, read_table, unique_texts
 from gpupca.messages import say
 
 

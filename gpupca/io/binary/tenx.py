@@ -2,9 +2,8 @@
 
 from typing import Any
 
-from gpupca.io.dataset import Dataset, ReadOptions
-from gpupca.io.genes.features import with_genes_only
-from gpupca.io.layers import choose_layer
+from gpupca.io.dataset import Dataset, ReadOptions, choose_layer
+from gpupca.io.genes.classes import with_genes_only
 
 
 def matrix_groups(file: Any) -> list[str]:
@@ -13,8 +12,8 @@ def matrix_groups(file: Any) -> list[str]:
 
 
 def read_tenx(file: Any, name: str, options: ReadOptions) -> Dataset:
-    from gpupca.io.binary.matrices import stored_csr  # these load h5py
-    from gpupca.io.binary.tables import named_table
+    from gpupca.io.storage.hdf5 import named_table
+    from gpupca.io.storage.matrices import stored_csr  # these load h5py
 
     groups, layer = matrix_groups(file), options.layer
     if layer is None and len(groups) > 1:

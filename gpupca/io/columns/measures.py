@@ -1,15 +1,20 @@
-"""Tables with several columns for each sample, such as `WT_1_count` beside `WT_1_FPKM`."""
+"""Tables with several measures, such as counts and FPKM: of each sample, of one sample, or in long form."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import combinations
 
 import numpy as np
+import pandas as pd
 
+from gpupca.errors import InputError
 from gpupca.io import headers
 from gpupca.io.columns.compare import CORRELATED, Comparison, evenly_spaced
-from gpupca.io.columns.groups import agreement
-from gpupca.io.layers import choose_layer
+from gpupca.io.columns.roles import agreement
+from gpupca.io.dataset import ReadOptions, Table, choose_layer, table_of
+from gpupca.io.names import matching
+from gpupca.io.orientation import are_genes
+from gpupca.messages import listing, say
 
 Measures = dict[str, dict[str, int]]  # for each measure, the column of each sample
 
@@ -17,6 +22,12 @@ UNNAMED = "unnamed"  # the measure of columns whose title is only the sample's n
 _MOST_TITLES = 10_000  # more are single cells
 _MOST_AFFIXES = 40
 _ROWS = 1000
+
+_MOST_COLUMNS = 20
+
+_MOST_NUMERIC = 12  # columns; a table with more has one for each sample or gene
+_FIRST_ROWS = 1000
+_ADVICE = "Pivot it to a row for each gene and a column for each sample"
 
 
 def find_measures(titles: Sequence[str], values: np.ndarray) -> Measures:
@@ -156,3 +167,112 @@ def _is_log_of(one: np.ndarray, other: np.ndarray) -> bool:
 
 def _spread(values: np.ndarray) -> float:
     return float(np.median(np.abs(values - np.median(values))))
+
+
+def one_sample_measures(table: Table, options: ReadOptions) -> list[str]:
+    """The titles of the measures, if the table holds a single sample."""
+    titles = table.columns.index
+    if len(titles) > _MOST_COLUMNS or not titles.is_unique or matching(titles, options.samples).any():
+        return []
+    words = [headers.words(title) for title in titles]
+    shared = set(words[0]).intersection(*words)  # the sample's name, as in `S1_TPM` and `S1_FPKM`
+    own = [" ".join(word for word in title if word not in shared) for title in words]
+    is_measure = headers.measure_mask(list(titles)) | (headers.measure_mask(own) & bool(shared))
+    is_measure |= len(titles) == 1 and headers.is_placeholder(titles[0])
+    if is_measure.all() or not is_measure.any():
+        return list(titles[is_measure])
+    if headers.word_mask(headers.STATISTIC, titles).sum() > 1:  # a test's mean, as edgeR's `logCPM` is
+        return []
+    has_genes = headers.means(headers.GENE, table.corner) or are_genes(table.rows.index[:_ROWS])
+    if not (has_genes or len(table.rows) > _ROWS or options.orientation == "genes-in-rows"):
+        return []
+    # Two other columns that follow the measure are samples, which it summarises.
+    correlation = Comparison(table.values[evenly_spaced(len(table.rows), _ROWS)].astype(float)).correlation
+    follows = (correlation[is_measure] > CORRELATED).any(axis=0) & ~is_measure
+    # A title such as `FPKM_conf_lo` only qualifies a measure.
+    qualifies = headers.word_mask(headers.VARIANT, titles)
+    is_measure |= qualifies & headers.word_mask(headers.COUNTS, titles)
+    return list(titles[is_measure]) if (follows & ~qualifies).sum() < 2 else []
+
+
+def chosen_column(table: Table, measures: list[str], layer: str | None) -> int:
+    """The position of the measure to read. `layer` may name any column."""
+    titles = list(table.columns.index)
+    if layer is not None:
+        return titles.index(named_measure(titles, layer, table.name))
+    measure = preferred(measures, (table.values[:, titles.index(title)] for title in measures))
+    if len(titles) > 1:
+        # Without the file's name, this is said once for a hundred files.
+        say(f"Read the column {measure!r}. `layer` chooses among {listing(titles, 8)}.")
+    return titles.index(measure)
+
+
+def long_form_keys(table: Table) -> tuple[pd.Series, pd.Series] | None:
+    """The gene and the sample of each row, if the table is in long form."""
+    is_measured = any(map(headers.is_measure, table.columns.index[:_MOST_NUMERIC]))
+    if len(table.columns) > _MOST_NUMERIC or not (is_measured or len(table.rows.columns)):
+        return None
+    labels = [pd.Series(table.rows.index, table.rows.index, name=table.corner)]
+    labels += [column for _, column in table.rows.items()]
+    genes = next((column for column in labels if headers.means(headers.GENE, column.name)), None)
+    if genes is None:
+        genes = next((column for column in labels if are_genes(pd.Index(column[:_FIRST_ROWS]))), None)
+    if genes is None and (is_measured or len(table.columns) == 1):
+        genes = max(labels, key=pd.Series.nunique)
+    if genes is None or not 1 < (n_genes := genes.nunique()) <= 0.6 * len(genes):
+        return None
+    codes = pd.factorize(genes, use_na_sentinel=False)[0]
+    others = [column for column in labels if column is not genes and 1 < column.nunique() <= len(genes) / 2]
+    keys = [
+        column
+        for column in others
+        if pd.Index(pd.factorize(column, use_na_sentinel=False)[0] * (n_genes + 1) + codes).is_unique
+        and 2 * len(genes) > n_genes * column.nunique() * (not headers.means(headers.SAMPLE, column.name))
+    ]
+    names_samples = any(headers.means(headers.SAMPLE, column.name) for column in others)
+    if keys and (names_samples or is_measured or len(table.columns) == 1):
+        return genes, max(keys, key=lambda column: headers.means(headers.SAMPLE, column.name))
+    if names_samples or (is_measured and pd.Series(codes).value_counts().nunique() == 1):
+        raise InputError(
+            f"{table.name} is in long form, with several rows for each of its {n_genes:,} genes, and no one "
+            f"column tells those rows apart. {_ADVICE}"
+        )
+    return None
+
+
+def long_form_measures(table: Table, layer: str | None) -> list[str]:
+    """The titles of the columns that may hold the values."""
+    titles = list(table.columns.index)
+    measures = [title for title in titles if headers.is_measure(title)]
+    if not measures and len(titles) > 1 and layer is None:
+        raise choose_layer(f"{table.name} is in long form, and has several columns of numbers", titles)
+    return measures or titles
+
+
+def pivoted(table: Table, column: int, genes: pd.Series, samples: pd.Series) -> Table:
+    """Genes by samples, from the values of one column."""
+    (gene_codes, gene_names), (sample_codes, sample_names) = (
+        pd.factorize(key, use_na_sentinel=False) for key in (genes, samples)
+    )
+    if (n_absent := len(gene_names) * len(sample_names) - len(genes)) > 0:
+        raise InputError(
+            f"{table.name} is in long form, and lacks a row for {n_absent:,} pairs of {genes.name!r} and "
+            f"{samples.name!r}, which could be zeros or missing values. {_ADVICE}"
+        )
+    values = np.empty((len(gene_names), len(sample_names)), table.values.dtype)
+    values[gene_codes, sample_codes] = table.values[:, column]
+    rest = table.with_annotations(np.arange(len(table.columns)) != column).rows
+    rest = rest.drop(columns=[genes.name, samples.name], errors="ignore")
+    say(
+        f"{table.name} is in long form. Made a table of {table.columns.index[column]!r} by {genes.name!r} "
+        f"and {samples.name!r}, whose samples are {listing(sample_names, 3)}."
+    )
+    rows, columns = _constant(rest, gene_codes, gene_names), _constant(rest, sample_codes, sample_names)
+    return Table(table.name, values, rows, columns)
+
+
+def _constant(annotations: pd.DataFrame, codes: np.ndarray, names: pd.Index) -> pd.DataFrame:
+    """The annotations that have one value for each of `names`."""
+    groups = annotations.groupby(codes)
+    kept = [title for title in annotations if (groups[title].nunique(dropna=False) == 1).all()]
+    return table_of(names, groups.head(1)[kept].items())

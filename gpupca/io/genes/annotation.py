@@ -3,21 +3,26 @@
 import re
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import chain, islice
 from os import PathLike
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv
 
 from gpupca.errors import InputError
 from gpupca.io import headers
-from gpupca.io.dataset import Dataset
-from gpupca.io.genes.annotation_table import annotation_from_frame, read_annotation_table
+from gpupca.io.dataset import Dataset, made_unique
 from gpupca.io.genes.classes import chromosomes
-from gpupca.io.genes.gtf import is_gtf, read_gtf
 from gpupca.io.genes.names import bare_ids, gene_column, gene_names, gene_symbols
+from gpupca.io.text.file import TextFile
+from gpupca.io.text.layout import find_layout, fitted, split_rows
 from gpupca.io.text.workbook import open_text
 from gpupca.messages import listing, say
+from gpupca.missing import MISSING_NUMBER
 
 _OTHER_SYMBOL = re.compile(r".*symbols?|associatedgenename")
 _SYMBOL_OR_ID = re.compile(r"(ilmn)?gene|name|hgnc|hugo")
@@ -26,6 +31,22 @@ _PLACE = re.compile(r".*(start|end|stop|length|strand|chr(om.*)?|version)(bp|pos
 _WORKSHEET = re.compile("gene|annot|probe|feature", re.I)
 _FIRST_ROW_NUMBERS = (["0", "1", "2"], ["1", "2", "3"])
 _LEAST_MATCHED = 0.1  # of the genes, or of the annotation's if it has fewer
+
+_PREAMBLE = re.compile(r'"?([!^]|#[%#]|#[^\t,]* =)')  # of GEO's platform files and Affymetrix's
+_EMPTY = {*MISSING_NUMBER, "---", "-"}
+_HEAD_LINES = 200
+_LONGEST_CELL = 400  # longer ones hold sequences or lists of terms, which would only take memory
+_ASSIGNMENT = "gene_assignment"  # Affymetrix's `accession // symbol // title // band // id`
+
+_PIECE_BYTES = 2**23
+_FEATURE = re.compile(r"([^\t]+\t){3}\d+\t\d+\t[^\t]+\t[-+.?]\t[012.]\t")
+_FIELDS = ["chromosome", "source", "feature", "start", "end", "score", "strand", "frame", "attributes"]
+# The attribute behind each column: as GENCODE and Ensembl name it, then as RefSeq and GFF3 do.
+_ATTRIBUTES = {
+    "gene_name": ["gene_name", "gene", "gene_symbol", "Name"],
+    "biotype": ["gene_type", "gene_biotype", "biotype"],
+}
+_ENTREZ = r"GeneID:(?P<value>\d+)"
 
 
 def annotated(dataset: Dataset, annotation: object) -> Dataset:
@@ -125,3 +146,107 @@ def _symbols(table: pd.DataFrame, key: object) -> pd.Index | None:
 
 def _biotypes(table: pd.DataFrame) -> pd.Index | None:
     return gene_column(table, _BIOTYPE, first="biotype")
+
+
+def read_annotation_table(file: TextFile) -> pd.DataFrame:
+    """Every cell as text. Without a row of titles, the columns are numbered."""
+    with file.open() as text:
+        lines = ("\n" if _PREAMBLE.match(line) else line for line in text)
+        n_skipped, first = next((pair for pair in enumerate(lines) if pair[1].strip()), (0, ""))
+        head = [first, *islice(lines, _HEAD_LINES)]
+        layout = find_layout(head, file.name)
+        line, titles = layout.header
+        rows = split_rows(chain(head[line:], lines), layout.delimiter, n_skipped + line + 1)
+        cells = [[_first_entry(cell) for cell in fitted(row, len(titles), file.name)] for row in rows]
+    if len(titles) <= 3 and not any(map(_is_title, titles[:2])):  # as in Cell Ranger's features.tsv
+        return pd.DataFrame([titles, *cells], dtype=object)
+    return _with_assignments(pd.DataFrame(cells, columns=made_unique(titles), dtype=object))
+
+
+def annotation_from_frame(frame: pd.DataFrame) -> pd.DataFrame:
+    """The same from a data frame, whose index may hold the ids."""
+    if not isinstance(frame.index, pd.RangeIndex):
+        frame = frame.reset_index(allow_duplicates=True)
+    columns = (column.astype(object).where(column.notna(), "") for _, column in frame.items())
+    cells = ([_first_entry(str(cell)) for cell in column] for column in columns)
+    titles = made_unique(map(str, frame.columns))
+    return _with_assignments(pd.DataFrame(dict(zip(titles, cells, strict=True)), dtype=object))
+
+
+def _first_entry(cell: str) -> str:
+    """A probe that matches several genes lists them as `A /// B`."""
+    entry = cell.partition("///")[0].strip()
+    return "" if entry in _EMPTY else entry[:_LONGEST_CELL]
+
+
+def _is_title(cell: str) -> bool:
+    return headers.is_annotation(cell) or not {"id", "gene", "symbol", "name"}.isdisjoint(headers.words(cell))
+
+
+def _with_assignments(table: pd.DataFrame) -> pd.DataFrame:
+    if _ASSIGNMENT not in table:
+        return table
+    fields = [[*map(_first_entry, cell.split(" // ")), "", "", ""] for cell in table[_ASSIGNMENT]]
+    return table.assign(assigned_symbol=[row[1] for row in fields], cytoband=[row[3] for row in fields])
+
+
+def is_gtf(file: TextFile) -> bool:
+    return any(map(_FEATURE.match, file.head))
+
+
+def read_gtf(file: TextFile, key: str) -> pd.DataFrame:
+    """A row for each run of lines with one value of the attribute `key`. Not every GTF has `gene` lines."""
+    firsts = pa.concat_tables(_first_of_each(piece, key) for piece in _pieces(file))
+    attributes = firsts["attributes"]
+    columns = {
+        key: firsts[key],
+        "entrez_id": _extracted(attributes, _ENTREZ),
+        "chromosome": firsts["chromosome"],
+    } | {
+        title: pc.coalesce(*(_attribute(attributes, name) for name in names))
+        for title, names in _ATTRIBUTES.items()
+    }
+    return pd.DataFrame({title: _as_text(cells) for title, cells in columns.items()}, dtype=object)
+
+
+def _pieces(file: TextFile) -> Iterator[pa.Table]:
+    wanted = ["chromosome", "attributes"]
+    damaged: list[str] = []
+
+    def skip(row: csv.InvalidRow) -> str:
+        if row.actual_columns > 1 and row.text.strip() and not row.text.startswith("#"):
+            damaged.append(row.text)
+        return "skip"
+
+    options = (
+        csv.ReadOptions(column_names=_FIELDS, use_threads=False, block_size=2 * _PIECE_BYTES),
+        csv.ParseOptions(delimiter="\t", quote_char=False, invalid_row_handler=skip),
+        csv.ConvertOptions(include_columns=wanted, column_types=dict.fromkeys(wanted, pa.binary())),
+    )
+    with file.open_bytes() as stream:
+        while piece := stream.read(_PIECE_BYTES) + stream.readline():
+            table = csv.read_csv(pa.py_buffer(piece), *options)
+            if damaged:
+                raise InputError(f"{file.name} has a line without a GTF's 9 fields: {damaged[0][:80]!r}")
+            yield table
+
+
+def _first_of_each(lines: pa.Table, key: str) -> pa.Table:
+    lines = lines.append_column(key, _attribute(lines["attributes"], key)).drop_null()
+    ids, is_first = lines[key], np.ones(len(lines), bool)
+    is_first[1:] = pc.not_equal(ids[1:], ids[:-1]).to_numpy(zero_copy_only=False)
+    return lines.filter(is_first)
+
+
+def _attribute(attributes: pa.ChunkedArray, name: str) -> pa.ChunkedArray:
+    """Its value on each line. In quotes, that may hold a semicolon."""
+    value = _extracted(attributes, rf'^(?:.*?;)?? *{name}(?: +|=)(?P<value>"[^"]+|[^";]+)')
+    return pc.replace_substring(value, '"', "")
+
+
+def _extracted(attributes: pa.ChunkedArray, pattern: str) -> pa.ChunkedArray:
+    return pc.struct_field(pc.extract_regex(attributes, pattern), "value")
+
+
+def _as_text(cells: pa.ChunkedArray) -> list[str]:
+    return [(cell or b"").decode(errors="replace").strip() for cell in cells.to_pylist()]

@@ -1,11 +1,17 @@
-"""Which genes are mitochondrial, ribosomal or on a sex chromosome. Each function gives a mask."""
+"""What each feature is: a gene of some class, such as mitochondrial; another assay's; or a summary row."""
 
 import re
+from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
+from gpupca.blocks.sources import Columns
+from gpupca.errors import InputError
+from gpupca.io.dataset import Dataset, LayerError, choose_layer
 from gpupca.io.genes.names import gene_column, gene_names
+from gpupca.messages import listing, say
 
 CHROMOSOME = re.compile(r"chr(om|omosome)?(scaffold)?(name)?|seq(names?|id)")
 BAND = re.compile(r"chromosom(e|al)location|cytoband|map|(map)?location")
@@ -42,6 +48,18 @@ SEX_MARKERS = {
     "USP9Y": ("ENSG00000114374",),
     "EIF2S3Y": ("ENSMUSG00000069049",),
 }
+
+_EXPRESSION = "Gene Expression"
+_UNSTATED = {"NA", ""}  # CellBender writes NA where its input stated no types or genomes
+
+STAR_ROWS = ["N_unmapped", "N_multimapping", "N_noFeature", "N_ambiguous"]
+_HTSEQ_ROWS = ["no_feature", "ambiguous", "too_low_aQual", "not_aligned", "alignment_not_unique"]
+# As htseq-count writes them, and as R's `make.names` and Seurat rename them.
+_MARKED = [
+    *STAR_ROWS,
+    *(name.replace("_", "-") for name in STAR_ROWS),
+    *(spelt for name in _HTSEQ_ROWS for spelt in (f"__{name}", f"X__{name}", f"__{name}".replace("_", "-"))),
+]
 
 
 def mitochondrial(genes: pd.DataFrame) -> np.ndarray:
@@ -116,3 +134,57 @@ def _named(genes: pd.DataFrame, pattern: str) -> np.ndarray:
     return np.logical_or.reduce(
         [np.asarray(pc.match_substring_regex(names, whole).fill_null(False)) for names in lists]
     )
+
+
+def with_genes_only(dataset: Dataset, genome: str | None) -> Dataset:
+    """Without antibodies, guides and peaks. Of several genomes, one must be chosen."""
+    genes, name = dataset.genes, dataset.name
+    kept = (
+        _expression_features(genes["feature_type"], name)
+        if "feature_type" in genes
+        else np.ones(len(genes), bool)
+    )
+    genomes = genes["genome"].astype(object).fillna("") if "genome" in genes else pd.Series("", genes.index)
+    choices = [choice for choice in genomes[kept].unique() if choice not in _UNSTATED]
+    if genome is None and len(choices) > 1:
+        raise choose_layer(f"{name} holds {len(choices)} genomes", choices)
+    if genome is not None:
+        if not choices:
+            raise LayerError(f"{name} holds one matrix: leave out `layer`")
+        if genome not in choices:
+            raise choose_layer(f"{name} has no genome {genome!r}", choices)
+        kept &= (genomes == genome).to_numpy()
+    if kept.all():
+        return dataset
+    return replace(dataset, matrix=Columns(dataset.matrix, np.flatnonzero(kept)), genes=genes[kept].copy())
+
+
+def _expression_features(feature_types: pd.Series, name: str) -> np.ndarray:
+    kinds = [_EXPRESSION if kind in _UNSTATED else kind for kind in map(str, feature_types)]
+    others = [f"{count:,} {kind}" for kind, count in Counter(kinds).items() if kind != _EXPRESSION]
+    if others and _EXPRESSION not in kinds:
+        raise InputError(f"{name} has no {_EXPRESSION} features, only {listing(others)}")
+    if others:
+        say(f"{name}: kept the {_EXPRESSION} features, and left out {listing(others)} features.")
+    return np.array([kind == _EXPRESSION for kind in kinds], bool)
+
+
+def summary_rows(names: pd.Index) -> np.ndarray:
+    """A mask. Old releases wrote no underscores first, and `ambiguous` alone could be any variable."""
+    mask = names.isin(_MARKED + _HTSEQ_ROWS)
+    return mask if _HTSEQ_ROWS[0] in list(names[mask]) or not mask.any() else names.isin(_MARKED)
+
+
+def say_left_out(name: str, rows: pd.Index) -> None:
+    say(f"{name}: left out the summary rows {listing(rows)}.")
+
+
+def without_summaries(dataset: Dataset) -> Dataset:
+    """They stay behind when people merge such files and save them in any format."""
+    if not dataset.named_genes or not (unwanted := summary_rows(dataset.genes.index)).any():
+        return dataset
+    if unwanted.all():
+        raise InputError(f"{dataset.name} holds only summary rows")
+    say_left_out(dataset.name, dataset.genes.index[unwanted])
+    matrix = Columns(dataset.matrix, np.flatnonzero(~unwanted))
+    return replace(dataset, matrix=matrix, genes=dataset.genes[~unwanted])

@@ -10,7 +10,7 @@ import pandas as pd
 from scipy import sparse
 
 from gpupca.io import headers
-from gpupca.io.selection import is_wild
+from gpupca.io.names import is_wild
 
 # An id with a version, or with a symbol joined to it as RSEM does; or a number that was saved as a float.
 _DECORATED = re.compile(r"(ENS[A-Z]*\d{11}|[NX][MR]_\d+)(?:\.\d+)?(?:(_PAR_Y)|[_|].*)?|(\d+)\.0")

@@ -1,8 +1,10 @@
 """Writing h5ad files, with a matrix that arrives a block of rows at a time."""
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from io import FileIO
 from itertools import chain, takewhile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,15 +13,49 @@ import numpy as np
 import pandas as pd
 
 from gpupca.backend.block import Block, Csr
-from gpupca.io.annotations import table_of
-from gpupca.io.binary.encoding import write_element
-from gpupca.io.output.hdf5 import ForgivingFile, write_hdf5
+from gpupca.io.dataset import table_of
+from gpupca.io.storage.elements import write_element
 
 if TYPE_CHECKING:
     import h5py
     from anndata import AnnData
 
+
 _CHUNK_VALUES = 2**16
+
+
+def write_hdf5(path: Path, fill: Callable[["ForgivingFile"], None]) -> None:
+    """`fill` meets neither write errors nor Ctrl-C. Both are raised once it has ended."""
+    # Signals reach only the main thread.
+    with ForgivingFile(path, "w+") as stream, ThreadPoolExecutor(1) as pool:
+        try:
+            pool.submit(fill, stream).result()
+        except BaseException as error:
+            stream.failure = stream.failure or error
+    if stream.failure is not None:
+        raise stream.failure
+
+
+class ForgivingFile(FileIO):
+    """After the first failure, it drops what it is given."""
+
+    failure: BaseException | None = None
+
+    def write(self, buffer: Any, /) -> int:
+        rest = whole = memoryview(buffer).cast("B")
+        try:
+            while rest and self.failure is None:
+                rest = rest[super().write(rest) :]
+        except OSError as error:
+            self.failure = error
+        return len(whole)
+
+    def truncate(self, size: int | None = None, /) -> int:
+        try:
+            return super().truncate(size)
+        except OSError as error:
+            self.failure = self.failure or error
+            return 0
 
 
 @dataclass(frozen=True, eq=False)

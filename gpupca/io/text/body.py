@@ -1,4 +1,4 @@
-"""The rows of a table, parsed in pieces on several threads."""
+"""A text table's body: described from its first rows, parsed in pieces, and made into a `Table`."""
 
 import csv
 import io
@@ -15,10 +15,19 @@ import pyarrow as pa
 import pyarrow.csv
 
 from gpupca.errors import InputError
-from gpupca.io.dataset import ReadOptions
-from gpupca.io.text.cells import cleaned, is_number_like, is_readable
+from gpupca.io.dataset import ReadOptions, Table, table_of
 from gpupca.io.text.file import TextFile
-from gpupca.io.text.layout import fitted, split_rows
+from gpupca.io.text.layout import (
+    Layout,
+    cleaned,
+    decimal_mark,
+    fitted,
+    has_grouping_points,
+    is_number_like,
+    is_readable,
+    split_rows,
+    typed,
+)
 from gpupca.missing import MISSING_NUMBER
 from gpupca.progress import progress
 from gpupca.threads import ordered_map
@@ -28,6 +37,8 @@ _PIECE_BYTES_A_COLUMN = 512  # Arrow spends about as long on setting up a column
 _WIDE = 500  # columns
 _GROWTH = 12  # the working memory of a piece, as a multiple of its text
 _LINES_A_CELL = 100  # the most that a quoted cell is expected to span
+
+_CELLS = 50_000  # enough to tell the decimal mark
 
 
 class ParsedRows(NamedTuple):
@@ -222,3 +233,53 @@ def _widened(stored: bytearray) -> bytearray:
     wide = bytearray(2 * len(stored))
     np.frombuffer(wide, np.float64)[:] = np.frombuffer(stored, np.float32)
     return wide
+
+
+def describe_body(file: TextFile, layout: Layout, numeric: np.ndarray, end_mark: str | None = None) -> Body:
+    """The rows under the layout's header, of which the `numeric` columns are the matrix."""
+    line, header = layout.header
+    if not numeric.any():
+        raise InputError(f"{file.name} has no column of numbers: its first row is {header[:5]!r:.200}")
+    step = max(1, len(header) * len(layout.rows) // _CELLS)
+    columns = np.flatnonzero(numeric).tolist()
+    sample = [
+        (row.line, column, row.cells[column])
+        for shift, row in enumerate(layout.rows)
+        for column in columns[shift % step :: step]
+        if column < len(row.cells)
+    ]
+    decimal = decimal_mark((cell for _, _, cell in sample), layout.delimiter)
+    if decimal is None or has_grouping_points((column, cell) for _, column, cell in sample):
+        line, column, cell = next(item for item in sample if is_number_like(item[2]) and _has_mark(item[2]))
+        raise InputError(
+            f"{file.name}, line {line:,}, column {header[column]!r}: {cell!r} may hold a thousands separator "
+            "or a decimal mark. Save the table with neither separators nor decimal commas, as CSV with commas"
+        )
+    return Body(file, line, header, numeric, layout.delimiter, decimal, end_mark)
+
+
+def _has_mark(cell: str) -> bool:
+    return "," in cell or "." in cell
+
+
+def as_table(body: Body, rows: ParsedRows, key: int | None = 0) -> Table:
+    """Names the rows by the text column at `key`, or by their position. The others annotate them."""
+    header = np.array(body.header, dtype=object)
+    names = np.arange(len(rows.values)).astype(str) if key is None else rows.labels[:, key]
+    annotations = [
+        (title, typed(cells, body.delimiter))
+        for position, (title, cells) in enumerate(zip(header[~body.numeric], rows.labels.T, strict=True))
+        if position != key and (title or (position > 0 and any(cells)))
+    ]
+    return Table(body.file.name, rows.values, table_of(names, annotations), table_of(header[body.numeric]))
+
+
+def read_table(
+    file: TextFile, layout: Layout, n_labels: int, options: ReadOptions, end_mark: str | None = None
+) -> Table:
+    """A table whose first `n_labels` columns name and annotate its rows."""
+    numeric = np.array(
+        [position >= n_labels and bool(cell) for position, cell in enumerate(layout.header.cells)]
+    )
+    body = describe_body(file, layout, numeric, end_mark)
+    return as_table(body, body.read(options))

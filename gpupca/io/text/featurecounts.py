@@ -2,11 +2,9 @@
 
 from dataclasses import replace
 
-from gpupca.io.annotations import renamed
 from gpupca.io.columns.choose import with_samples_only
-from gpupca.io.dataset import ReadOptions
-from gpupca.io.filenames import distinct_names
-from gpupca.io.table import Table
+from gpupca.io.dataset import ReadOptions, Table, renamed
+from gpupca.io.names import distinct_names
 from gpupca.io.text.file import TextFile
 from gpupca.io.text.layout import Layout
 from gpupca.io.text.plain import read_columns

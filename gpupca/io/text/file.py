@@ -1,10 +1,11 @@
-"""A file as lines of text, however it was compressed, encoded or saved."""
+"""A file as lines of text, however it was compressed, encoded or saved; and the formats that are refused."""
 
 import bz2
 import codecs
 import csv
 import io
 import lzma
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
@@ -20,6 +21,30 @@ _UNREADABLE: Any = (OSError, EOFError, isal_zlib.error, lzma.LZMAError)  # isal'
 _UTF_16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 _HEAD_CHARACTERS = 2**18
 _FEWEST_HEAD_LINES, _MOST_HEAD_LINES = 5, 1000
+
+# How each begins, what it is, and the way on.
+_FORMATS = [
+    (
+        r"\^(DATABASE|DATASET|SERIES|SAMPLE|PLATFORM|Annotation)\b",
+        "a GEO SOFT file",
+        "Give the study's series matrix file (GSE..._series_matrix.txt.gz), or its table of counts",
+    ),
+    (
+        r"<Header>[\s,]*FileVersion",
+        "a NanoString RCC file",
+        "Export the samples' counts as one table, as nSolver does, and give that",
+    ),
+    (
+        r"(\d+[ \t]+\d+[ \t]+1\s*\n#|#numeric\s)",
+        "a CLS file of class labels",
+        "Its labels go by position, so write a sample sheet with a column of sample names and one of classes",
+    ),
+    (
+        r"\[CEL\]",
+        "an Affymetrix CEL file of raw probe intensities",
+        "Summarise the arrays first, as with RMA, and give that table",
+    ),
+]
 
 
 def _as_windows_text(error: UnicodeError) -> tuple[str, int]:
@@ -83,4 +108,20 @@ class TextFile:
     def _not_text(self) -> InputError:
         return InputError(
             f"{self.name} is not text in UTF-8, UTF-16 or Windows-1252, nor a format that gpupca reads"
+        )
+
+
+def refuse_unread_format(file: TextFile) -> None:
+    start = "".join(file.head[:5]).lstrip()
+    for pattern, kind, advice in _FORMATS:
+        if re.match(pattern, start):
+            raise InputError(f"{file.name} is {kind}, which gpupca does not read. {advice}")
+
+
+def refuse_maxquant(file: TextFile, header: list[str]) -> None:
+    """Its many columns for each sample include peptide counts, which must not be taken for read counts."""
+    if {"Protein IDs", "Majority protein IDs", "Leading razor protein"} & {*header} and "Peptides" in header:
+        raise InputError(
+            f"{file.name} is MaxQuant's output, which gpupca does not read as it is. Remove the contaminants "
+            "and reverse hits, log the LFQ intensities with zeros as missing, and give that table"
         )

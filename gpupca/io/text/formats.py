@@ -4,12 +4,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from gpupca.errors import InputError
-from gpupca.io.dataset import Dataset, ReadOptions
-from gpupca.io.layers import LayerError, choose_layer
-from gpupca.io.text import featurecounts, gct, geo, mtx, plain, salmon, star, unread
-from gpupca.io.text.file import TextFile
+from gpupca.io.dataset import Dataset, LayerError, ReadOptions, choose_layer
+from gpupca.io.text import featurecounts, gct, geo, mtx, plain, salmon, star
+from gpupca.io.text.file import TextFile, refuse_maxquant, refuse_unread_format
 from gpupca.io.text.layout import find_layout
-from gpupca.io.text.mtx_files import one_layer_each
+from gpupca.io.text.mtx import one_layer_each
 from gpupca.io.text.workbook import Worksheet, open_text
 
 
@@ -45,7 +44,7 @@ def _read_worksheet(file: Worksheet, options: ReadOptions) -> Dataset:
 
 
 def _read(file: TextFile, options: ReadOptions) -> Dataset:
-    unread.refuse_unread_format(file)
+    refuse_unread_format(file)
     if mtx.is_matrix_market(file):
         _refuse_options(file, "Matrix Market", replace(options, layer=None))
         return mtx.read_matrix_market(file, options)
@@ -66,7 +65,7 @@ def _read(file: TextFile, options: ReadOptions) -> Dataset:
         _refuse_options(file, "quantification", replace(options, layer=None))
         return salmon.read_quantification(file, layout, options).with_genes_in_rows()
     if options.samples is None:
-        unread.refuse_maxquant(file, layout.header.cells)
+        refuse_maxquant(file, layout.header.cells)
     return plain.read_plain(file, layout, options)
 
 

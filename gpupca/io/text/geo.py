@@ -7,13 +7,10 @@ from itertools import islice, takewhile
 import numpy as np
 
 from gpupca.errors import InputError
-from gpupca.io.annotations import table_of
-from gpupca.io.dataset import ReadOptions
-from gpupca.io.table import Table
-from gpupca.io.text.cells import typed
+from gpupca.io.dataset import ReadOptions, Table, table_of
+from gpupca.io.text.body import read_table
 from gpupca.io.text.file import TextFile
-from gpupca.io.text.layout import Layout, Row, find_delimiter, split_rows
-from gpupca.io.text.table import read_table
+from gpupca.io.text.layout import Layout, Row, find_delimiter, split_rows, typed
 
 _BEGIN, _END, _SAMPLE = "!series_matrix_table_begin", "!series_matrix_table_end", "!Sample_"
 

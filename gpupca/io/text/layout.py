@@ -1,22 +1,108 @@
-"""Where a table's header is and what separates its cells."""
+"""How a text table is laid out: its delimiter, its rows of titles, and what the text in a cell means."""
 
 import csv
+import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain, islice, pairwise, zip_longest
+from itertools import chain, islice, pairwise, takewhile, zip_longest
 from typing import NamedTuple
 
+import numpy as np
+import pandas as pd
+
 from gpupca.errors import InputError
+from gpupca.io import headers
+from gpupca.io.dataset import ReadOptions, text_index
 from gpupca.io.headers import is_name
-from gpupca.io.text.cells import cleaned, is_number_like
+from gpupca.io.orientation import is_gene_id
+from gpupca.io.sheet_matching import listed_in
 from gpupca.io.text.file import unclosed_quote
+from gpupca.missing import MISSING, MISSING_NUMBER
+
+_GROUPED = r"\d{1,3}([.,'\s]\d{3})+"
+# Broad on purpose: a column of numbers that cannot be read must be an error, and not an annotation.
+_NUMBER_LIKE = re.compile(rf"[-+<>\u2212]?(({_GROUPED}|\d+)([.,]\d*)?|[.,]\d+|inf)(e[-+]?\d+)? ?%?", re.I)
+_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}([.,]\d{3})+")
+# Leading zeros and more digits than a float holds mark an id.
+_PLAIN_NUMBER = re.compile(r"[-+]?((0|[1-9][0-9]{0,14})(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
 
 _DELIMITERS = "\t;,|"  # on a tie the earlier wins, since commas may also be decimal marks
 _MOST_DETAILS = 10  # rows above a header
 _ROWS = 50  # enough to tell a layout
+
+_MOST_EXTRA_ROWS = 10
+
+
+def cleaned(cell: str) -> str:
+    return unicodedata.normalize("NFC", cell.strip())
+
+
+def is_number_like(cell: str) -> bool:
+    return _NUMBER_LIKE.fullmatch(cell) is not None
+
+
+def is_readable(cell: str, decimal: str) -> bool:
+    """Whether the cell can stand in a matrix: a number with this decimal mark, or a missing value."""
+    try:
+        float(cell.replace(decimal, "."))
+    except ValueError:
+        return cell in MISSING_NUMBER
+    return cell.isascii() and "_" not in cell and (decimal == "." or "." not in cell)
+
+
+def holds_numbers(column: Iterable[str]) -> bool:
+    """Whether at least half of the different values look like numbers. True if all are missing."""
+    values = set(column).difference(MISSING_NUMBER)
+    return 2 * sum(map(is_number_like, values)) >= len(values)
+
+
+def decimal_mark(cells: Iterable[str], delimiter: str) -> str | None:
+    """The mark that these numbers use, or None where 1,234 could be a thousand or little more than one."""
+    numbers = list(filter(is_number_like, set(cells)))
+    usual, other = ",." if delimiter == ";" else ".,"
+    marked = [number for number in numbers if other in number]
+    if not marked or any(number.rfind(usual) > number.rfind(other) for number in numbers):
+        return usual
+    if all(map(_THOUSANDS.fullmatch, marked)) and (other == "," or len(marked) < len(numbers)):
+        return None
+    return other
+
+
+def has_grouping_points(cells: Iterable[tuple[int, str]]) -> bool:
+    """Whether a column reads like 92, 4.660, 12.345. What writes 92 for 92.000 would also write 4.66."""
+    whole, padded = set(), set()
+    for column, cell in cells:
+        if _THOUSANDS.fullmatch(cell):
+            if cell.endswith("0"):
+                padded.add(column)
+        elif cell.isdigit() and len(cell) <= 3:
+            if cell != "0":
+                whole.add(column)
+        elif is_number_like(cell):
+            return False
+    return not whole.isdisjoint(padded)
+
+
+def typed(column: Iterable[str], delimiter: str = "\t") -> np.ndarray:
+    """An annotation column as numbers if that loses nothing, else as text; NaN where missing."""
+    codes, values = pd.factorize(np.array(list(column), dtype=object))
+    present = ~pd.Index(values, dtype=object).isin(MISSING)
+    texts = values[present]
+    if all(map(is_number_like, texts)):
+        mark = decimal_mark(texts, delimiter)
+        plain = [text.translate({ord(","): ".", ord("."): ","}) for text in texts] if mark == "," else texts
+        if mark and all(map(_PLAIN_NUMBER.fullmatch, plain)):
+            numbers = np.full(len(values), np.nan, dtype=object)
+            numbers[present] = plain
+            numbers = pd.to_numeric(numbers)
+            if len(set(numbers[present])) == len(texts):  # 1.1 and 1.10 may be two labels
+                return numbers[codes]
+            values[present] = plain
+    return np.where(present, values, np.nan)[codes]
 
 
 class Row(NamedTuple):
@@ -142,3 +228,81 @@ def fitted(row: Row, width: int, name: str, *, least: int = 0) -> list[str]:
             f"The line begins with {cells[0][:40]!r}"
         )
     return cells[:width] + [""] * (width - len(cells))
+
+
+def is_header(first_row: list[str], numeric: np.ndarray, options: ReadOptions) -> bool | None:
+    """Whether the first row holds titles; None if it may be a gene's counts or the samples' numbers."""
+    corner = first_row[0]
+    cells = [cell for cell, is_numeric in zip(first_row, numeric, strict=True) if is_numeric and cell]
+    if headers.is_name(corner) or not cells or not all(map(is_number_like, cells)):
+        return True
+    could_be_names = len(set(cells)) == len(cells) > 1 and all(map(str.isdecimal, cells))
+    if not could_be_names or numeric[0] or is_gene_id(corner):
+        return False
+    are_titles = (
+        any(cell.startswith("0") and cell != "0" for cell in cells)
+        or any(map(headers.is_name, headers.words(corner)))
+        or " " in corner
+        or listed_in(options.sample_sheet, text_index(cells)).any()
+    )
+    return True if are_titles else None
+
+
+def counts_up(first_row: list[str]) -> bool:
+    """Whether its numbers run on as those of samples do, perhaps with one left out here and there."""
+    numbers = [int(cell) for cell in first_row if cell.isdecimal()]
+    return len(numbers) > 2 and all(0 < right - left < 3 for left, right in pairwise(numbers))
+
+
+def with_numbered_columns(layout: Layout) -> Layout:
+    header = [f"column_{number}" if any(column) else "" for number, column in enumerate(layout.columns, 1)]
+    return Layout(layout.delimiter, Row(layout.header.line - 1, header), [layout.header, *layout.rows])
+
+
+def merged_header(layout: Layout, numeric: np.ndarray) -> tuple[Layout, list[tuple[str, list[str]]]]:
+    """The layout with one row of titles, and what any further rows of words say about the columns."""
+    columns = np.flatnonzero(numeric).tolist()
+
+    def over_numbers(row: Row) -> list[str]:
+        return [row.cells[column] if column < len(row.cells) else "" for column in columns]
+
+    def is_words(row: Row) -> bool:
+        cells = over_numbers(row)
+        words = [cell for cell in cells if cell not in MISSING_NUMBER]
+        is_full = all(cells) or "" in over_numbers(layout.header)  # cells may be merged
+        return (
+            bool(words)
+            and is_full
+            and all(any(map(str.isalpha, cell)) and not is_number_like(cell) for cell in words)
+        )
+
+    extra = list(takewhile(is_words, layout.rows[:_MOST_EXTRA_ROWS]))
+    below = layout.rows[len(extra) :]
+    if len(columns) < 2 or not extra or not below or not any(map(is_number_like, over_numbers(below[0]))):
+        return layout, []
+    rows = [layout.header, *extra]
+    levels = [_unmerged(over_numbers(row)) for row in rows]
+    naming = next((level for level in levels if len(set(level)) == len(level)), None)
+    names = naming or ["_".join(parts) for parts in zip(*levels, strict=True)]
+    titles = [
+        next((row.cells[column] for row in reversed(rows) if any(row.cells[column : column + 1])), "")
+        for column in range(len(numeric))
+    ]
+    if not headers.is_name(titles[0]):  # it may say what its row holds, as `condition` does
+        titles[0] = layout.header.cells[0]
+    for column, name in zip(columns, names, strict=True):
+        titles[column] = name
+    annotations = [
+        (row.cells[0] if not headers.is_name(row.cells[0]) else f"header_{number}", level)
+        for number, (row, level) in enumerate(zip(rows, levels, strict=True), 1)
+        if naming and level is not naming and len(set(level)) > 1
+    ]
+    return Layout(layout.delimiter, Row(extra[-1].line, titles), below), annotations
+
+
+def _unmerged(cells: list[str]) -> list[str]:
+    """A merged cell is saved in its first column only."""
+    filled = cells[:1]
+    for cell in cells[1:]:
+        filled.append(cell or filled[-1])
+    return filled

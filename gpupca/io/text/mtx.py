@@ -1,6 +1,7 @@
-"""A Matrix Market file of cells, with its barcodes and features in two files beside it."""
+"""Matrix Market folders, as Cell Ranger, STARsolo, kb and Parse write them."""
 
 import re
+from collections import defaultdict
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -12,17 +13,79 @@ from threadpoolctl import threadpool_limits
 from gpupca.blocks.sources import CsrSource
 from gpupca.errors import InputError
 from gpupca.io import headers
-from gpupca.io.annotations import table_of
-from gpupca.io.dataset import Dataset, ReadOptions
-from gpupca.io.genes.features import with_genes_only
-from gpupca.io.text import mtx_files
-from gpupca.io.text.cells import typed
+from gpupca.io.dataset import Dataset, ReadOptions, choose_layer, table_of
+from gpupca.io.genes.classes import with_genes_only
 from gpupca.io.text.file import TextFile
-from gpupca.io.text.layout import find_delimiter, split_rows
+from gpupca.io.text.layout import find_delimiter, split_rows, typed
+from gpupca.messages import listing, say
+
+MAIN = "matrix"  # the layer of a file whose name gives none
+_USUAL_LAYERS = (MAIN, "total", "spliced", "mature")  # the first of these is read
+_NAME = re.compile(
+    r"(?P<prefix>.*?)(?P<kind>matrix|count_matrix|DGE|(?<![a-z])(?P<layer>(un)?spliced|ambiguous|mature|nascent"
+    r"|total|(?<=\.)(cell|nucleus)|UniqueAndMult-\w+)([._]matrix)?)?\.mtx(\.gz)?",
+    re.I,
+)
+GENES, CELLS = ("features", "genes", "all_genes"), ("barcodes", "cell_metadata")
 
 _BYTES_A_VALUE = 28  # as triplets and as sparse rows, at once
 # With several genomes, Cell Ranger puts the genome's name before each id.
 _GENOME = r"^(.+?)_+ENS[A-Z]*G\d"
+
+
+def is_matrix_name(path: Path) -> bool:
+    return _NAME.fullmatch(path.name) is not None
+
+
+def _prefix_and_layer(path: Path) -> tuple[str, str]:
+    named = _NAME.fullmatch(path.name)
+    return (named["prefix"].rstrip("._-"), named["layer"] or MAIN) if named else ("", MAIN)
+
+
+def layer_of(path: Path) -> str:
+    return _prefix_and_layer(path)[1]
+
+
+def one_layer_each(paths: list[Path], layer: str | None) -> list[Path]:
+    """`paths`, less all but one of the matrices that count the same cells in different ways."""
+    samples: dict[tuple[Path, str], dict[str, Path]] = defaultdict(dict)
+    for path in filter(is_matrix_name, paths):
+        prefix, own_layer = _prefix_and_layer(path)
+        samples[path.parent, prefix][own_layer] = path
+    unwanted = set()
+    for (folder, _), layers in samples.items():
+        if len(layers) == 1:
+            continue
+        chosen = layer or next((usual for usual in _USUAL_LAYERS if usual in layers), None)
+        if chosen not in layers:
+            raise choose_layer(f"{folder} holds {len(layers)} matrices of the same cells", layers)
+        if layer is None:
+            say(f"Read the matrix {chosen!r} of the cells. `layer` chooses among {listing(layers, 8)}.")
+        unwanted |= {path for other, path in layers.items() if other != chosen}
+    return [path for path in paths if path not in unwanted]
+
+
+def beside(matrix: Path, kinds: tuple[str, ...]) -> Path | None:
+    """The companion file with the matrix's name, or its prefix, or else none, as when samples share one."""
+    siblings = sorted(matrix.parent.iterdir())
+    for prefix in (matrix.name.partition(".mtx")[0], _prefix_and_layer(matrix)[0], ""):
+        start = re.escape(prefix) + "[._-]?"
+        pattern = re.compile(rf"{start}({'|'.join(map(re.escape, kinds))})\.(tsv|txt|csv)(\.gz)?", re.I)
+        if found := [path for path in siblings if pattern.fullmatch(path.name)]:
+            return found[0]
+    return None
+
+
+def companion(matrix: Path, kinds: tuple[str, ...]) -> Path:
+    if (path := beside(matrix, kinds)) is None:
+        prefix = _prefix_and_layer(matrix)[0]
+        raise InputError(f"{matrix} needs {prefix + '_' * bool(prefix)}{kinds[0]}.tsv beside it")
+    return path
+
+
+def has_cells_in_rows(gene_list: Path) -> bool:
+    """kb and Parse write cells by genes, and the others genes by cells."""
+    return re.search(r"(\.genes\.txt|all_genes\.csv)(\.gz)?$", gene_list.name) is not None
 
 
 def is_matrix_market(file: TextFile) -> bool:
@@ -30,11 +93,9 @@ def is_matrix_market(file: TextFile) -> bool:
 
 
 def read_matrix_market(file: TextFile, options: ReadOptions) -> Dataset:
-    gene_file, cell_file = (
-        mtx_files.companion(file.path, kinds) for kinds in (mtx_files.GENES, mtx_files.CELLS)
-    )
+    gene_file, cell_file = (companion(file.path, kinds) for kinds in (GENES, CELLS))
     genes, cells = _read_list(gene_file, ("gene_name", "feature_type")), _read_list(cell_file, ())
-    if "gene_name" not in genes and (symbols := mtx_files.beside(file.path, ("genes.names",))):
+    if "gene_name" not in genes and (symbols := beside(file.path, ("genes.names",))):
         names = _read_list(symbols, ()).index
         genes = genes.assign(gene_name=names) if len(names) == len(genes) else genes
     if "genome" not in genes and (genomes := genes.index.str.extract(_GENOME, expand=False)).nunique() > 1:
@@ -47,10 +108,10 @@ def read_matrix_market(file: TextFile, options: ReadOptions) -> Dataset:
             f"{len(genes):,} features and {cell_file.name} {len(cells):,} barcodes"
         )
     matrix = _read_values(file, sizes[2] if len(sizes) > 2 else sizes[0] * sizes[1], options)
-    if matrix.shape != shape or (len(cells) == len(genes) and not mtx_files.has_cells_in_rows(gene_file)):
+    if matrix.shape != shape or (len(cells) == len(genes) and not has_cells_in_rows(gene_file)):
         matrix = matrix.T
     dataset = Dataset(CsrSource(sparse.csr_array(matrix), file.name), cells, genes, file.name)
-    return with_genes_only(dataset, None if options.layer == mtx_files.layer_of(file.path) else options.layer)
+    return with_genes_only(dataset, None if options.layer == layer_of(file.path) else options.layer)
 
 
 def _read_list(path: Path, titles: tuple[str, ...]) -> pd.DataFrame:

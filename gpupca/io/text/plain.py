@@ -7,19 +7,23 @@ import numpy as np
 
 from gpupca.errors import InputError
 from gpupca.io import headers
-from gpupca.io.annotations import table_of, text_index
 from gpupca.io.columns.choose import as_dataset
-from gpupca.io.dataset import Dataset, ReadOptions
-from gpupca.io.filenames import sample_name
-from gpupca.io.genes.summaries import summary_rows
+from gpupca.io.dataset import Dataset, MixedColumn, ReadOptions, Table, table_of, text_index
+from gpupca.io.genes.classes import summary_rows
+from gpupca.io.names import sample_name
 from gpupca.io.orientation import annotation_columns
-from gpupca.io.table import MixedColumn, Table
-from gpupca.io.text.body import Body, ParsedRows, WordsAmongNumbers
-from gpupca.io.text.cells import holds_numbers, is_number_like, is_readable
+from gpupca.io.text.body import Body, ParsedRows, WordsAmongNumbers, as_table, describe_body
 from gpupca.io.text.file import TextFile
-from gpupca.io.text.header_rows import counts_up, is_header, merged_header, with_numbered_columns
-from gpupca.io.text.layout import Layout
-from gpupca.io.text.table import as_table, describe_body
+from gpupca.io.text.layout import (
+    Layout,
+    counts_up,
+    holds_numbers,
+    is_header,
+    is_number_like,
+    is_readable,
+    merged_header,
+    with_numbered_columns,
+)
 from gpupca.messages import listing, say
 from gpupca.missing import MISSING_NUMBER
 

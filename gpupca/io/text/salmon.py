@@ -1,12 +1,11 @@
 """One sample's estimates from salmon, and from kallisto and RSEM, which lay them out alike."""
 
 from gpupca.errors import InputError
-from gpupca.io.dataset import ReadOptions
-from gpupca.io.filenames import sample_name
-from gpupca.io.table import Table
+from gpupca.io.dataset import ReadOptions, Table
+from gpupca.io.names import sample_name
+from gpupca.io.text.body import read_table
 from gpupca.io.text.file import TextFile
 from gpupca.io.text.layout import Layout
-from gpupca.io.text.table import read_table
 from gpupca.messages import listing
 
 # The column of counts, and the last column that describes the gene.

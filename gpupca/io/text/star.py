@@ -6,13 +6,12 @@ import numpy as np
 
 from gpupca.blocks.sources import DenseSource
 from gpupca.errors import InputError
-from gpupca.io.annotations import table_of
-from gpupca.io.dataset import Dataset, ReadOptions
-from gpupca.io.filenames import sample_name
-from gpupca.io.genes.summaries import STAR_ROWS
+from gpupca.io.dataset import Dataset, ReadOptions, table_of
+from gpupca.io.genes.classes import STAR_ROWS
+from gpupca.io.names import sample_name
+from gpupca.io.text.body import read_table
 from gpupca.io.text.file import TextFile
 from gpupca.io.text.layout import Layout, Row
-from gpupca.io.text.table import read_table
 from gpupca.messages import listing, say
 
 STRANDS = ["unstranded", "forward", "reverse"]

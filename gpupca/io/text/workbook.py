@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import IO, Any
 
 from gpupca.errors import InputError
-from gpupca.io.text.cells import is_number_like
 from gpupca.io.text.file import TextFile
+from gpupca.io.text.layout import is_number_like
 from gpupca.messages import listing, say
 
 _ZIP, _XLS = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"

@@ -323,7 +323,7 @@ def test_mudata_gives_rna_or_the_named_modality(tmp_path):
 @pytest.mark.parametrize("kind", ["csr", "csc"])
 def test_a_declared_shape_is_checked_before_anything_is_regrouped(tmp_path, monkeypatch, kind):
     monkeypatch.setattr(
-        "gpupca.io.binary.stored.transpose", lambda *_, **__: pytest.fail("It was transposed")
+        "gpupca.io.storage.arrays.transpose", lambda *_, **__: pytest.fail("It was transposed")
     )
     with h5py.File(path := with_structure(tmp_path, kind=kind), "r+") as file:
         file["X"].attrs["shape"] = 2**40, 3

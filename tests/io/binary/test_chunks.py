@@ -12,12 +12,12 @@ import h5py
 import numpy as np
 import pytest
 
-import gpupca.io.binary.arrays as arrays
-import gpupca.io.binary.chunks as chunks
+import gpupca.io.storage.arrays as arrays
+import gpupca.io.storage.chunks as chunks
 from gpupca.errors import InputError
-from gpupca.io.binary.hdf5 import Hdf5Array
-from gpupca.io.binary.stored import dense_source
 from gpupca.io.dataset import ReadOptions
+from gpupca.io.storage.arrays import dense_source
+from gpupca.io.storage.hdf5 import Hdf5Array
 from tests.io.binary.reading import counts, values
 
 hdf5plugin = pytest.importorskip("hdf5plugin")

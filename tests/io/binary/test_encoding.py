@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from gpupca.io.annotations import table_of
-from gpupca.io.binary.encoding import read_element, write_element
+from gpupca.io.dataset import table_of
+from gpupca.io.storage.elements import read_element, write_element
 
 COLUMNS = {
     "text": ["a", "", "é/ü"],

@@ -60,7 +60,7 @@ def test_symbols_and_chromosomes_come_from_the_usual_files(tmp_path, kind, endin
 
 
 def test_a_gtf_is_read_across_pieces(tmp_path, monkeypatch):
-    monkeypatch.setattr("gpupca.io.genes.gtf._PIECE_BYTES", 130)
+    monkeypatch.setattr("gpupca.io.genes.annotation._PIECE_BYTES", 130)
     (path := tmp_path / "a.gtf").write_text("#" * 120 + "\n" + GENCODE)
     assert genes_of(IDS, path)["biotype"].tolist() == ["coding"] * 3
 

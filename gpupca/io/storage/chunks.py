@@ -15,7 +15,7 @@ import numpy as np
 from isal import isal_zlib
 
 from gpupca.blocks.sources import read_into
-from gpupca.io.binary.arrays import overlaps
+from gpupca.io.storage.arrays import overlaps
 
 Box = tuple[slice, ...]  # an explicit start and stop for each axis
 

@@ -8,12 +8,10 @@ import pandas as pd
 from gpupca.blocks.sources import Source
 from gpupca.blocks.wrap import as_source
 from gpupca.errors import InputError
-from gpupca.io.binary.arrays import StoredArray
-from gpupca.io.binary.elements import is_array
-from gpupca.io.binary.encoding import Element
-from gpupca.io.binary.hdf5 import stored_array
-from gpupca.io.binary.stored import StoredCsr, dense_source, sparse_source
 from gpupca.io.dataset import ReadOptions
+from gpupca.io.storage.arrays import StoredArray, StoredCsr, dense_source, sparse_source
+from gpupca.io.storage.elements import Element, is_array
+from gpupca.io.storage.hdf5 import stored_array
 
 
 def matrix_source(element: Any, where: str, axis: int, options: ReadOptions) -> Source:
@@ -53,6 +51,6 @@ def stored_csr(group: Element, shape: tuple[int, int], where: str, memory: int) 
 def _stored(array: Element, where: str) -> StoredArray:
     if isinstance(array, h5py.Dataset):
         return stored_array(array, where)
-    from gpupca.io.binary.zarr_store import ZarrArray
+    from gpupca.io.storage.zarr import ZarrArray
 
     return ZarrArray(array, where)

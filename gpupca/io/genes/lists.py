@@ -1,6 +1,7 @@
-"""Gene sets in the GMT format: a line for each, with its name, a description, and then its genes."""
+"""Files that list genes: a plain list, or a GMT file of sets."""
 
 import csv
+import re
 from array import array
 from collections import defaultdict
 from dataclasses import dataclass
@@ -12,9 +13,19 @@ import pandas as pd
 from scipy import sparse
 
 from gpupca.errors import InputError
-from gpupca.io.annotations import made_unique
-from gpupca.io.text.cells import cleaned
+from gpupca.io import headers
+from gpupca.io.dataset import made_unique
+from gpupca.io.text.layout import cleaned
 from gpupca.io.text.workbook import open_text
+
+
+def read_gene_list(path: Path) -> list[str]:
+    """The first cell of each line, or all cells if there is one line; less a title such as `gene`."""
+    with open_text(path).open() as text:
+        rows = [re.split("[,;\t]", line) for line in text if line.strip()]
+    cells = rows[0] if len(rows) == 1 else [row[0] for row in rows]
+    names = [name for cell in cells if (name := cleaned(cell).strip('"'))]
+    return names[1:] if names and headers.means(headers.GENE, names[0]) else names
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,10 +11,10 @@ import pandas as pd
 
 from gpupca.errors import InputError
 from gpupca.io import headers
-from gpupca.io.annotations import INPUT_NAME, SOURCE, renamed, table_of
-from gpupca.io.arrow import is_arrow_file, read_arrow_frame
+from gpupca.io.containers import is_arrow_file, read_arrow_frame
+from gpupca.io.dataset import INPUT_NAME, SOURCE, renamed, table_of
 from gpupca.io.r.file import is_r_file, read_r_frame
-from gpupca.io.sheets.matching import (
+from gpupca.io.sheet_matching import (
     ROW_NAMES,
     Match,
     as_text,
@@ -23,9 +23,8 @@ from gpupca.io.sheets.matching import (
     prefix_matches,
     spelling,
 )
-from gpupca.io.text.cells import cleaned, holds_numbers, is_readable, typed
-from gpupca.io.text.layout import find_layout, fitted
-from gpupca.io.text.unread import refuse_unread_format
+from gpupca.io.text.file import refuse_unread_format
+from gpupca.io.text.layout import cleaned, find_layout, fitted, holds_numbers, is_readable, typed
 from gpupca.io.text.workbook import SAMPLE_SHEET, open_text
 from gpupca.messages import listing, say
 from gpupca.personal import is_personal

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from gpupca.io import headers
-from gpupca.io.filenames import without_extensions
+from gpupca.io.names import without_extensions
 
 Candidates = list[list[int]]  # for each name, the rows that it could mean
 ROW_NAMES = "row names"  # the title of a sheet's index, or of a first column that has none

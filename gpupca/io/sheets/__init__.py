@@ -1,1 +1,0 @@
-"""Sample sheets, and matching their rows to samples."""

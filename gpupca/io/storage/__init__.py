@@ -1,0 +1,1 @@
+"""Arrays in HDF5 files and Zarr stores, whatever format they make up."""
