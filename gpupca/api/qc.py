@@ -25,9 +25,8 @@ from gpupca.pipeline.options import InputOptions, Options, named_column, named_c
 from gpupca.pipeline.privacy import Privacy
 from gpupca.pipeline.qc.run import evaluate
 from gpupca.pipeline.qc.stages import Run
-from gpupca.quality.assessment import Assessment
-from gpupca.quality.design import Design
-from gpupca.quality.evaluation import Evaluation
+from gpupca.quality.columns import Design
+from gpupca.quality.results import Assessment, Evaluation
 from gpupca.report.content import Content
 from gpupca.report.wording import unit
 from gpupca.version import __version__

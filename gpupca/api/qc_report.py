@@ -19,8 +19,8 @@ from gpupca.errors import InputError
 from gpupca.io.output.atomic import REPORT_RECEIPT, atomic_folder, write_receipt
 from gpupca.io.output.h5ad import write_h5ad
 from gpupca.pipeline import saved
-from gpupca.quality.assessment import Assessment, Check, Finding
 from gpupca.quality.gene_sets import GeneSetScores
+from gpupca.quality.results import Assessment, Check, Finding
 from gpupca.report import page, terminal
 from gpupca.report.content import Content
 from gpupca.report.folder import write_folder

@@ -19,7 +19,7 @@ from gpupca.pipeline.sample_columns import (
     refuse_many_levels,
 )
 from gpupca.preprocess.preparation import Correction
-from gpupca.quality.covariates import read_level_labels
+from gpupca.quality.columns import read_level_labels
 from gpupca.solvers.centering import Effects, Regression, rank
 
 _SCREENED_ROWS = 5000

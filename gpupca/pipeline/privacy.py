@@ -8,7 +8,7 @@ import pandas as pd
 
 from gpupca.messages import logger, recording, say
 from gpupca.personal import is_about_birth, is_personal
-from gpupca.quality.covariates import read_level_labels
+from gpupca.quality.columns import read_level_labels
 
 
 @dataclass(eq=False)

@@ -19,7 +19,7 @@ from gpupca.pipeline.engine import Engine
 from gpupca.pipeline.missing_values import locating_non_finite
 from gpupca.preprocess.values.detect import detect
 from gpupca.preprocess.values.row_sample import RowSample
-from gpupca.quality.covariates import read_level_labels
+from gpupca.quality.columns import read_level_labels
 
 
 def check_can_sum(dataset: Dataset, columns: tuple[str, ...]) -> None:

@@ -10,7 +10,7 @@ from gpupca.errors import InputError
 from gpupca.messages import listing
 from gpupca.pipeline.options import Options
 from gpupca.preprocess.counts import Batches
-from gpupca.quality.covariates import read_column, read_labels, read_level_labels, read_numbers
+from gpupca.quality.columns import read_column, read_labels, read_level_labels, read_numbers
 
 MOST_COLUMNS = 2000  # of a design, and the most batches; the work grows with their cube
 

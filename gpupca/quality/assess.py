@@ -1,13 +1,12 @@
-"""Run every check, and gather what they conclude."""
+"""Run every check of samples, and gather what they conclude."""
 
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+from scipy.cluster import hierarchy
+from scipy.spatial import distance
 
-from gpupca.quality.assessment import Assessment, Clustering, Component, Finding
-from gpupca.quality.associations import associate
-from gpupca.quality.check_result import CheckResult, not_testable
 from gpupca.quality.checks.batches import check_batches
 from gpupca.quality.checks.depth import check_depth
 from gpupca.quality.checks.duplicates import check_duplicates
@@ -16,18 +15,30 @@ from gpupca.quality.checks.outliers import check_outliers
 from gpupca.quality.checks.separation import Separation, check_separation
 from gpupca.quality.checks.sex import check_sex
 from gpupca.quality.clusters import describe_clusters
-from gpupca.quality.components import describe_components
-from gpupca.quality.covariates import check_design
-from gpupca.quality.distances import sample_distances
+from gpupca.quality.columns import Design, check_design
+from gpupca.quality.components import associate, describe_components
 from gpupca.quality.peers import choose_peers
-from gpupca.quality.revision import statuses
-from gpupca.quality.statistics import level_means
+from gpupca.quality.results import (
+    Assessment,
+    CheckResult,
+    Clustering,
+    Component,
+    Distances,
+    Finding,
+    conclude,
+    not_testable,
+    revised,
+    statuses,
+)
+from gpupca.quality.statistics import level_means, subset
 from gpupca.quality.study import Study
-
-__all__ = ["assess", "check_design"]
 
 SAMPLE_KINDS = ("no_separation", "mislabel", "outlier", "subgroup", "duplicate", "sex_mismatch", "low_depth")
 _CELLS = "Cells are not samples. Sum them by sample with the pseudobulk option to run this check."
+
+_ALONE = "One sample has no others to be compared with. The reference option takes those of an earlier run."
+
+MOST_SAMPLES = 300
 
 
 def assess(study: Study) -> Assessment:
@@ -144,3 +155,44 @@ def _metrics(study: Study, results: list[CheckResult], findings: list[Finding]) 
     for result in results:
         columns |= result.metrics
     return pd.DataFrame({name: values for name, values in columns.items() if values is not None}, index=index)
+
+
+def assess_lone_sample(
+    samples: pd.DataFrame, values: np.ndarray, design: Design, reason: str = _ALONE
+) -> Assessment:
+    """No check can be made, for that `reason`, except that a sample without a single count fails."""
+    name, metrics = samples.index[0], pd.DataFrame({"cluster": 1, "status": "pass"}, samples.index)
+    summary = "A single sample has no components and no clusters."
+    if ((values >= 0) & (values % 1 == 0)).all():
+        metrics = metrics.assign(depth=values.sum(dtype=float), detected=np.count_nonzero(values))
+        summary = f"{name} has {values.sum(dtype=float):,.0f} counts in {np.count_nonzero(values):,} genes."
+    results = {kind: not_testable(kind, reason) for kind in SAMPLE_KINDS}
+    if not values.any():
+        empty = Finding("low_depth", "fail", (name,), f"{name} is zero for every gene.")
+        results["low_depth"] = conclude("low_depth", [empty], "")
+    blank = Assessment(
+        cells=False,
+        group=None,
+        group_reason="One sample forms no groups.",
+        batch=None,
+        checks=(),
+        findings=(),
+        clustering=Clustering(1, {}, summary),
+        n_informative=0,
+        components=(),
+        associations=(),
+        covariates=samples.iloc[:, :0],
+        skipped={},
+        metrics=metrics,
+        distances=None,
+    )
+    return revised(blank, list(results.values()))
+
+
+def sample_distances(expression: np.ndarray, flagged: np.ndarray, seed: int) -> Distances:
+    """Root mean square differences over the genes. A subset holds the flagged samples first."""
+    shown = np.flatnonzero(flagged)[: MOST_SAMPLES // 3]
+    others = np.setdiff1d(np.arange(len(expression)), shown)
+    rows = np.union1d(shown, others[subset(len(others), MOST_SAMPLES - len(shown), seed)])
+    pairs = distance.pdist(expression[rows]) / np.sqrt(expression.shape[1])
+    return Distances(rows, distance.squareform(pairs), hierarchy.linkage(pairs, "average"))

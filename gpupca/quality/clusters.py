@@ -9,8 +9,8 @@ from scipy.cluster import hierarchy
 from scipy.sparse import csgraph
 from scipy.spatial import distance
 
-from gpupca.quality.assessment import Clustering
-from gpupca.quality.covariates import categorical_names, codes_of
+from gpupca.quality.columns import categorical_names, codes_of
+from gpupca.quality.results import Clustering
 from gpupca.quality.statistics import (
     adjusted_rand,
     cross_table,

@@ -1,13 +1,27 @@
-"""Which samples each sample is expected to resemble."""
+"""Each sample's replicates, and how far it lies from them."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from gpupca.quality.associations import squares_about_mean, squares_between
-from gpupca.quality.roles import Factor
-from gpupca.quality.statistics import cross_table, level_means, squared_distances
+from gpupca.quality.columns import Factor
+from gpupca.quality.components import squares_about_mean, squares_between
+from gpupca.quality.statistics import (
+    MOST_TOGETHER,
+    ROWS_AT_ONCE,
+    cross_table,
+    fraction,
+    level_means,
+    members,
+    ridge_kernel,
+    squared_distances,
+    subset,
+)
 from gpupca.quality.study import Study
+
+MOST_REFERENCES = 200  # members of a set that every other member is measured against
+LARGE_SET = 5  # a smaller one may be tight by luck, so it is never held to less than the whole cohort
+LEAST_GENES = 200  # for the errors to be steady
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,3 +73,97 @@ def _join_nearest(scores: np.ndarray, codes: np.ndarray) -> np.ndarray:
     joined, loose = codes.copy(), codes < 0
     joined[loose] = np.where(sizes > 0, squared_distances(scores[loose], centres), np.inf).argmin(axis=1)
     return joined
+
+
+@dataclass(frozen=True, eq=False)
+class Spacing:
+    """Distances to peers, on genes weighted by their steadiness among peers."""
+
+    expression: np.ndarray
+    spread: np.ndarray
+    distance: np.ndarray  # NaN without peers
+    ratio: np.ndarray
+
+    def points(self, rows: np.ndarray) -> np.ndarray:
+        return self.expression[rows] / self.spread
+
+
+def peer_distances(expression: np.ndarray, codes: np.ndarray, seed: int) -> Spacing:
+    """A sample that is alone in its set has the whole cohort as its peers."""
+    distance, ratio = np.full((2, len(codes)), np.nan)
+    spacing = Spacing(expression, _gene_spread(expression, codes, seed), distance, ratio)
+
+    def measure(rows: np.ndarray, peers: np.ndarray) -> np.ndarray:
+        references = spacing.points(peers[subset(len(peers), MOST_REFERENCES, seed)])
+        parts = np.split(rows, range(ROWS_AT_ONCE, len(rows), ROWS_AT_ONCE))
+        return np.concatenate([_distance_to_peers(spacing.points(part), references) for part in parts])
+
+    for rows in members(codes).values():
+        if len(rows) > 1:
+            distance[rows] = measure(rows, rows)
+    ratio[:] = _over_typical(distance, codes)
+    cohort = np.flatnonzero(codes >= 0)
+    if (lone := cohort[np.isnan(distance[cohort])]).size:
+        distance[lone] = measure(lone, cohort)
+        usual = np.median(measure(cohort[subset(len(cohort), MOST_REFERENCES, seed)], cohort))
+        ratio[lone] = fraction(distance[lone], usual)
+    return spacing
+
+
+def prediction_errors(expression: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    """How badly the other samples, in any combination, predict each sample.
+
+    Other samples share a sample's biology but not its damage, so this tells the two apart.
+    It is NaN for a study so large that distances alone are sharp enough.
+    """
+    rows, errors = np.flatnonzero(codes >= 0), np.full(len(codes), np.nan)
+    if len(rows) > MOST_TOGETHER or expression.shape[1] < LEAST_GENES:
+        return errors
+    level = expression[rows].max(axis=0)
+    values, n = (
+        expression[np.ix_(rows, level >= np.median(level))],
+        len(rows),
+    )  # counting noise hides the rest
+    values -= values.mean(axis=0)
+    kernel = ridge_kernel(values)
+    precision = np.linalg.inv(kernel + 100 * kernel.max())  # the constant gives the regression an intercept
+    left_out = (precision / np.diag(precision)[:, None]).astype(values.dtype) @ values
+    variance = np.maximum(n * values.var(axis=0) - values**2 * n / (n - 1), 0)  # among the other samples
+    errors[rows] = _trimmed_root_mean(fraction(left_out**2, variance + np.median(variance)))
+    return _over_typical(errors, codes)
+
+
+def _over_typical(distance: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    ratio = np.full(len(codes), np.nan)
+    if (distance > 0).any():
+        pooled = np.quantile(distance[distance > 0], 0.5, method="lower")
+        for rows in members(codes).values():
+            own = np.quantile(distance[rows], 0.5, method="lower") if len(rows) > 2 else 0
+            ratio[rows] = distance[rows] / (own if len(rows) >= LARGE_SET and own > 0 else max(own, pooled))
+    return ratio
+
+
+def _gene_spread(expression: np.ndarray, codes: np.ndarray, seed: int) -> np.ndarray:
+    """Each gene's variation among peers, relative to the median gene's, and near 1 if samples are few."""
+    means, sizes = level_means(expression, codes)
+    rows = np.flatnonzero((codes >= 0) & (sizes[codes] > 1))
+    rows = rows[subset(len(rows), MOST_TOGETHER, seed)]
+    variance = np.median((expression[rows] - means[codes[rows]]) ** 2, axis=0) if rows.size else means[0] * 0
+    if not variance.any():
+        return np.ones_like(variance)
+    prior = 0.25 + 20 / len(rows)
+    return np.sqrt((variance / np.median(variance[variance > 0]) + prior) / (1 + prior))
+
+
+def _distance_to_peers(points: np.ndarray, references: np.ndarray) -> np.ndarray:
+    """Root mean square difference from the peer that is a quarter of the way down the nearest."""
+    rank = (len(references) + 2) // 4
+    peer = np.argpartition(squared_distances(points, references), rank, axis=1)[:, rank]
+    return _trimmed_root_mean((points - references[peer]) ** 2)
+
+
+def _trimmed_root_mean(squares: np.ndarray) -> np.ndarray:
+    """Of each row without its largest 1%, or the sex genes alone would make an outlier of the only female."""
+    kept = squares.shape[1] - squares.shape[1] // 100
+    squares.partition(kept - 1, axis=1)
+    return np.sqrt(squares[:, :kept].mean(axis=1))

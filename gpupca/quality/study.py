@@ -8,13 +8,24 @@ import numpy as np
 import pandas as pd
 
 from gpupca.decomposition import Decomposition
-from gpupca.quality.assessment import Association
-from gpupca.quality.associations import associate, drivers, variance_explained
 from gpupca.quality.clusters import find_clusters
-from gpupca.quality.components import count_above_noise, count_dominant
-from gpupca.quality.covariates import categorical_names, read_covariates
-from gpupca.quality.design import Design
-from gpupca.quality.roles import Factor, Roles, choose_roles, factor_of
+from gpupca.quality.columns import (
+    Design,
+    Factor,
+    Roles,
+    categorical_names,
+    choose_roles,
+    factor_of,
+    read_covariates,
+)
+from gpupca.quality.components import (
+    associate,
+    count_above_noise,
+    count_dominant,
+    drivers,
+    variance_explained,
+)
+from gpupca.quality.results import Association
 
 __all__ = ["VARIABLE_GENES", "Design", "Study"]
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import datetime
 from dataclasses import KW_ONLY, dataclass, field
 
-from gpupca.quality.evaluation import Corrected, Evaluation, ReferenceSamples
+from gpupca.quality.results import Corrected, Evaluation, ReferenceSamples
 
 __all__ = ["Content", "Corrected", "ReferenceSamples"]
 

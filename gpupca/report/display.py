@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from gpupca.quality.assessment import Assessment, Distances
+from gpupca.quality.results import Assessment, Distances
 from gpupca.report.content import Content
 
 # Okabe and Ito's colours without yellow, then some of Paul Tol's. Marker shapes differ too.

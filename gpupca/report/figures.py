@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from gpupca.decomposition import Decomposition
-from gpupca.quality.assessment import Assessment, Distances
+from gpupca.quality.results import Assessment, Distances
 from gpupca.report import display
 from gpupca.report.content import Content
 from gpupca.report.point_labels import name_points

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 
 from gpupca.decomposition import Decomposition, Method
 from gpupca.messages import count
-from gpupca.quality.assessment import Assessment
-from gpupca.quality.cells import poor
+from gpupca.quality.cells import GENE_LIMITS, MADS, MITO_LIMITS
+from gpupca.quality.results import Assessment
 from gpupca.report.content import Content
 from gpupca.report.wording import unit
 from gpupca.version import __version__
@@ -147,11 +147,11 @@ def _checks(content: Content) -> Iterator[str]:
 
 def _poor_cells(has_mito: bool) -> str:
     few_genes = (
-        f"Cells were called poor if their detected genes lay {poor.MADS} scaled median absolute deviations "
+        f"Cells were called poor if their detected genes lay {MADS} scaled median absolute deviations "
         "below the median on a log scale (a limit kept between {:.0%} and {:.0%} of the median)"
-    ).format(*poor.GENE_LIMITS)
+    ).format(*GENE_LIMITS)
     mito = "or their mitochondrial fraction as far above the median (a limit kept between {:.0%} and {:.0%})"
-    return f"{few_genes}, {mito.format(*poor.MITO_LIMITS)}." if has_mito else f"{few_genes}."
+    return f"{few_genes}, {mito.format(*MITO_LIMITS)}." if has_mito else f"{few_genes}."
 
 
 def _design(assessment: Assessment) -> str:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from gpupca.decomposition import Decomposition
-from gpupca.quality.assessment import Assessment, Finding
+from gpupca.quality.results import Assessment, Finding
 from gpupca.report import display
 from gpupca.report.content import Content
 from gpupca.report.names import short_names

@@ -4,7 +4,7 @@ import re
 
 from gpupca.decomposition import Decomposition
 from gpupca.messages import count, listing
-from gpupca.quality.assessment import Assessment
+from gpupca.quality.results import Assessment
 from gpupca.report.content import Content
 from gpupca.report.verdicts import verdicts
 from gpupca.report.wording import (

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from gpupca.quality.assessment import Assessment, Finding
+from gpupca.quality.results import Assessment, Finding
 from gpupca.report.wording import STATUS_LABELS, check_title, unchecked_labels
 
 

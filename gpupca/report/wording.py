@@ -2,7 +2,7 @@
 
 from gpupca.decomposition import Decomposition
 from gpupca.messages import count, listing
-from gpupca.quality.assessment import Assessment
+from gpupca.quality.results import Assessment
 
 STATUS_LABELS = {"fail": "Fail", "warn": "Warning", "pass": "Pass", "not_testable": "Not testable"}
 NORMALIZATIONS = {

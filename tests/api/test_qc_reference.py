@@ -136,8 +136,8 @@ def test_a_column_that_the_new_samples_need_and_lack_is_refused(study, reference
 
 
 def test_a_label_that_the_odds_are_against_is_not_borne_out(study, reference, monkeypatch):
-    monkeypatch.setattr("gpupca.quality.reference.labels.WARN_ODDS", np.inf)
-    monkeypatch.setattr("gpupca.quality.reference.labels._Margins.could_tell", lambda *_: True)
+    monkeypatch.setattr("gpupca.quality.reference.WARN_ODDS", np.inf)
+    monkeypatch.setattr("gpupca.quality.reference._Margins.could_tell", lambda *_: True)
     sheet = study[1].copy()
     sheet.loc[61, "tissue"] = "skin"
     report = gpupca.qc(study[0].iloc[:, 60:63], sample_sheet=sheet, reference=reference)

@@ -12,8 +12,7 @@ from scipy import sparse
 import gpupca
 from gpupca import InputError
 from gpupca.messages import recording
-from gpupca.quality.covariates import read_covariates
-from gpupca.quality.design import Design
+from gpupca.quality.columns import Design, read_covariates
 from tests.contract import Reference, without_effects
 from tests.matrices import batched_cells, cells_named, structured
 from tests.shared_data import shared

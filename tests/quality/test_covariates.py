@@ -5,7 +5,7 @@ import pytest
 from gpupca.errors import InputError
 from gpupca.messages import recording
 from gpupca.quality.assess import check_design
-from gpupca.quality.covariates import categorical_names, read_covariates
+from gpupca.quality.columns import categorical_names, read_covariates
 from gpupca.quality.study import Design
 from tests.quality.studies import check, judge, sheet_of, values_of
 

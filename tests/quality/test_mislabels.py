@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import linalg
 
-from gpupca.quality.relabelling import relabel
+from gpupca.quality.labels import relabel
 from gpupca.quality.statistics import ridge_kernel
 from tests.quality.studies import check, judge, noise, sheet_of, values_of, verdicts
 

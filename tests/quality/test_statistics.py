@@ -4,9 +4,9 @@ import pytest
 from scipy import stats
 from scipy.spatial import distance
 
-from gpupca.quality.associations import associate
 from gpupca.quality.checks.batches import _beyond_group, cramers_v
 from gpupca.quality.clusters import _silhouettes
+from gpupca.quality.components import associate
 from gpupca.quality.statistics import adjusted_rand, squared_distances
 
 

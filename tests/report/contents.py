@@ -8,7 +8,7 @@ from scipy.cluster.hierarchy import linkage
 from scipy.spatial.distance import pdist, squareform
 
 from gpupca.decomposition import Decomposition, Method
-from gpupca.quality.assessment import (
+from gpupca.quality.results import (
     Assessment,
     Association,
     Check,

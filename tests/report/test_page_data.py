@@ -5,8 +5,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from gpupca.quality.assessment import Check
 from gpupca.quality.gene_sets import GeneSetScores, LeaningSet
+from gpupca.quality.results import Check
 from gpupca.report import page
 from gpupca.report.page_data import page_data
 from tests.report.contents import MARKUP, make_content, with_assessment

@@ -2,7 +2,7 @@ from typing import get_args
 
 import pytest
 
-from gpupca.quality.assessment import Check, Finding, Status
+from gpupca.quality.results import Check, Finding, Status
 from gpupca.report import terminal, wording
 from gpupca.report.verdicts import verdicts
 from tests.report.contents import make_content, with_assessment

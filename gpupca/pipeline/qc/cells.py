@@ -20,11 +20,9 @@ from gpupca.pipeline.qc.samples import evaluate_samples
 from gpupca.pipeline.qc.stages import Run, evaluation_of, fit_finite_genes
 from gpupca.pipeline.values import Inspection
 from gpupca.quality.assess import SAMPLE_KINDS
-from gpupca.quality.cells import composition
-from gpupca.quality.cells.assess import assess_cells
-from gpupca.quality.check_result import CheckResult, not_testable
-from gpupca.quality.design import Design
-from gpupca.quality.revision import results_of, revised, statuses
+from gpupca.quality.cells import COMPOSITION, assess_cells
+from gpupca.quality.columns import Design
+from gpupca.quality.results import CheckResult, not_testable, results_of, revised, statuses
 
 _BYTES_PER_CELL = 500  # that the checks hold: mostly two float64 copies of the scores that they test
 
@@ -84,9 +82,7 @@ def with_sample_checks(run: Run, prepared: Prepared, design: Design, engine: Eng
     sums = _evaluate_sums(dataset, measured.recipe.options, design, engine)
     evaluation = mixtures.checked(sums, engine, dataset.excluded_genes).evaluation
     # The cells' own checks of batches stand.
-    results = [
-        _among_cells(r) for r in results_of(evaluation.assessment, (*SAMPLE_KINDS, composition.COMPOSITION))
-    ]
+    results = [_among_cells(r) for r in results_of(evaluation.assessment, (*SAMPLE_KINDS, COMPOSITION))]
     if design.groups and evaluation.assessment.group is None and design.groups[0] not in dataset.samples:
         why = (
             f"“{design.groups[0]}” varies among the cells of one “{design.subject}”, so it cannot label "

@@ -11,9 +11,8 @@ from gpupca.pipeline.fit import solve_components
 from gpupca.pipeline.options import Options
 from gpupca.pipeline.prepare import Prepared, with_regression
 from gpupca.pipeline.qc.stages import Run
-from gpupca.quality.assessment import Assessment
-from gpupca.quality.associations import associate, variance_explained
-from gpupca.quality.evaluation import Corrected
+from gpupca.quality.components import associate, variance_explained
+from gpupca.quality.results import Assessment, Corrected
 from gpupca.solvers.centering import ConstantError
 
 _NOT_REMOVED = "The batch effect was not removed for the report."

@@ -11,9 +11,8 @@ from gpupca.io.dataset import Dataset
 from gpupca.pipeline.engine import Engine
 from gpupca.pipeline.pseudobulk import add_cells, sample_of_each_cell, sample_table
 from gpupca.pipeline.qc.stages import Run
-from gpupca.quality.cells import composition
-from gpupca.quality.check_result import not_testable
-from gpupca.quality.revision import revised
+from gpupca.quality.cells import COMPOSITION, check_composition, shared_types, type_column
+from gpupca.quality.results import not_testable, revised
 from gpupca.quality.statistics import cross_table, fraction
 from gpupca.solvers.projection import scores_and_residuals
 
@@ -25,7 +24,7 @@ class Mixtures:
 
     def __init__(self, samples: pd.Categorical, types: pd.Series) -> None:
         self._samples, (codes, names) = samples.codes.astype(np.intp), pd.factorize(types)
-        self._types = composition.shared_types(codes, self._samples)
+        self._types = shared_types(codes, self._samples)
         self._cells = pd.DataFrame(cross_table(self._samples, codes), columns=names)
         self._expected = np.empty((0, 0))  # each sample's counts
 
@@ -33,7 +32,7 @@ class Mixtures:
     def of_labels(cls, cells: Dataset, summed_by: tuple[str, ...]) -> "Mixtures | None":
         """None unless a column gives the cells' types."""
         samples = sample_of_each_cell(cells.samples, summed_by)
-        column = composition.type_column(cells.samples, sample_table(cells.samples, samples))
+        column = type_column(cells.samples, sample_table(cells.samples, samples))
         return None if column is None else cls(samples, cells.samples[column])
 
     def measure(self, raw: Matrix) -> None:
@@ -56,11 +55,9 @@ class Mixtures:
             order, components = np.arange(len(pca.loadings)), model.components(pca.loadings)
             matrix = model.preparation.of(raw, np.float64)
             expected = scores_and_residuals(matrix, order, components, np.dtype(float))[0]
-            result = composition.check_composition(pca.scores, expected, self._cells)
+            result = check_composition(pca.scores, expected, self._cells)
         else:
-            result = not_testable(
-                composition.COMPOSITION, "The samples have no cell type or cluster in common."
-            )
+            result = not_testable(COMPOSITION, "The samples have no cell type or cluster in common.")
         return sums.having(assessment=revised(sums.evaluation.assessment, [result], last=True))
 
     def _run(self, raw: Matrix, label: str, n_samples: int) -> PassResult:

@@ -21,12 +21,10 @@ from gpupca.pipeline.pseudobulk import columns_after_summing
 from gpupca.pipeline.qc.stages import Run, evaluation_of
 from gpupca.pipeline.values import Inspection
 from gpupca.preprocess.counts import count_statistics
-from gpupca.quality.assess import assess, check_design
-from gpupca.quality.design import Design
-from gpupca.quality.evaluation import ReferenceSamples
-from gpupca.quality.lone import assess_lone_sample
-from gpupca.quality.reference.assess import Reference, against_reference
-from gpupca.quality.reference.cohort import Placed
+from gpupca.quality.assess import assess, assess_lone_sample, check_design
+from gpupca.quality.columns import Design
+from gpupca.quality.reference import Placed, Reference, against_reference
+from gpupca.quality.results import ReferenceSamples
 from gpupca.solvers.centering import Standardization
 
 _REMAKE = "Run qc on the reference's samples, and give the pca.h5ad of that run"

@@ -23,7 +23,7 @@ from gpupca.pipeline.qc.stages import Run
 from gpupca.pipeline.sample_columns import check_columns
 from gpupca.pipeline.values import Inspection
 from gpupca.quality.assess import check_design
-from gpupca.quality.design import Design
+from gpupca.quality.columns import Design
 
 
 def evaluate(data: Any, options: Options, design: Design, gene_sets: object = None) -> Run:

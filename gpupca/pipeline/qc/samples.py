@@ -14,10 +14,9 @@ from gpupca.pipeline.fit import training_residuals
 from gpupca.pipeline.options import Options
 from gpupca.pipeline.prepare import Prepared
 from gpupca.pipeline.qc.stages import Run, evaluation_of, fit_finite_genes
-from gpupca.quality.assess import assess
-from gpupca.quality.design import Design
-from gpupca.quality.evaluation import Evaluation
-from gpupca.quality.lone import assess_lone_sample
+from gpupca.quality.assess import assess, assess_lone_sample
+from gpupca.quality.columns import Design
+from gpupca.quality.results import Evaluation
 
 
 def evaluate_samples(

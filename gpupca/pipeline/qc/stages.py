@@ -19,8 +19,7 @@ from gpupca.pipeline.model import Model
 from gpupca.pipeline.prepare import Measured, Prepared, measure, on_finite_values, prepare
 from gpupca.preprocess.preparation import Preparation
 from gpupca.preprocess.values.detect import UNLOGGED
-from gpupca.quality.assessment import Assessment
-from gpupca.quality.evaluation import Evaluation
+from gpupca.quality.results import Assessment, Evaluation
 from gpupca.quality.study import Study
 
 # Makes, for the dataset as it is when it is first read, a pass that shares that read.

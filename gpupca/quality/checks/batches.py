@@ -3,10 +3,9 @@
 import numpy as np
 
 from gpupca.messages import listing
-from gpupca.quality.assessment import Finding
-from gpupca.quality.associations import SIGNIFICANT, f_test, squares_about_mean
-from gpupca.quality.check_result import CheckResult, conclude, not_testable
-from gpupca.quality.roles import Factor
+from gpupca.quality.columns import Factor
+from gpupca.quality.components import SIGNIFICANT, f_test, squares_about_mean
+from gpupca.quality.results import CheckResult, Finding, conclude, not_testable
 from gpupca.quality.statistics import (
     benjamini_hochberg,
     cross_table,

@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from gpupca.quality.assessment import Finding, Severity
-from gpupca.quality.check_result import CheckResult, conclude, not_testable
 from gpupca.quality.peers import Peers
+from gpupca.quality.results import CheckResult, Finding, Severity, conclude, not_testable
 from gpupca.quality.statistics import extreme, level_medians
 from gpupca.quality.study import Study
 

@@ -5,9 +5,8 @@ from scipy import sparse
 from scipy.sparse import csgraph
 from scipy.spatial import KDTree
 
-from gpupca.quality.assessment import Finding
-from gpupca.quality.check_result import CheckResult, conclude, not_testable
-from gpupca.quality.roles import joined
+from gpupca.quality.columns import joined
+from gpupca.quality.results import CheckResult, Finding, conclude, not_testable
 from gpupca.quality.statistics import MOST_TOGETHER, ROWS_AT_ONCE, fraction, members, squared_distances
 from gpupca.quality.study import Study
 

@@ -4,10 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpupca.quality.assessment import Finding
-from gpupca.quality.check_result import CheckResult, conclude, not_testable
-from gpupca.quality.label_search import FEW_GENES, LEAST_POWER, Change, search_labels
-from gpupca.quality.roles import Factor, joined, quoted
+from gpupca.quality.columns import Factor, joined, quoted
+from gpupca.quality.labels import FEW_GENES, LEAST_POWER, Change, search_labels
+from gpupca.quality.results import CheckResult, Finding, conclude, not_testable
 from gpupca.quality.statistics import MOST_TOGETHER
 from gpupca.quality.study import Study
 

@@ -7,12 +7,10 @@ import numpy as np
 from scipy.cluster import hierarchy
 
 from gpupca.messages import listing
-from gpupca.quality.assessment import Finding
-from gpupca.quality.check_result import CheckResult, conclude, not_testable
 from gpupca.quality.checks.mixtures import find_mixtures
-from gpupca.quality.peers import Peers
-from gpupca.quality.roles import joined
-from gpupca.quality.spacing import LARGE_SET, MOST_REFERENCES, Spacing, peer_distances, prediction_errors
+from gpupca.quality.columns import joined
+from gpupca.quality.peers import LARGE_SET, MOST_REFERENCES, Peers, Spacing, peer_distances, prediction_errors
+from gpupca.quality.results import CheckResult, Finding, conclude, not_testable
 from gpupca.quality.statistics import MOST_TOGETHER, extreme, fraction, members, squared_distances, subset
 from gpupca.quality.study import Study
 

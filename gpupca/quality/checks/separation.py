@@ -9,10 +9,9 @@ from itertools import islice
 
 import numpy as np
 
-from gpupca.quality.assessment import Finding
-from gpupca.quality.associations import SIGNIFICANT, squares_about_mean, squares_between
-from gpupca.quality.check_result import CheckResult, conclude, not_testable
-from gpupca.quality.roles import Factor, crossed, quoted
+from gpupca.quality.columns import Factor, crossed, quoted
+from gpupca.quality.components import SIGNIFICANT, squares_about_mean, squares_between
+from gpupca.quality.results import CheckResult, Finding, conclude, not_testable
 from gpupca.quality.statistics import MOST_TOGETHER, cross_table, fraction, level_means, ridge_kernel
 from gpupca.quality.study import Study
 

@@ -4,9 +4,8 @@ import numpy as np
 import pandas as pd
 
 from gpupca.messages import count
-from gpupca.quality.assessment import Finding
-from gpupca.quality.check_result import CheckResult, conclude, not_testable
-from gpupca.quality.roles import joined, words_of
+from gpupca.quality.columns import joined, words_of
+from gpupca.quality.results import CheckResult, Finding, conclude, not_testable
 from gpupca.quality.study import Study
 
 GENES_USED = 3  # of each kind; the others may be silent in this tissue

@@ -1,6 +1,8 @@
-"""The one rule by which a column of the sample table is read as labels or as numbers."""
+"""The sample table's columns: labels or numbers, and which are the groups, the subject and the batch."""
 
 import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from itertools import combinations
 
 import numpy as np
@@ -10,7 +12,6 @@ from gpupca.errors import InputError
 from gpupca.messages import listing, say
 from gpupca.missing import MISSING_LABEL
 from gpupca.personal import MOSTLY_DISTINCT, split_words
-from gpupca.quality.design import Design
 
 MOST_INTEGER_LEVELS = 12
 MOST_LEVELS = 1000
@@ -25,6 +26,52 @@ _MEASURE_WORD = re.compile(
     r"age|(year|month|week|day|hour|minute|count|read|gene|umi)s?|time|dose|size|depth|weight|height|score"
 )
 _NEARLY_ALL = 0.8
+
+_GROUP_WORDS = {"group", "condition"}
+# Columns like these are checked too, but a study is seldom about them.
+_SIDE_WORDS = {
+    "replicate",
+    "rep",
+    "donor",
+    "patient",
+    "subject",
+    "individual",
+    "block",
+    "sex",
+    "gender",
+    "source",
+}
+
+
+@dataclass(frozen=True)
+class Design:
+    groups: Sequence[str] = ()
+    subject: str | None = None
+    batch: str | None = None
+    categorical: Sequence[str] = ()
+    numeric: Sequence[str] = ()
+    seed: int = 0
+
+    @property
+    def roles(self) -> dict[str, Sequence[str]]:
+        """The columns that each option names, of the options that give a column a role."""
+        single = {"subject": self.subject, "batch": self.batch}
+        return {"group": self.groups} | {role: [name] for role, name in single.items() if name is not None}
+
+    @property
+    def categories(self) -> set[str]:
+        """The columns that must be read as categories."""
+        return set(self.categorical).union(*self.roles.values())
+
+    def within(self, samples: pd.DataFrame) -> "Design":
+        """Without the columns that the table lacks."""
+        there = set(map(str, samples.columns))
+        groups, categorical, numeric = (
+            tuple(name for name in names if name in there)
+            for names in (self.groups, self.categorical, self.numeric)
+        )
+        subject, batch = (name if name in there else None for name in (self.subject, self.batch))
+        return Design(groups, subject, batch, categorical, numeric, self.seed)
 
 
 def check_design(design: Design, samples: pd.DataFrame) -> None:
@@ -189,3 +236,123 @@ def _why_unusable(values: pd.Categorical | np.ndarray, named: bool) -> str | Non
     if levels > MOST_LEVELS or (not named and levels > MOSTLY_DISTINCT * len(known)):
         return f"it has {levels:,} labels for {len(known):,} samples"
     return None
+
+
+@dataclass(frozen=True, eq=False)
+class Factor:
+    """A categorical column."""
+
+    name: str
+    codes: np.ndarray  # -1 where the label is missing
+    levels: tuple[str, ...]
+    guessed: bool = True  # the user did not name it
+
+    def without(self, rows: np.ndarray) -> "Factor":
+        """With no label where `rows` is true."""
+        return replace(self, codes=np.where(rows, -1, self.codes))
+
+
+@dataclass(frozen=True, eq=False)
+class Roles:
+    """Each reason is a sentence on why those columns were taken, or on why none was."""
+
+    groups: tuple[Factor, ...]  # the main one first
+    group_reason: str
+    subject: Factor | None
+    batch: Factor | None
+    batch_reason: str
+
+    @property
+    def guessed(self) -> bool:
+        return any(group.guessed for group in self.groups)
+
+    @property
+    def condition(self) -> Factor | None:
+        """Each combination of the given groups' labels, or else the likeliest group."""
+        return crossed(self.groups[:1] if self.guessed else self.groups) if self.groups else None
+
+
+def choose_roles(
+    design: Design, covariates: pd.DataFrame, skipped: dict[str, str], explained: dict[str, float]
+) -> Roles:
+    """`explained` is the fraction of the variance that each covariate explains."""
+    given: dict[str, list[Factor]] = {"group": [], "subject": [], "batch": []}
+    reasons = dict.fromkeys(given, "")
+    for role, names in design.roles.items():
+        given[role] = [factor_of(covariates[name], guessed=False) for name in names if name in covariates]
+        sentences = [
+            f"Column “{name}” cannot be the {role}: {skipped[name]}." for name in names if name in skipped
+        ]
+        if given[role]:
+            verb = "was" if len(given[role]) == 1 else "were"
+            sentences.insert(0, f"{quoted(given[role])} {verb} given as the {role}.")
+        reasons[role] = " ".join(sentences)
+    free = [
+        name
+        for name in categorical_names(covariates)
+        if name not in (*design.groups, design.subject, design.batch)
+    ]
+    if not design.groups:
+        given["group"], reasons["group"] = _guess_groups(covariates, free, explained)
+    if design.batch is None:
+        given["batch"], reasons["batch"] = _guess_batch(covariates, free)
+    subject, batch = (next(iter(given[role]), None) for role in ("subject", "batch"))
+    group_reason = reasons["group"] if subject else f"{reasons['group']} {reasons['subject']}".strip()
+    return Roles(tuple(given["group"]), group_reason, subject, batch, reasons["batch"])
+
+
+def _guess_groups(
+    covariates: pd.DataFrame, free: list[str], explained: dict[str, float]
+) -> tuple[list[Factor], str]:
+    def rank(name: str) -> tuple[bool, bool, float]:
+        return name.lower() not in _GROUP_WORDS, bool(words_of(name) & _SIDE_WORDS), -explained.get(name, 0)
+
+    names = sorted((name for name in free if words_of(name).isdisjoint(BATCH_WORDS)), key=rank)
+    groups = [factor_of(covariates[name]) for name in names]
+    if not groups:
+        return [], "No column sorts the samples into groups. A sample sheet can give one."
+    others = f" The labels of {quoted(groups[1:])} were tried too." if groups[1:] else ""
+    return groups, f"No group was given, so “{names[0]}” is a guess.{others} Name one with the group option."
+
+
+def _guess_batch(covariates: pd.DataFrame, free: list[str]) -> tuple[list[Factor], str]:
+    for word in BATCH_WORDS:
+        for name in free:
+            if word in words_of(name):
+                return [factor_of(covariates[name])], f"Took “{name}” as the batch, because of its name."
+    return [], "No column is named like a batch. Name one with the batch option."
+
+
+def words_of(name: str) -> set[str]:
+    return set(split_words(name))
+
+
+def quoted(factors: Sequence[Factor]) -> str:
+    """Their names, for a sentence: “a”, “b” and “c”."""
+    return joined([f"“{factor.name}”" for factor in factors])
+
+
+def joined(names: Sequence[str]) -> str:
+    """'a, b and c', or 'a, b, c, d, e and 7 more'."""
+    return f"{listing(names[:-1])} and {names[-1]}" if 1 < len(names) <= 5 else listing(names)
+
+
+def factor_of(column: pd.Series, guessed: bool = True) -> Factor:
+    return Factor(str(column.name), codes_of(column), tuple(column.cat.categories), guessed)
+
+
+def crossed(factors: Sequence[Factor]) -> Factor:
+    """One level for each combination of labels that occurs."""
+    if len(factors) == 1:
+        return factors[0]
+    table = np.column_stack([factor.codes for factor in factors])
+    known, codes = (table >= 0).all(axis=1), np.full(len(table), -1)
+    combinations, inverse = np.unique(table[known], axis=0, return_inverse=True)
+    codes[known] = inverse.ravel()
+    levels = (", ".join(f.levels[code] for f, code in zip(factors, row, strict=True)) for row in combinations)
+    return Factor(
+        " \N{MULTIPLICATION SIGN} ".join(factor.name for factor in factors),
+        codes,
+        tuple(levels),
+        factors[0].guessed,
+    )

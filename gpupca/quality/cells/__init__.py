@@ -1,1 +1,0 @@
-"""Checks of single cells, and of the samples that they are summed into."""

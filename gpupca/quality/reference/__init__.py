@@ -1,1 +1,0 @@
-"""New samples judged against the samples of an earlier run."""

@@ -1,0 +1,195 @@
+"""What the checks conclude: each one's result, their assessment, and the evaluation that a report shows."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field, replace
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+
+from gpupca.decomposition import Decomposition
+from gpupca.messages import count, listing
+from gpupca.quality.gene_sets import GeneSetScores
+
+Severity = Literal["warn", "fail"]
+Status = Literal["pass", "warn", "fail", "not_testable"]
+
+
+@dataclass(frozen=True)
+class Finding:
+    kind: str
+    severity: Severity
+    samples: tuple[str, ...]
+    message: str  # a plain sentence that holds the evidence
+    suggested: tuple[str, ...] = ()  # for a mislabel: the likely label of each of `samples`
+    column: str | None = None  # for a mislabel: the column whose labels are in doubt
+    genes: tuple[str, ...] = ()  # for an outlier or a subgroup: those that set it apart
+    pcs: tuple[int, ...] = ()  # the two components that best set `samples` apart, counted from 1
+
+
+@dataclass(frozen=True)
+class Check:
+    kind: str
+    status: Status
+    reason: str  # what was seen, or why nothing could be
+
+
+@dataclass(frozen=True)
+class Association:
+    covariate: str
+    pc: int  # counted from 1
+    r2: float
+    q: float
+
+
+@dataclass(frozen=True)
+class Clustering:
+    n_clusters: int
+    ari: dict[str, float]  # agreement of the clusters with each categorical covariate
+    summary: str  # one or two sentences on how the samples cluster
+
+
+@dataclass(frozen=True)
+class Component:
+    pc: int
+    summary: str  # a sentence on what drives it
+    positive_genes: tuple[str, ...]
+    negative_genes: tuple[str, ...]
+    informative: bool = True  # it rises above the noise, or follows a covariate
+
+
+@dataclass(frozen=True, eq=False)
+class Distances:
+    """Between all samples, or between a seeded subset of a large cohort."""
+
+    rows: np.ndarray  # positions in the sample table
+    matrix: np.ndarray  # square, in the order of `rows`
+    linkage: np.ndarray  # SciPy's format
+
+
+@dataclass(frozen=True, eq=False)
+class Assessment:
+    cells: bool
+    group: str | None  # the main one of `groups`
+    group_reason: str  # why that column, or why none
+    batch: str | None
+    checks: tuple[Check, ...]
+    findings: tuple[Finding, ...]  # failures first
+    clustering: Clustering
+    n_informative: int
+    components: tuple[Component, ...]
+    associations: tuple[Association, ...]  # every tested pair, significant or not
+    covariates: pd.DataFrame  # the usable columns, each a pandas Categorical or float
+    skipped: dict[str, str]  # the other columns, with the reason
+    metrics: pd.DataFrame  # a row a sample: `cluster` (from 1), `status`, then the checks' figures
+    distances: Distances | None  # None for cells
+    batch_mixing: float | None = None  # for cells: 1 when batches mix as by chance, 0 when they lie apart
+    groups: tuple[str, ...] = ()  # the columns given as the group, or else all that could be one
+    group_guessed: bool = False
+    subject: str | None = None
+    pcs: tuple[int, ...] = ()  # the components on which the groups differ most, best first
+
+    @property
+    def failed(self) -> bool:
+        return any(finding.severity == "fail" for finding in self.findings)
+
+
+@dataclass(frozen=True, eq=False)
+class CheckResult:
+    check: Check
+    findings: tuple[Finding, ...] = ()
+    metrics: Mapping[str, np.ndarray] = field(default_factory=dict)  # columns of the sample table
+
+
+def not_testable(kind: str, reason: str, **metrics: np.ndarray) -> CheckResult:
+    return CheckResult(Check(kind, "not_testable", reason), (), metrics)
+
+
+def conclude(kind: str, findings: Sequence[Finding], all_clear: str, **metrics: np.ndarray) -> CheckResult:
+    """A check takes the severity of its worst finding."""
+    if not findings:
+        return CheckResult(Check(kind, "pass", all_clear), (), metrics)
+    status: Status = "fail" if any(finding.severity == "fail" for finding in findings) else "warn"
+    samples = dict.fromkeys(sample for finding in findings for sample in finding.samples)
+    reason = (
+        f"{count(len(samples), 'sample')} flagged: {listing(samples)}." if samples else findings[0].message
+    )
+    return CheckResult(Check(kind, status, reason), tuple(findings), metrics)
+
+
+def revised(
+    assessment: Assessment,
+    results: Sequence[CheckResult],
+    without: Collection[str] = (),
+    *,
+    last: bool = False,
+) -> Assessment:
+    """Put these results first or `last`, in place of any of their kinds or of the kinds `without`."""
+    gone = {*without, *(result.check.kind for result in results)}
+    added, kept = [result.check for result in results], [c for c in assessment.checks if c.kind not in gone]
+    checks = kept + added if last else added + kept
+    findings = [finding for result in results for finding in result.findings]
+    findings += [finding for finding in assessment.findings if finding.kind not in gone]
+    findings.sort(key=lambda finding: finding.severity != "fail")
+    metrics = assessment.metrics.assign(
+        **{name: v for result in results for name, v in result.metrics.items()}
+    )
+    if not assessment.cells:  # whose findings name samples, and not its rows
+        metrics["status"] = statuses(metrics.index, findings)
+    return replace(assessment, checks=tuple(checks), findings=tuple(findings), metrics=metrics)
+
+
+def statuses(names: pd.Index, findings: Sequence[Finding]) -> np.ndarray:
+    """The severity of the worst finding that names each sample, or "pass"."""
+    status = np.full(len(names), "pass", dtype=object)
+    for severity in ("warn", "fail"):
+        status[names.isin([name for f in findings if f.severity == severity for name in f.samples])] = (
+            severity
+        )
+    return status
+
+
+def results_of(assessment: Assessment, kinds: Collection[str]) -> list[CheckResult]:
+    return [
+        CheckResult(check, tuple(finding for finding in assessment.findings if finding.kind == check.kind))
+        for check in assessment.checks
+        if check.kind in kinds
+    ]
+
+
+@dataclass(frozen=True, eq=False)
+class ReferenceSamples:
+    """The samples of an earlier run. They go unnamed, because a report may be sent to someone else."""
+
+    name: str  # of the file, without its folder
+    scores: np.ndarray
+    labels: pd.Series | None  # categorical, and named after the reference's group column
+
+
+@dataclass(frozen=True, eq=False)
+class Corrected:
+    """The components of the same rows and genes, after `regress_out`. No verdict rests on them."""
+
+    pca: Decomposition
+    removed: tuple[str, ...]
+    preserved: tuple[str, ...]
+    summary: str  # a sentence on what the removal changed
+
+
+@dataclass(frozen=True, eq=False)
+class Evaluation:
+    # With a reference, the new samples on its components. A lone sample without one has no components.
+    pca: Decomposition
+    assessment: Assessment
+    _: KW_ONLY
+    steps: tuple[str, ...] = ()  # a sentence for each thing done to the data before it was normalised
+    normalization: str = "Values were used as given, without normalisation."  # for the methods paragraph
+    expression: pd.DataFrame | None = None  # rows x leading genes, normalised, the strongest first
+    gene_sets: GeneSetScores | None = None
+    reference: ReferenceSamples | None = None
+    corrected: Corrected | None = None
+    by_cluster: pd.DataFrame | None = None  # the cells' metrics in each cluster
+    by_sample: pd.DataFrame | None = None  # and in each level of `subject`
+    sums: Evaluation | None = None  # the cells summed by `subject`, whose verdicts `assessment` includes
