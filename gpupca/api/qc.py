@@ -24,7 +24,7 @@ from gpupca.pipeline.model import Model
 from gpupca.pipeline.options import InputOptions, Options, named_column, named_columns
 from gpupca.pipeline.privacy import Privacy
 from gpupca.pipeline.qc.run import evaluate
-from gpupca.pipeline.qc.stages import Run
+from gpupca.pipeline.qc.samples import Run
 from gpupca.quality.columns import Design
 from gpupca.quality.results import Assessment, Evaluation
 from gpupca.report.content import Content

@@ -18,7 +18,7 @@ from gpupca.choices import FigureFormat
 from gpupca.errors import InputError
 from gpupca.io.output.atomic import REPORT_RECEIPT, atomic_folder, write_receipt
 from gpupca.io.output.h5ad import write_h5ad
-from gpupca.pipeline import saved
+from gpupca.pipeline.model import to_slots
 from gpupca.quality.gene_sets import GeneSetScores
 from gpupca.quality.results import Assessment, Check, Finding
 from gpupca.report import page, terminal
@@ -94,7 +94,7 @@ class QCReport:
             write_folder(self.content, staged, formats)
             for name, result in ((MODEL_FILE, self.result), (CORRECTED_MODEL_FILE, self.corrected)):
                 if result is not None:
-                    write_h5ad(saved.to_slots(result, result.model, result.metrics), staged / name)
+                    write_h5ad(to_slots(result, result.model, result.metrics), staged / name)
             write_receipt(list(staged.iterdir()), staged / REPORT_RECEIPT)
 
     def __repr__(self) -> str:

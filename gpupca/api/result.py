@@ -18,8 +18,7 @@ from gpupca.choices import Orientation
 from gpupca.decomposition import Decomposition
 from gpupca.io.output.atomic import file_with_receipt
 from gpupca.io.output.h5ad import write_h5ad
-from gpupca.pipeline import saved
-from gpupca.pipeline.model import Model
+from gpupca.pipeline.model import Model, read, to_slots
 from gpupca.pipeline.options import InputOptions
 from gpupca.pipeline.project import RESIDUAL, project
 from gpupca.report import notebook, tables
@@ -188,7 +187,7 @@ class PCAResult(Decomposition):
 
     def to_anndata(self) -> AnnData:
         """An AnnData without `X`, with scanpy's PCA slots: what `save` writes."""
-        return saved.to_slots(self, self.model, self.metrics, self.projected).to_anndata()
+        return to_slots(self, self.model, self.metrics, self.projected).to_anndata()
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write an h5ad file, or the scores alone if `path` ends in .tsv or .csv.
@@ -203,7 +202,7 @@ class PCAResult(Decomposition):
                     tables.scores_table(self, [RESIDUAL] if self.projected else []), staged, delimiter
                 )
             else:
-                write_h5ad(saved.to_slots(self, self.model, self.metrics, self.projected), staged)
+                write_h5ad(to_slots(self, self.model, self.metrics, self.projected), staged)
 
     def __repr__(self) -> str:
         leading = ", ".join(f"{fraction:.1%}" for fraction in self.variance_ratio[:3])
@@ -226,7 +225,7 @@ def load(path: str | PathLike[str]) -> PCAResult:
         ...     gpupca.load(f"{folder}/pca.h5ad").scores.shape
         (3, 2)
     """
-    decomposition, model, metrics, projected = saved.read(Path(path).expanduser())
+    decomposition, model, metrics, projected = read(Path(path).expanduser())
     return PCAResult(
         **vars(decomposition), model=model, inputs=input_paths(path), metrics=metrics, projected=projected
     )

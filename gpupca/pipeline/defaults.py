@@ -8,9 +8,8 @@ from gpupca.errors import InputError
 from gpupca.io.dataset import Dataset
 from gpupca.messages import say
 from gpupca.pipeline.engine import Engine
-from gpupca.pipeline.odd_values import genes_to_set_aside
 from gpupca.pipeline.options import Options, check_target_sum
-from gpupca.pipeline.values import Inspection
+from gpupca.pipeline.values import Inspection, genes_to_set_aside
 from gpupca.preprocess.normalize import Normalization, normalization_named
 from gpupca.preprocess.values.detect import FEW_GENES, KIND_NAMES, UNLOGGED, Kind
 

@@ -10,6 +10,7 @@ from gpupca.decomposition import Decomposition, Method
 from gpupca.errors import InputError
 from gpupca.io.dataset import Dataset
 from gpupca.pipeline.baseline import fit_baseline
+from gpupca.pipeline.covariates import check_columns
 from gpupca.pipeline.defaults import (
     CELL_GENES,
     DEFAULT_COMPONENTS,
@@ -18,13 +19,11 @@ from gpupca.pipeline.defaults import (
     resolve_defaults,
 )
 from gpupca.pipeline.engine import Engine, start_engine
-from gpupca.pipeline.given_genes import given_genes
-from gpupca.pipeline.load import select_samples
+from gpupca.pipeline.load import given_genes, select_samples
 from gpupca.pipeline.model import Model
 from gpupca.pipeline.options import Options
 from gpupca.pipeline.prepare import Prepared, measure, on_finite_values, prepare
 from gpupca.pipeline.pseudobulk import columns_after_summing
-from gpupca.pipeline.sample_columns import check_columns
 from gpupca.pipeline.values import Inspection
 from gpupca.solvers.projection import scores_and_residuals
 from gpupca.solvers.solve import SolverOptions, is_small, solve

@@ -19,15 +19,14 @@ from gpupca.blocks.sources import Source
 from gpupca.blocks.transpose import Transformed, transpose
 from gpupca.errors import InputError
 from gpupca.io.dataset import Dataset
+from gpupca.pipeline.covariates import check_columns
 from gpupca.pipeline.defaults import Recipe, resolve_defaults
 from gpupca.pipeline.engine import start_engine
-from gpupca.pipeline.given_genes import given_genes
-from gpupca.pipeline.load import select_samples
+from gpupca.pipeline.load import given_genes, select_samples
 from gpupca.pipeline.missing_values import locating_non_finite
 from gpupca.pipeline.options import Options
 from gpupca.pipeline.prepare import Prepared, corrected, measure, on_finite_values, prepare
 from gpupca.pipeline.pseudobulk import columns_after_summing
-from gpupca.pipeline.sample_columns import check_columns
 from gpupca.pipeline.values import Inspection
 from gpupca.progress import progress
 from gpupca.threads import ordered_map

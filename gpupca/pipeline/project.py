@@ -16,13 +16,13 @@ from gpupca.io.genes.names import are_same_genes, match_genes
 from gpupca.io.sheets import attach_sheet
 from gpupca.messages import listing, say
 from gpupca.missing import MissingValues
-from gpupca.pipeline.compatibility import check_coverage, check_values
 from gpupca.pipeline.covariates import design_for_new
 from gpupca.pipeline.engine import Engine, refuse_oversized_scores, start_engine
 from gpupca.pipeline.load import read, refuse_droplets, screened, select_samples
 from gpupca.pipeline.missing_values import filled, find_gaps, locating_non_finite, noting_dropped_genes
 from gpupca.pipeline.model import Model
 from gpupca.pipeline.options import InputOptions
+from gpupca.pipeline.values import check_coverage, check_values
 from gpupca.preprocess.counts import count_statistics
 from gpupca.preprocess.preparation import Preparation
 from gpupca.preprocess.values.detect import are_cells

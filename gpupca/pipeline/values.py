@@ -1,24 +1,43 @@
-"""The one look that a job takes at its values, and the refusal to join inputs on different scales."""
+"""The one look that a job takes at its values, and the values that do not fit: odd ones, or another scale."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import pairwise
+from typing import cast
 
 import numpy as np
 
+from gpupca.backend.base import Backend
+from gpupca.backend.block import Array, Block
+from gpupca.blocks.passes import Sums
 from gpupca.errors import InputError
 from gpupca.io.dataset import INPUT_NAME, Dataset
 from gpupca.io.inputs import shared_genes
 from gpupca.io.orientation import are_barcodes, are_taxa
-from gpupca.messages import say
+from gpupca.messages import count, listing, say
+from gpupca.pipeline.engine import Engine
 from gpupca.pipeline.model import InputValues, Model
 from gpupca.pipeline.options import Options
 from gpupca.preprocess.normalize import normalization_named
 from gpupca.preprocess.preparation import Preparation
-from gpupca.preprocess.values.detect import COUNTS, INTENSITY_GAP, Kind, Values, are_cells, detect
+from gpupca.preprocess.values.detect import (
+    COUNTS,
+    EQUAL_TOTALS,
+    INTENSITY_GAP,
+    KIND_NAMES,
+    UNLOGGED,
+    Kind,
+    Values,
+    are_cells,
+    detect,
+)
 from gpupca.preprocess.values.row_sample import RowSample
 from gpupca.preprocess.values.scale import Scale, contradiction
 from gpupca.preprocess.values.traits import jumps_from_zero
+
+_QUICK_PASS = 2**25  # values; a larger matrix is searched only if its row sample shows any
+
+_MOST_MISSING = 0.1  # of a component's squared loadings
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,3 +151,112 @@ def check_same_scale(parts: list[Dataset], *, as_given: bool) -> None:
             )
         say(f"{fact} They are joined as they are.")
         return
+
+
+def genes_to_set_aside(dataset: Dataset, seen: Inspection, engine: Engine, *, as_given: bool) -> np.ndarray:
+    """The positions of the genes that have such values. `as_given` only names them."""
+    limit, none = seen.values.limit, np.empty(0, np.intp)
+    if limit is None:
+        return none
+    shown = seen.sample.values[np.abs(seen.sample.values) > limit]
+    saw_all = seen.sample.n_samples == len(dataset.samples)
+    if not shown.size and (saw_all or dataset.matrix.n_stored > _QUICK_PASS):
+        return none
+    raw = engine.open(dataset.matrix)
+    outcome = raw.run("Finding odd values", _add_odd, limit=limit)
+    genes = np.flatnonzero(raw.backend.to_host(outcome.sums["odd"]))
+    if not genes.size:
+        return none
+    example = f", such as {shown[np.abs(shown).argmax()]:g}" if shown.size else ""
+    fact = f"values too far from the others to be logs{example}"
+    names = f"{count(len(genes), 'gene')} with {fact}: {listing(dataset.genes.index[genes])}"
+    # A sample on another scale is a fault of that sample, which the checks should see.
+    samples = dataset.samples.index[outcome.rows > len(dataset.genes) / 10]
+    if len(samples) and (shown > 0).all():
+        say(f"These samples hold many {fact}: {listing(samples)}. Were they left unlogged?")
+    elif as_given:
+        say(f"Kept {names}.")
+    elif len(genes) > 0.9 * len(dataset.genes):
+        raise InputError(
+            f"{dataset.name} has {names}. Replace those values, or set normalize to 'none' to keep them"
+        )
+    else:
+        say(f"Set aside {names}.")
+        return genes
+    return none
+
+
+def _add_odd(backend: Backend, block: Block, sums: Sums, limit: float) -> Array:
+    xp = backend.xp
+    odd = backend.map_values(block, lambda x: backend.cast((xp.abs(x) > limit) & xp.isfinite(x), np.float32))
+    sums.add("odd", backend.column_moments(odd)[0])
+    return backend.row_sums(odd)
+
+
+def check_coverage(model: Model, loadings: np.ndarray, present: np.ndarray, name: str) -> None:
+    if present.all():
+        return
+    lost = (loadings[~present] ** 2).sum(axis=0)
+    missing = model.input_genes.index[model.used[~present]]
+    fact = f"{name} lacks {len(missing):,} of the {len(present):,} genes in use ({listing(missing, 3)})"
+    refused = lost[:2].max() > _MOST_MISSING
+    harmed = np.flatnonzero(lost[: 2 if refused else None] > _MOST_MISSING)
+    fractions = ", ".join(
+        f"{lost[pc]:.1%} of PC{pc + 1}" for pc in (harmed if harmed.size else [lost.argmax()])
+    )
+    if refused:
+        raise InputError(
+            f"{fact}, which carry {fractions}; at most {_MOST_MISSING:.0%} of PC1 or PC2 may be missing. "
+            "Are its genes named the same way?"
+        )
+    doubt = " Do not rely on the scores of these components." if harmed.size else ""
+    say(f"{fact}, which carry {fractions}. They take their training means.{doubt}")
+
+
+def check_values(model: Model, dataset: Dataset, positions: np.ndarray) -> None:
+    if not model.input_values.kind:
+        return
+    sample, normalization = RowSample.of(dataset.matrix), model.preparation.normalization
+    if model.input_values.kind == "counts" and _is_failed_library(sample):
+        return
+    values = detect(sample, titles_of(dataset))
+    # lognorm divides by the totals, whatever they are.
+    takes_any_total = normalization is not None and normalization.name == "lognorm"
+    if not (takes_any_total and values.kind in UNLOGGED):
+        compared = (
+            "all" if np.mean(positions >= 0) > 0.9 or "used" not in model.input_values.scales else "used"
+        )
+        genes = positions if compared == "all" else positions[model.used]
+        scale = Scale.of(sample.with_genes(genes[genes >= 0]))
+        trained = _trained_on(model, values)
+        if (
+            remark := contradiction(trained, model.input_values.scales.get(compared), values, scale)
+        ) is not None:
+            raise InputError(
+                f"{dataset.name} holds {values.describe()}, and the components were fitted on "
+                f"{trained.describe()}.{remark} Give values of the kind that was fitted"
+            )
+    if normalization is not None and (sample.values < 0).any():
+        say(f"Set the negative values of {dataset.name} to 0 before normalising.")
+
+
+def _is_failed_library(sample: RowSample) -> bool:
+    """Whole numbers that average under one a gene are too few to show what kind of values they are."""
+    values = sample.values
+    return bool(
+        ((values > 0) & (values % 1 == 0)).all() and values.sum() <= sample.n_samples * sample.n_genes
+    )
+
+
+def _trained_on(model: Model, new: Values) -> Values:
+    trained = Values(cast(Kind, model.input_values.kind), KIND_NAMES[model.input_values.kind])
+    if model.input_values.scales:
+        return trained
+    # Version 0.1.0 saved no scales. It mixed up fractional counts and FPKM, and called odd tables scaled.
+    if trained.kind in UNLOGGED:
+        return (
+            trained
+            if new in (COUNTS, EQUAL_TOTALS)
+            else replace(trained, alternatives=("counts", "abundance"))
+        )
+    return replace(trained, alternatives=("scaled",) if trained.kind == "logged" else ("logged", "abundance"))

@@ -3,28 +3,174 @@
 import re
 from dataclasses import fields, replace
 
+import numpy as np
 import pandas as pd
 
-from gpupca.blocks.passes import Pass
+from gpupca.backend.base import Backend
+from gpupca.backend.block import Array, Block, take_columns
+from gpupca.blocks.passes import Matrix, NotFiniteError, Pass, PassResult, Sums
+from gpupca.blocks.sources import DenseSource
 from gpupca.io.dataset import Dataset
+from gpupca.io.genes import classes
 from gpupca.messages import say
 from gpupca.pipeline.defaults import Recipe, resolve_defaults
 from gpupca.pipeline.engine import Engine
-from gpupca.pipeline.expression import study_of
 from gpupca.pipeline.options import InputOptions, Options
 from gpupca.pipeline.prepare import Prepared
-from gpupca.pipeline.pseudobulk import refuse_oversized_sums, sample_of_each_cell
-from gpupca.pipeline.qc import cell_sums
-from gpupca.pipeline.qc.mixtures import Mixtures
-from gpupca.pipeline.qc.samples import evaluate_samples
-from gpupca.pipeline.qc.stages import Run, evaluation_of, fit_finite_genes
+from gpupca.pipeline.pseudobulk import add_cells, refuse_oversized_sums, sample_of_each_cell, sample_table
+from gpupca.pipeline.qc.samples import Run, evaluate_samples, evaluation_of, fit_finite_genes
+from gpupca.pipeline.qc.study import study_of
 from gpupca.pipeline.values import Inspection
 from gpupca.quality.assess import SAMPLE_KINDS
-from gpupca.quality.cells import COMPOSITION, assess_cells
+from gpupca.quality.cells import COMPOSITION, assess_cells, check_composition, shared_types, type_column
 from gpupca.quality.columns import Design
 from gpupca.quality.results import CheckResult, not_testable, results_of, revised, statuses
+from gpupca.quality.statistics import cross_table, fraction
+from gpupca.solvers.projection import scores_and_residuals
+
+_CLASSES = {"mito_fraction": classes.mitochondrial, "ribo_fraction": classes.ribosomal}
+
+_ENOUGH_CELLS = 10  # of a type, for a sample to count in full towards the type's profile
 
 _BYTES_PER_CELL = 500  # that the checks hold: mostly two float64 copies of the scores that they test
+
+
+def counting_cells(dataset: Dataset, samples: pd.Categorical | None = None) -> Pass:
+    """A pass that gives each cell's counts in each class of genes, and sums the cells of each sample."""
+    members = np.column_stack([is_member(dataset.genes) for is_member in _CLASSES.values()])
+    columns = np.union1d(np.flatnonzero(members.any(axis=1)), [0])  # never none
+    task = Pass("Counting cells", _add_counts, {"columns": tuple(columns), "members": members[columns] * 1.0})
+    if samples is None:
+        return task
+    n_groups = len(samples.categories) + 1  # the last takes the cells of no sample
+    return replace(
+        task,
+        arguments={**task.arguments, "n_groups": n_groups},
+        per_row={"groups": samples.codes.astype(np.int32) % n_groups},
+        scratch=16 * n_groups * len(dataset.genes),
+    )
+
+
+def gene_fractions(genes: pd.DataFrame, counted: PassResult, totals: np.ndarray) -> dict[str, np.ndarray]:
+    """Each cell's fraction of counts in each class that has any gene."""
+    return {
+        name: fraction(counts, totals)
+        for (name, is_member), counts in zip(_CLASSES.items(), counted.rows.T, strict=True)
+        if is_member(genes).any()
+    }
+
+
+def excluded_fractions(dataset: Dataset, engine: Engine) -> dict[str, np.ndarray] | None:
+    """The fractions among all genes, if some of those in a class were excluded. Only then it takes a pass."""
+    whole = dataset.with_all_genes()
+    if not any(is_member(whole.genes.iloc[dataset.excluded_genes]).any() for is_member in _CLASSES.values()):
+        return None
+    task = counting_cells(whole)
+    rows = engine.open(whole.matrix).run_pass(replace(task, function=_with_totals)).rows
+    return gene_fractions(whole.genes, PassResult(Sums(), rows[:, 1:]), rows[:, 0])
+
+
+def summed(cells: Dataset, samples: pd.Categorical, counts: np.ndarray) -> Dataset:
+    """The dataset of the sums that `counting_cells` made."""
+    table = sample_table(cells.samples, samples)
+    return replace(cells, matrix=DenseSource(counts[:-1]), samples=table, exclusion=None, steps=())
+
+
+def _add_counts(
+    backend: Backend,
+    block: Block,
+    sums: Sums,
+    columns: tuple[int, ...],
+    members: Array,
+    n_groups: int = 0,
+    groups: Array | None = None,
+) -> Array:
+    if groups is not None:
+        add_cells(backend, block, sums, n_groups, groups)
+    return backend.dense(take_columns(block, np.array(columns)), np.float64) @ members
+
+
+def _with_totals(
+    backend: Backend, block: Block, sums: Sums, columns: tuple[int, ...], members: Array
+) -> Array:
+    counts = _add_counts(backend, block, sums, columns, members)
+    return backend.xp.concat([backend.row_sums(block)[:, None], counts], axis=1)
+
+
+class Mixtures:
+    """Each cell's sample and type. One pass, by `measure` or `measure_and_sum`, comes before `checked`."""
+
+    def __init__(self, samples: pd.Categorical, types: pd.Series) -> None:
+        self._samples, (codes, names) = samples.codes.astype(np.intp), pd.factorize(types)
+        self._types = shared_types(codes, self._samples)
+        self._cells = pd.DataFrame(cross_table(self._samples, codes), columns=names)
+        self._expected = np.empty((0, 0))  # each sample's counts
+
+    @classmethod
+    def of_labels(cls, cells: Dataset, summed_by: tuple[str, ...]) -> "Mixtures | None":
+        """None unless a column gives the cells' types."""
+        samples = sample_of_each_cell(cells.samples, summed_by)
+        column = type_column(cells.samples, sample_table(cells.samples, samples))
+        return None if column is None else cls(samples, cells.samples[column])
+
+    def measure(self, raw: Matrix) -> None:
+        if self._types.any():
+            self._run(raw, "Summing cell types", n_samples=0)
+
+    def measure_and_sum(self, raw: Matrix, samples: pd.Categorical) -> np.ndarray:
+        """Each sample's summed counts, from the same pass."""
+        counts = raw.backend.to_host(self._run(raw, "Summing cells", len(samples.categories)).sums["counts"])
+        if not np.isfinite(counts).all():
+            raise NotFiniteError
+        return counts
+
+    def checked(self, sums: Run, engine: Engine, excluded_genes: np.ndarray) -> Run:
+        """The run of the sums, with the check of composition. The pass saw the `excluded_genes` too."""
+        assert sums.fit is not None
+        pca, model = sums.fit
+        if self._types.any():
+            raw = engine.open(DenseSource(np.delete(self._expected, excluded_genes, axis=1)))
+            order, components = np.arange(len(pca.loadings)), model.components(pca.loadings)
+            matrix = model.preparation.of(raw, np.float64)
+            expected = scores_and_residuals(matrix, order, components, np.dtype(float))[0]
+            result = check_composition(pca.scores, expected, self._cells)
+        else:
+            result = not_testable(COMPOSITION, "The samples have no cell type or cluster in common.")
+        return sums.having(assessment=revised(sums.evaluation.assessment, [result], last=True))
+
+    def _run(self, raw: Matrix, label: str, n_samples: int) -> PassResult:
+        samples, types, n_types = self._samples, self._types, int(self._types.max()) + 1
+        known = samples >= 0
+        # Samples count equally in a type's profile. Pooled, it would take after those rich in the type.
+        weights = known / np.maximum(cross_table(samples, types)[samples, types], _ENOUGH_CELLS)
+        per_row = {"samples": samples.astype(np.int32), "types": types.astype(np.int32), "weights": weights}
+        sizes, scratch = (
+            {"n_samples": n_samples, "n_types": n_types},
+            16 * (n_samples + n_types) * raw.shape[1],
+        )
+        outcome = raw.run_pass(Pass(label, _add_types, sizes, per_row, scratch=scratch))
+        profiles, depths = raw.backend.to_host(outcome.sums["types"]), np.zeros((samples.max() + 1, n_types))
+        np.add.at(depths, (samples[known], types[known]), outcome.rows[known])
+        self._expected = depths @ fraction(profiles, profiles.sum(axis=1, keepdims=True))
+        return outcome
+
+
+def _add_types(
+    backend: Backend,
+    block: Block,
+    sums: Sums,
+    n_samples: int,
+    n_types: int,
+    samples: Array,
+    types: Array,
+    weights: Array,
+) -> Array:
+    if n_samples:
+        add_cells(backend, block, sums, n_samples, samples)
+    if "types" not in sums:
+        sums["types"] = backend.zeros(n_types, block.shape[1])
+    backend.add_by_group(sums["types"], backend.scale_rows(backend.cast(block, np.float64), weights), types)
+    return backend.row_sums(block)
 
 
 def evaluate_cells(dataset: Dataset, recipe: Recipe, design: Design, engine: Engine) -> tuple[Run, Prepared]:
@@ -33,10 +179,10 @@ def evaluate_cells(dataset: Dataset, recipe: Recipe, design: Design, engine: Eng
     samples = _samples_of(dataset, design) if are_counts else None
     if samples is not None:
         refuse_oversized_sums(dataset, len(samples.categories), f"'{design.subject}'", engine.host_memory)
-    fractions = cell_sums.excluded_fractions(dataset, engine) if are_counts else {}
+    fractions = excluded_fractions(dataset, engine) if are_counts else {}
 
     def counting(cells: Dataset) -> Pass:
-        return cell_sums.counting_cells(cells, _samples_of(cells, design))
+        return counting_cells(cells, _samples_of(cells, design))
 
     prepared, pca, model = fit_finite_genes(dataset, recipe, engine, counting if are_counts else None)
     if len(pca.samples) < len(dataset.samples):  # cells without any value were left out
@@ -46,7 +192,7 @@ def evaluate_cells(dataset: Dataset, recipe: Recipe, design: Design, engine: Eng
     if fractions is None:
         counts = prepared.measured.counts
         assert counts is not None and counts.also is not None
-        fractions = cell_sums.gene_fractions(prepared.measured.dataset.genes, counts.also, counts.totals)
+        fractions = gene_fractions(prepared.measured.dataset.genes, counts.also, counts.totals)
     prepared.matrix.runner.reserve(_BYTES_PER_CELL * len(pca.scores))
     study = study_of(prepared, pca, design, cells=True)
     verdicts = assess_cells(
@@ -72,9 +218,7 @@ def with_sample_checks(run: Run, prepared: Prepared, design: Design, engine: Eng
 
     cells, samples = measured.dataset, _samples_of(measured.dataset, design)
     assert samples is not None and measured.counts is not None and measured.counts.also is not None
-    dataset = cell_sums.summed(
-        cells, samples, measured.raw.backend.to_host(measured.counts.also.sums["counts"])
-    )
+    dataset = summed(cells, samples, measured.raw.backend.to_host(measured.counts.also.sums["counts"]))
     say(f"Summed the cells into {len(dataset.samples):,} samples by '{design.subject}', to check those too.")
     clusters = assessment.metrics["cluster"].astype("category").cat.rename_categories("cluster {}".format)
     mixtures = Mixtures.of_labels(cells, (str(design.subject),)) or Mixtures(samples, clusters)

@@ -11,14 +11,14 @@ from gpupca.decomposition import Decomposition
 from gpupca.errors import InputError
 from gpupca.messages import listing, quietly
 from gpupca.pipeline.defaults import Recipe
-from gpupca.pipeline.expression import study_of
 from gpupca.pipeline.model import Model
 from gpupca.pipeline.options import Options
 from gpupca.pipeline.prepare import Measured, Prepared
 from gpupca.pipeline.privacy import Privacy
 from gpupca.pipeline.project import NewSamples, new_samples, read_for
 from gpupca.pipeline.pseudobulk import columns_after_summing
-from gpupca.pipeline.qc.stages import Run, evaluation_of
+from gpupca.pipeline.qc.samples import Run, evaluation_of
+from gpupca.pipeline.qc.study import study_of
 from gpupca.pipeline.values import Inspection
 from gpupca.preprocess.counts import count_statistics
 from gpupca.quality.assess import assess, assess_lone_sample, check_design
