@@ -14,8 +14,7 @@ from gpupca.messages import count, say
 from gpupca.pipeline.load import read
 from gpupca.pipeline.normalized import Normalized, normalized
 from gpupca.pipeline.options import Options
-from gpupca.report.matrix_table import write_matrix_table
-from gpupca.report.tables import DELIMITERS
+from gpupca.report.tables import DELIMITERS, write_matrix_table
 
 if TYPE_CHECKING:
     from anndata import AnnData

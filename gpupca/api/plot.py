@@ -15,8 +15,7 @@ from gpupca.io.genes.names import gene_names
 from gpupca.messages import listing, quietly
 from gpupca.pipeline.project import gene_values, project
 from gpupca.report import display
-from gpupca.report.point_labels import name_points
-from gpupca.report.scatter import plain_labels, scatter, widen_for_legend
+from gpupca.report.figures import name_points, plain_labels, scatter, widen_for_legend
 from gpupca.report.wording import axis_titles
 
 if TYPE_CHECKING:

@@ -21,7 +21,8 @@ from gpupca.io.output.h5ad import write_h5ad
 from gpupca.pipeline.model import Model, read, to_slots
 from gpupca.pipeline.options import InputOptions
 from gpupca.pipeline.project import RESIDUAL, project
-from gpupca.report import notebook, tables
+from gpupca.report import tables
+from gpupca.report.page import result_view
 from gpupca.report.wording import pc_names
 
 if TYPE_CHECKING:
@@ -212,7 +213,7 @@ class PCAResult(Decomposition):
         )
 
     def _repr_html_(self) -> str:
-        return notebook.result_view(self)
+        return result_view(self)
 
 
 def load(path: str | PathLike[str]) -> PCAResult:

@@ -1,17 +1,35 @@
-"""The files of the `qc` folder."""
+"""A report's folder: which files it has, and `summary.json` among them."""
 
+import json
+import math
 from collections.abc import Sequence
+from dataclasses import asdict
 from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
 
 from gpupca.choices import FIGURE_FORMATS
 from gpupca.report import multiqc, page, tables
 from gpupca.report.content import Content
-from gpupca.report.summary import strict_json, summary
+from gpupca.report.methods import methods_paragraph
+from gpupca.report.wording import headline, not_checked, overall
 
 FIGURES = ("pca", "scree", "loadings", "associations", "distances")
 FIGURE_FILES = {suffix: [f"gpupca_{figure}.{suffix}" for figure in FIGURES] for suffix in FIGURE_FORMATS}
 MULTIQC_FILES = {section: f"gpupca_{section}_mqc.json" for section in multiqc.SECTIONS}
 REPORT_FILES = ("report.html", "summary.json", "samples.tsv", "loadings.tsv", *MULTIQC_FILES.values())
+
+FORMAT_VERSION = 1
+_AGAINST_REFERENCE = (
+    "status",
+    "residual",
+    "residual_ratio",
+    "nearest_ratio",
+    "deviation_ratio",
+    "nearest_group",
+)
 
 
 def write_folder(content: Content, folder: Path, figures: Sequence[str] = ()) -> None:
@@ -31,3 +49,95 @@ def write_folder(content: Content, folder: Path, figures: Sequence[str] = ()) ->
 def _write(path: Path, text: str) -> None:
     # A title made from a file name may hold bytes that are not UTF-8.
     path.write_text(text, encoding="utf-8", errors="replace", newline="\n")
+
+
+def summary(content: Content) -> dict[str, Any]:
+    pca, assessment = content.pca, content.assessment
+    return {
+        "format_version": FORMAT_VERSION,
+        "title": content.title,
+        "status": overall(assessment),
+        "headline": headline(assessment),
+        "not_checked": not_checked(assessment),
+        "n_samples": len(pca.scores),
+        "n_genes": len(pca.loadings),
+        "cells": assessment.cells,
+        **asdict(pca.method),
+        "variance": pca.variance,
+        "variance_ratio": pca.variance_ratio,
+        "n_informative": assessment.n_informative,
+        "group": assessment.group,
+        "group_reason": assessment.group_reason,
+        "groups": assessment.groups,
+        "group_guessed": assessment.group_guessed,
+        "subject": assessment.subject,
+        "batch": assessment.batch,
+        "batch_mixing": assessment.batch_mixing,
+        "clustering": asdict(assessment.clustering),
+        **{
+            name: [vars(record) for record in getattr(assessment, name)]
+            for name in ("checks", "findings", "components", "associations")
+        },
+        "gene_sets": content.gene_sets and asdict(content.gene_sets),
+        "reference": _reference(content),
+        "corrected": _corrected(content),
+        "by_cluster": _records(content.by_cluster, "cluster"),
+        "by_sample": _records(content.by_sample, "sample"),
+        "sums": _sums(content),
+        "skipped_columns": assessment.skipped,
+        "steps": content.steps,
+        "notes": content.notes,
+        "methods": methods_paragraph(content),
+        "command": content.command,
+        "versions": content.versions,
+        "date": content.date.isoformat(),
+    }
+
+
+def _reference(content: Content) -> dict[str, Any] | None:
+    if (reference := content.reference) is None:
+        return None
+    return {
+        "name": reference.name,
+        "n_samples": len(reference.scores),
+        "group": None if reference.labels is None else reference.labels.name,
+        "samples": _records(content.assessment.metrics.filter(_AGAINST_REFERENCE), "sample"),
+    }
+
+
+def _corrected(content: Content) -> dict[str, Any] | None:
+    if (corrected := content.corrected) is None:
+        return None
+    return {
+        "removed": corrected.removed,
+        "preserved": corrected.preserved,
+        "summary": corrected.summary,
+        "variance_ratio": corrected.pca.variance_ratio,
+    }
+
+
+def _sums(content: Content) -> dict[str, Any] | None:
+    """Their checks and findings are among the cells'."""
+    if content.sums is None:
+        return None
+    whole = summary(content.sums)
+    return {key: whole[key] for key in ("n_samples", "group", "variance_ratio", "clustering", "components")}
+
+
+def _records(table: pd.DataFrame | None, key: str) -> list[dict[str, Any]] | None:
+    return None if table is None else table.rename_axis(key).reset_index().to_dict("records")
+
+
+def strict_json(value: Any, indent: int | None = None) -> str:
+    """JSON that any parser reads: NaN and infinity become null."""
+    return json.dumps(_builtin(value), indent=indent, allow_nan=False) + "\n"
+
+
+def _builtin(value: Any) -> Any:
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, dict):
+        return {str(key): _builtin(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_builtin(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -12,8 +12,17 @@ import pandas as pd
 from gpupca.quality.statistics import subset
 from gpupca.report.content import Content
 from gpupca.report.display import color_levels, joined, main_label, shown_rows
-from gpupca.report.verdicts import Verdict, verdicts
-from gpupca.report.wording import STATUS_LABELS, axis_titles, headline, overall, pc_names, tally, unit
+from gpupca.report.wording import (
+    STATUS_LABELS,
+    Verdict,
+    axis_titles,
+    headline,
+    overall,
+    pc_names,
+    tally,
+    unit,
+    verdicts,
+)
 
 SECTIONS = ("checks", "scores", "variance", "samples")
 _MOST_POINTS, _MOST_FINDINGS, _MOST_PCS = 2_000, 10, 10

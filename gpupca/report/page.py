@@ -1,17 +1,20 @@
-"""report.html: one file that needs no network."""
+"""The HTML page, and what a notebook shows of a report or a result."""
 
 from html import escape
 from importlib.util import find_spec
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
+
+from gpupca.decomposition import Decomposition
 from gpupca.errors import RunError
-from gpupca.messages import count
+from gpupca.messages import count, listing
 from gpupca.report import wording
 from gpupca.report.content import Content
 from gpupca.report.methods import methods_paragraph
-from gpupca.report.page_data import MOST_FINDINGS, listed_findings, page_data
-from gpupca.report.page_json import embed
-from gpupca.report.verdicts import verdicts
+from gpupca.report.page_data import MOST_FINDINGS, embed, listed_findings, page_data
+from gpupca.report.wording import NORMALIZATIONS, pc_names, verdicts
 
 _ASSETS = Path(__file__).with_name("assets")
 # Each script may use those before it.
@@ -19,6 +22,8 @@ _SCRIPTS = (
     *("common", "plots", "labels", "scatter", "explorer", "components", "genes", "corrected", "sums"),
     *("distances", "table", "print", "main"),
 )
+
+_MOST_PCS, _MOST_GENES = 5, 4
 
 
 def render(content: Content) -> str:
@@ -68,3 +73,31 @@ def _plotly_js() -> Path:
     if spec is None or spec.origin is None:
         raise RunError("The report needs plotly: pip install plotly")
     return Path(spec.origin).parent / "package_data" / "plotly.min.js"
+
+
+def result_view(pca: Decomposition) -> str:
+    """The sizes, and a row for each leading component with its variance and the genes at its ends."""
+    method, fractions, labels = pca.method, pca.variance_ratio[:_MOST_PCS], pca.gene_labels
+    loadings = pca.loadings.T[:_MOST_PCS]
+
+    def genes_at_top(values: np.ndarray) -> str:
+        strongest = np.argsort(-values, kind="stable")[:_MOST_GENES]
+        return ", ".join(labels[strongest[values[strongest] > 0]])
+
+    components = {
+        "variance": [f"{fraction:.1%}" for fraction in fractions],
+        "cumulative": [f"{fraction:.1%}" for fraction in np.cumsum(fractions)],
+        "positive genes": [genes_at_top(values) for values in loadings],
+        "negative genes": [genes_at_top(-values) for values in loadings],
+    }
+    facts = [
+        count(len(pca.scores), "sample"),
+        f"{len(labels):,} of {count(method.n_input_genes, 'gene')}",
+        count(len(pca.variance), "component"),
+        NORMALIZATIONS[method.normalize],
+    ]
+    columns = f"<p>Columns of samples: {escape(listing(pca.samples, 12))}</p>" if pca.samples.shape[1] else ""
+    table = pd.DataFrame(components, index=pc_names(len(fractions))).to_html(border=0)
+    heading = f"<p><b>PCAResult</b> · {' · '.join(facts)}</p>"
+    # The classes keep Jupyter from reading dollar signs in names as mathematics.
+    return f'<div class="tex2jax_ignore mathjax_ignore">{heading}{table}{columns}</div>'

@@ -1,6 +1,6 @@
-"""samples.tsv, loadings.tsv and tables of scores."""
+"""Tables as text files: those of a report, and a whole matrix."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -12,10 +12,13 @@ from pyarrow import csv
 from gpupca.decomposition import Decomposition
 from gpupca.report.content import Content
 from gpupca.report.wording import pc_names
+from gpupca.threads import ordered_map
 
 MANY_ROWS, PCS_FOR_MANY_ROWS = 100_000, 10
 DELIMITERS = {".tsv": "\t", ".csv": ","}
 Columns = dict[str, np.ndarray | pd.Series | pd.Index]
+
+_CORNER = "gpupca_gene"  # the first cell
 
 
 def samples_table(content: Content) -> Columns:
@@ -85,3 +88,42 @@ def _needs_quotes(column: pa.Array, delimiter: str) -> bool:
     return is_text and bool(
         pc.any(pc.match_substring_regex(column.dictionary, f'["{delimiter}\r\n]')).as_py()
     )
+
+
+def write_matrix_table(
+    path: Path,
+    delimiter: str,
+    genes: pd.DataFrame,
+    samples: pd.Index,
+    blocks: Iterable[np.ndarray],
+    threads: int,
+) -> None:
+    """The index and any columns of `genes` begin the rows."""
+    header = _cells([_CORNER, *genes.columns, *samples], delimiter).to_pylist()
+    labels = [_cells(names, delimiter) for names in (genes.index, *(column for _, column in genes.items()))]
+
+    def numbered() -> Iterator[tuple[list[pa.Array], np.ndarray]]:
+        start = 0
+        for block in blocks:
+            yield [cells[start : start + len(block)] for cells in labels], block
+            start += len(block)
+
+    with path.open("wb") as file:
+        file.write(f"{delimiter.join(header)}\n".encode())
+        file.writelines(ordered_map(lambda part: _lines(*part, delimiter), numbered(), threads))
+
+
+def _cells(names: Iterable[object], delimiter: str) -> pa.Array:
+    cells = safe_text(list(names)).dictionary_decode().fill_null("")
+    quoted = pc.replace_substring_regex(pc.replace_substring(cells, '"', '""'), r"(?s)^(.*)$", r'"\1"')
+    return pc.if_else(pc.match_substring_regex(cells, f'["{delimiter}\r\n]'), quoted, cells)
+
+
+def _lines(labels: list[pa.Array], block: np.ndarray, delimiter: str) -> pa.Buffer:
+    """Arrow's own CSV writer pays for each column, and a table may have one for each cell."""
+    between, newline, nothing = (pa.scalar(text, pa.large_string()) for text in (delimiter, "\n", ""))
+    numbers = pa.array(block.ravel()).cast(pa.large_string())
+    rows = pa.LargeListArray.from_arrays(np.arange(len(block) + 1) * block.shape[1], numbers)
+    lines = pc.binary_join_element_wise(*labels, pc.binary_join(rows, between), between)
+    ended = pc.binary_join_element_wise(lines, newline, nothing)
+    return ended.buffers()[2][: pc.sum(pc.binary_length(ended)).as_py()]

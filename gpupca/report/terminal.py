@@ -6,7 +6,6 @@ from gpupca.decomposition import Decomposition
 from gpupca.messages import count, listing
 from gpupca.quality.results import Assessment
 from gpupca.report.content import Content
-from gpupca.report.verdicts import verdicts
 from gpupca.report.wording import (
     axis_titles,
     check_title,
@@ -15,6 +14,7 @@ from gpupca.report.wording import (
     tally,
     unchecked_labels,
     unit,
+    verdicts,
 )
 
 _MOST_PCS, _MOST_GROUPS, _MOST_FINDINGS = 5, 10, 4  # findings of one check

@@ -7,8 +7,8 @@ import pytest
 
 import gpupca
 from gpupca import simulate
+from gpupca.report.folder import summary
 from gpupca.report.methods import methods_paragraph
-from gpupca.report.summary import summary
 from tests.matrices import cell_counts
 
 

@@ -8,8 +8,7 @@ import pytest
 
 from gpupca.report import multiqc
 from gpupca.report.content import ReferenceSamples
-from gpupca.report.folder import write_folder
-from gpupca.report.summary import strict_json
+from gpupca.report.folder import strict_json, write_folder
 from tests.report.contents import make_content, make_marked_up_content
 
 

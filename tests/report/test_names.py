@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpupca.report.names import short_names
+from gpupca.report.wording import short_names
 
 
 @pytest.mark.parametrize(

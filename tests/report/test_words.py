@@ -4,7 +4,7 @@ import pytest
 
 from gpupca.quality.results import Check, Finding, Status
 from gpupca.report import terminal, wording
-from gpupca.report.verdicts import verdicts
+from gpupca.report.wording import verdicts
 from tests.report.contents import make_content, with_assessment
 
 
