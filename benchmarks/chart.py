@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 
 from benchmarks.run import RESULTS
 from benchmarks.workloads import WORKLOADS
-from gpupca.check_gpu.accuracy import Errors
+from gpupca.check_gpu.data import Errors
 
 
 def main(image: str) -> None:

@@ -7,7 +7,7 @@ The planner's own are fixed, in `gpupca/backend/cpu.py`, so that a plan does not
 from benchmarks.process import describe_processor
 from gpupca.backend.cpu import Cpu
 from gpupca.backend.limits import Resources
-from gpupca.check_gpu.rates import measure_rates
+from gpupca.check_gpu.run import measure_rates
 
 if __name__ == "__main__":
     print(describe_processor())

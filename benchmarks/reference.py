@@ -11,8 +11,7 @@ from scipy.sparse.linalg import LinearOperator, eigsh
 
 from benchmarks.data import FOLDER
 from benchmarks.workloads import Workload
-from gpupca.check_gpu.accuracy import Errors, compare
-from gpupca.check_gpu.data import lognorm
+from gpupca.check_gpu.data import Errors, compare, lognorm
 
 _ROWS = 5000
 _LARGEST_EXPLICIT = 3000

@@ -17,7 +17,7 @@ from benchmarks.process import GPUPCA, Run, describe_processor, flags, measure
 from benchmarks.reference import errors
 from benchmarks.workloads import GROUPS, WORKLOADS, Workload
 from gpupca.backend.gpu_start import gpu_problem
-from gpupca.check_gpu.accuracy import Errors
+from gpupca.check_gpu.data import Errors
 from gpupca.check_gpu.run import time_workloads
 from gpupca.check_gpu.workloads import WORKLOADS as GPU_WORKLOADS
 

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from gpupca.api.arguments import Cluster, Data, Names, Selection, Sheet, suggesting_keywords
-from gpupca.api.origin import Origin
 from gpupca.api.outputs import input_files
-from gpupca.api.result import PCAResult
+from gpupca.api.result import Origin, PCAResult
 from gpupca.choices import GeneSelection, Missing, Normalize, Orientation, Precision, Solver
 from gpupca.pipeline.fit import fit
 from gpupca.pipeline.load import read

@@ -1,38 +1,137 @@
-"""`gpupca.qc`."""
+"""`gpupca.qc`, its `QCReport`, and the record of the run that the report shows."""
 
 from __future__ import annotations
 
 import inspect
-from collections.abc import Mapping
-from dataclasses import fields, replace
+import os
+import re
+import shlex
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from functools import partial
 from importlib.metadata import version
 from os import PathLike
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
 
-from gpupca.api import record
+import pandas as pd
+
+from gpupca import choices
 from gpupca.api.arguments import Cluster, Data, FilePath, Names, Selection, Sheet, suggesting_keywords
-from gpupca.api.origin import Origin
-from gpupca.api.outputs import input_files, input_paths
-from gpupca.api.qc_report import QCReport
-from gpupca.api.result import PCAResult, load
-from gpupca.choices import GeneSelection, Missing, Normalize, Orientation, Precision, Solver
+from gpupca.api.outputs import (
+    CORRECTED_MODEL_FILE,
+    MODEL_FILE,
+    check_folder,
+    input_files,
+    input_paths,
+    outdated_files,
+)
+from gpupca.api.result import Origin, PCAResult, load
+from gpupca.choices import FigureFormat, GeneSelection, Missing, Normalize, Orientation, Precision, Solver
 from gpupca.decomposition import Decomposition
 from gpupca.errors import InputError
+from gpupca.io.names import checked_patterns
+from gpupca.io.output.atomic import REPORT_RECEIPT, atomic_folder, write_receipt
+from gpupca.io.output.h5ad import write_h5ad
 from gpupca.messages import count, listing, recording
-from gpupca.pipeline.model import Model
+from gpupca.pipeline.model import Model, to_slots
 from gpupca.pipeline.options import InputOptions, Options, named_column, named_columns
 from gpupca.pipeline.privacy import Privacy
 from gpupca.pipeline.qc.run import evaluate
 from gpupca.pipeline.qc.samples import Run
 from gpupca.quality.columns import Design
-from gpupca.quality.results import Assessment, Evaluation
+from gpupca.quality.gene_sets import GeneSetScores
+from gpupca.quality.results import Assessment, Check, Evaluation, Finding
+from gpupca.report import page, terminal
 from gpupca.report.content import Content
+from gpupca.report.folder import write_folder
 from gpupca.report.wording import unit
 from gpupca.version import __version__
 
 _OWN_KEYWORDS = ("group", "subject", "batch", "reference", "gene_sets", "title")
 _WITH_REFERENCE = {"group", "subject", "batch", "categorical", "numeric", "reference", "title", "seed"}
+
+_PATH_FLAGS = ("-o", "--output")  # their folder may not exist yet
+_ADDRESS, _ADDRESS_FLAG = "client", "--scheduler"  # a scheduler's address names a machine
+_FOLDERS = re.compile(r"(?<![\w./:])(?:~|\.\.?)?/(?:[^\s/'\"]+/)+")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class QCReport:
+    """Verdicts on the samples. Print it for a summary; a notebook shows the whole page.
+
+    Attributes:
+        findings: Each with `kind`, `severity`, `samples`, `message` and `suggested` labels; failures first.
+        checks: Each with `kind`, `status` and `reason`.
+        failed: Whether any finding is a failure.
+        assessment: All of that, with the clustering, the associations and each sample's metrics.
+        result: The components that the verdicts rest on. With a reference, the samples on its components.
+            None for a single sample without one.
+        corrected: The components after removing a batch effect or `regress_out`; None if nothing was removed.
+        gene_sets: The sets that lean on each leading component, if a file of them was given.
+        by_cluster: For cells, a table of their counts, genes and gene fractions in each cluster.
+        by_sample: The same for each level of `subject`.
+    """
+
+    result: PCAResult | None
+    content: Content
+    corrected: PCAResult | None = None
+    inputs: tuple[Path, ...] = ()  # the files that were read, which `write` never replaces
+    numbered: tuple[str, ...] = ()  # the personal columns whose values were replaced by pseudonyms
+
+    @property
+    def assessment(self) -> Assessment:
+        return self.content.assessment
+
+    @property
+    def findings(self) -> tuple[Finding, ...]:
+        return self.assessment.findings
+
+    @property
+    def checks(self) -> tuple[Check, ...]:
+        return self.assessment.checks
+
+    @property
+    def failed(self) -> bool:
+        return self.assessment.failed
+
+    @property
+    def gene_sets(self) -> GeneSetScores | None:
+        return self.content.gene_sets
+
+    @property
+    def by_cluster(self) -> pd.DataFrame | None:
+        return self.content.by_cluster
+
+    @property
+    def by_sample(self) -> pd.DataFrame | None:
+        return self.content.by_sample
+
+    def with_command(self, command: str) -> QCReport:
+        """The same report, with this shell command in its methods. Files lose their folders."""
+        shown = shell_command(command, hide_excluded=bool(self.numbered))
+        return replace(self, content=replace(self.content, command=shown))
+
+    def write(self, folder: str | PathLike[str], figures: FigureFormat | Sequence[FigureFormat] = ()) -> None:
+        """Write the page, the tables and the model, all or none. `figures` are "png", "pdf" or "svg"."""
+        formats = (figures,) if isinstance(figures, str) else tuple(figures)
+        if unknown := set(formats) - set(choices.FIGURE_FORMATS):
+            raise InputError(
+                f"figures should be among {', '.join(choices.FIGURE_FORMATS)}, not {unknown.pop()!r}"
+            )
+        target = check_folder(folder, self.inputs, formats)
+        with atomic_folder(target, partial(outdated_files, target)) as staged:
+            write_folder(self.content, staged, formats)
+            for name, result in ((MODEL_FILE, self.result), (CORRECTED_MODEL_FILE, self.corrected)):
+                if result is not None:
+                    write_h5ad(to_slots(result, result.model, result.metrics), staged / name)
+            write_receipt(list(staged.iterdir()), staged / REPORT_RECEIPT)
+
+    def __repr__(self) -> str:
+        return terminal.summary(self.content)
+
+    def _repr_html_(self) -> str:
+        return page.notebook_view(self.content)
 
 
 @suggesting_keywords
@@ -139,12 +238,12 @@ def qc(
         run.evaluation,
         privacy,
         title=title or listing((path.name for path in input_paths(data)), 2) or rows,
-        command=record.python_call(data, keywords, _DEFAULTS, hide_excluded=bool(privacy.numbered)),
-        notes=record.without_folders(notes, inputs),
+        command=python_call(data, keywords, _DEFAULTS, hide_excluded=bool(privacy.numbered)),
+        notes=without_folders(notes, inputs),
         versions={"gpupca": __version__} | {name: version(name) for name in ("numpy", "scipy")},
         seed=options.seed,
     )
-    content = replace(content, steps=(*record.reading_steps(data, options), *content.steps))
+    content = replace(content, steps=(*reading_steps(data, options), *content.steps))
     origin = Origin.of(data, options)
     result, corrected = (_result(fit, assessment, inputs, origin) for fit in (run.fit, run.corrected_fit))
     return QCReport(result, content, corrected, inputs, numbered=tuple(privacy.numbered))
@@ -159,7 +258,7 @@ def _against(
     from gpupca.pipeline.qc.reference import evaluate_against
 
     allowed = _WITH_REFERENCE | {field.name for field in fields(InputOptions)} - {"missing"}
-    if fitting := [name for name in record.given_keywords(keywords, _DEFAULTS) if name not in allowed]:
+    if fitting := [name for name in given_keywords(keywords, _DEFAULTS) if name not in allowed]:
         raise InputError(
             f"{listing(fitting)} cannot be given with reference, because the samples are prepared as the "
             "reference's were, and placed on its components"
@@ -202,3 +301,77 @@ def _result(
     pca, model = fit
     parts = {field.name: getattr(pca, field.name) for field in fields(Decomposition)}
     return PCAResult(**parts, model=model, inputs=inputs, metrics=assessment.metrics, origin=origin)
+
+
+def given_keywords(keywords: Mapping[str, object], defaults: Mapping[str, object]) -> list[str]:
+    return [name for name, value in keywords.items() if _shown(value) != _shown(defaults[name])]
+
+
+def reading_steps(data: object, options: InputOptions) -> list[str]:
+    """Sentences for the methods on which values were read."""
+    steps = []
+    if options.layer is not None:
+        steps.append(f"Values were read from “{options.layer}”.")
+    if len(paths := input_paths(data)) > 1:
+        steps.append(f"{len(paths):,} inputs were joined on the genes that they share.")
+    if patterns := checked_patterns(options.samples):
+        steps.append(
+            f"Only the samples that match {listing((f'“{text}”' for text in patterns), 20)} were read."
+        )
+    return steps
+
+
+def python_call(
+    data: object,
+    keywords: Mapping[str, object],
+    defaults: Mapping[str, object],
+    *,
+    hide_excluded: bool = False,
+) -> str:
+    """The call of `gpupca.qc`, with the keywords that differ from their defaults.
+
+    `hide_excluded` is for a run whose subjects were numbered, and may have been excluded by their names.
+    """
+    hidden = {_ADDRESS: "<cluster>"} | ({"exclude": "<names>"} if hide_excluded else {})
+    given = given_keywords(keywords, defaults)
+    texts = [f"{name}={hidden.get(name) or _shown(keywords[name])}" for name in given]
+    return f"gpupca.qc({', '.join([_shown(data), *texts])})"
+
+
+def shell_command(command: str, *, hide_excluded: bool = False) -> str:
+    """The command, with each file and folder by its own name alone."""
+    words, flag = [], ""
+    for word in shlex.split(command):
+        joined = re.match(r"--[\w-]+=|-o(?=.)", word)
+        start = joined[0] if joined else ""
+        flag, value = start.rstrip("=") or flag, word[len(start) :]
+        if flag == _ADDRESS_FLAG:
+            value = "CLUSTER"
+        elif flag == "--exclude" and hide_excluded:
+            value = "NAME"
+        elif flag in _PATH_FLAGS or input_paths(value):
+            value = _name(value)
+        words.append(start + value)
+        flag = "" if joined else word
+    return shlex.join(words)
+
+
+def without_folders(notes: Iterable[str], files: Iterable[Path]) -> tuple[str, ...]:
+    """The notes, with each file by its own name. A folder's name may hold spaces, so those read are known."""
+    parents = {file.parent for file in files}
+    spellings = {f"{text}{os.sep}" for folder in parents for text in (folder, os.path.relpath(folder))}
+    known = "|".join(map(re.escape, sorted(spellings - {f"{os.sep}{os.sep}"}, key=len, reverse=True)))
+    pattern = re.compile(rf"(?<![\w./])(?:{known})" if known else "$^")
+    return tuple(_FOLDERS.sub("", pattern.sub("", note)) for note in notes)
+
+
+def _shown(value: object) -> str:
+    if isinstance(value, PathLike) or (isinstance(value, str) and input_paths(value)):
+        return repr(_name(os.fspath(value)))
+    if isinstance(value, list | tuple) and len(value) <= 10:
+        return f"[{', '.join(map(_shown, value))}]"
+    return repr(value) if isinstance(value, str | int | float | None) else f"<{type(value).__name__}>"
+
+
+def _name(path: str) -> str:
+    return PurePath(path).name or path

@@ -13,8 +13,7 @@ from scipy import sparse
 
 import gpupca
 from gpupca.backend.cuda.cupy_import import cupy
-from gpupca.check_gpu.accuracy import compare
-from gpupca.check_gpu.data import HostMatrix, gene_names, shuffled_indices, simulate_counts, to_gpu
+from gpupca.check_gpu.data import HostMatrix, compare, gene_names, shuffled_indices, simulate_counts, to_gpu
 from gpupca.choices import Normalize
 
 # Each has just over ten million values, from where the quick precisions are used.

@@ -131,7 +131,7 @@ def test_a_gene_is_not_read_from_data_that_have_changed(ax):
 
 def test_a_result_keeps_no_large_input_alive_and_pickles_none(result, ax, monkeypatch):
     assert pickle.loads(pickle.dumps(result.project(COUNTS))).origin is None
-    monkeypatch.setattr("gpupca.api.origin._MOST_VALUES_KEPT", 100)
+    monkeypatch.setattr("gpupca.api.result._MOST_VALUES_KEPT", 100)
     counts = COUNTS.copy()
     projected, alive = result.project(counts), weakref.ref(counts)
     projected.plot("G1", ax=ax)
