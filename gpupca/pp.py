@@ -319,5 +319,5 @@ def _as_scanpy_reports(result: PCAResult) -> tuple[np.ndarray, np.ndarray, np.nd
         return scores, loadings, result.variance_ratio, result.variance
     # TruncatedSVD reports variances about the mean, with divisor n.
     variance = np.array([column.var(dtype=np.float64) for column in scores.T])
-    total = (result.gene_variance * (1 - 1 / len(scores)) - result.model.mean**2).sum()
+    total = (result.gene_variance * (1 - 1 / len(scores)) - result.model.scaling.mean**2).sum()
     return scores, loadings, variance / total, variance

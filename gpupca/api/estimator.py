@@ -131,8 +131,9 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         make_largest_loadings_positive(result)
         n_samples, variance = len(result.scores), result.variance
         self.n_samples_, self.n_components_ = n_samples, len(variance)
-        self.components_, self.mean_ = result.loadings.T, result.model.mean
-        inverse_scale = result.model.inverse_scale
+        self.components_ = result.loadings.T
+        self.mean_ = result.model.scaling.mean
+        inverse_scale = result.model.scaling.inverse_scale
         self.scale_ = 1 / np.where(inverse_scale > 0, inverse_scale, 1)
         self.explained_variance_, self.explained_variance_ratio_ = variance, result.variance_ratio
         self.singular_values_ = np.sqrt(variance * (n_samples - 1))
@@ -141,7 +142,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             max(result.gene_variance.sum() - variance.sum(), 0.0) / n_left if n_left else 0.0
         )
         # New samples may vary in a feature that was constant, and scikit-learn projects that too.
-        model = replace(result.model, inverse_scale=1 / self.scale_)
+        model = replace(result.model, scaling=replace(result.model.scaling, inverse_scale=1 / self.scale_))
         self._result = replace(
             result, scores=result.scores[:0].copy(), samples=result.samples[:0], model=model
         )

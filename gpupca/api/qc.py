@@ -38,12 +38,10 @@ from gpupca.pipeline.model import Model, to_slots
 from gpupca.pipeline.options import InputOptions, Options, named_column, named_columns
 from gpupca.pipeline.privacy import Privacy
 from gpupca.pipeline.qc.run import evaluate
-from gpupca.pipeline.qc.samples import Run
 from gpupca.quality.columns import Design
 from gpupca.quality.gene_sets import GeneSetScores
 from gpupca.quality.results import Assessment, Check, Evaluation, Finding
 from gpupca.report import page, terminal
-from gpupca.report.content import Content
 from gpupca.report.folder import write_folder
 from gpupca.report.wording import unit
 from gpupca.version import __version__
@@ -74,14 +72,14 @@ class QCReport:
     """
 
     result: PCAResult | None
-    content: Content
+    evaluation: Evaluation
     corrected: PCAResult | None = None
     inputs: tuple[Path, ...] = ()  # the files that were read, which `write` never replaces
     numbered: tuple[str, ...] = ()  # the personal columns whose values were replaced by pseudonyms
 
     @property
     def assessment(self) -> Assessment:
-        return self.content.assessment
+        return self.evaluation.assessment
 
     @property
     def findings(self) -> tuple[Finding, ...]:
@@ -97,20 +95,20 @@ class QCReport:
 
     @property
     def gene_sets(self) -> GeneSetScores | None:
-        return self.content.gene_sets
+        return self.evaluation.gene_sets
 
     @property
     def by_cluster(self) -> pd.DataFrame | None:
-        return self.content.by_cluster
+        return self.evaluation.by_cluster
 
     @property
     def by_sample(self) -> pd.DataFrame | None:
-        return self.content.by_sample
+        return self.evaluation.by_sample
 
     def with_command(self, command: str) -> QCReport:
         """The same report, with this shell command in its methods. Files lose their folders."""
         shown = shell_command(command, hide_excluded=bool(self.numbered))
-        return replace(self, content=replace(self.content, command=shown))
+        return replace(self, evaluation=replace(self.evaluation, command=shown))
 
     def write(self, folder: str | PathLike[str], figures: FigureFormat | Sequence[FigureFormat] = ()) -> None:
         """Write the page, the tables and the model, all or none. `figures` are "png", "pdf" or "svg"."""
@@ -121,17 +119,17 @@ class QCReport:
             )
         target = check_folder(folder, self.inputs, formats)
         with atomic_folder(target, partial(outdated_files, target)) as staged:
-            write_folder(self.content, staged, formats)
+            write_folder(self.evaluation, staged, formats)
             for name, result in ((MODEL_FILE, self.result), (CORRECTED_MODEL_FILE, self.corrected)):
                 if result is not None:
                     write_h5ad(to_slots(result, result.model, result.metrics), staged / name)
             write_receipt(list(staged.iterdir()), staged / REPORT_RECEIPT)
 
     def __repr__(self) -> str:
-        return terminal.summary(self.content)
+        return terminal.summary(self.evaluation)
 
     def _repr_html_(self) -> str:
-        return page.notebook_view(self.content)
+        return page.notebook_view(self.evaluation)
 
 
 @suggesting_keywords
@@ -228,14 +226,15 @@ def qc(
     options = replace(options, privacy=privacy, subject=subject)
     with recording() as notes:
         if reference is None:
-            run = evaluate(data, options, design, gene_sets)
+            evaluation = evaluate(data, options, design, gene_sets)
         else:
-            run = _against(reference, data, options, design, keywords)
+            evaluation = _against(reference, data, options, design, keywords)
 
-    inputs, assessment = input_files(data, keywords), run.evaluation.assessment
-    rows = count(len(run.evaluation.pca.samples), unit(assessment))
-    content = _content(
-        run.evaluation,
+    inputs = input_files(data, keywords)
+    assessment = evaluation.assessment
+    rows = count(len(evaluation.pca.samples), unit(assessment))
+    evaluation = _with_record(
+        replace(evaluation, steps=(*reading_steps(data, options), *evaluation.steps)),
         privacy,
         title=title or listing((path.name for path in input_paths(data)), 2) or rows,
         command=python_call(data, keywords, _DEFAULTS, hide_excluded=bool(privacy.numbered)),
@@ -243,10 +242,14 @@ def qc(
         versions={"gpupca": __version__} | {name: version(name) for name in ("numpy", "scipy")},
         seed=options.seed,
     )
-    content = replace(content, steps=(*reading_steps(data, options), *content.steps))
     origin = Origin.of(data, options)
-    result, corrected = (_result(fit, assessment, inputs, origin) for fit in (run.fit, run.corrected_fit))
-    return QCReport(result, content, corrected, inputs, numbered=tuple(privacy.numbered))
+    return QCReport(
+        result=_result(evaluation.fit, assessment, inputs, origin),
+        evaluation=evaluation,
+        corrected=_result(evaluation.corrected_fit, assessment, inputs, origin),
+        inputs=inputs,
+        numbered=tuple(privacy.numbered),
+    )
 
 
 _DEFAULTS = {name: parameter.default for name, parameter in inspect.signature(qc).parameters.items()}
@@ -254,7 +257,7 @@ _DEFAULTS = {name: parameter.default for name, parameter in inspect.signature(qc
 
 def _against(
     reference: object, data: Data, options: Options, design: Design, keywords: Mapping[str, Any]
-) -> Run:
+) -> Evaluation:
     from gpupca.pipeline.qc.reference import evaluate_against
 
     allowed = _WITH_REFERENCE | {field.name for field in fields(InputOptions)} - {"missing"}
@@ -285,12 +288,12 @@ def _privacy(design: Design, options: Options) -> Privacy:
     )
 
 
-def _content(evaluation: Evaluation, privacy: Privacy, **about: Any) -> Content:
-    parts = dict(vars(evaluation))
+def _with_record(evaluation: Evaluation, privacy: Privacy, **record: Any) -> Evaluation:
+    """With the record of the run, and the personal columns among those that were skipped."""
     left_out = dict.fromkeys(privacy.left_out, "it looks like a personal detail")
-    parts["assessment"] = replace(evaluation.assessment, skipped=left_out | evaluation.assessment.skipped)
-    parts["sums"] = evaluation.sums and _content(evaluation.sums, privacy, **about)
-    return Content(**parts, **about)
+    assessment = replace(evaluation.assessment, skipped=left_out | evaluation.assessment.skipped)
+    sums = evaluation.sums and _with_record(evaluation.sums, privacy, **record)
+    return replace(evaluation, assessment=assessment, sums=sums, **record)
 
 
 def _result(

@@ -8,13 +8,16 @@ from gpupca.errors import InputError
 from gpupca.io.dataset import Dataset
 from gpupca.messages import say
 from gpupca.pipeline.engine import Engine
-from gpupca.pipeline.options import Options, check_target_sum
+from gpupca.pipeline.options import Options
 from gpupca.pipeline.values import Inspection, genes_to_set_aside
-from gpupca.preprocess.normalize import Normalization, normalization_named
+from gpupca.preprocess.gene_selection import RANK_COUNTS
+from gpupca.preprocess.normalize import Normalization, check_target_sum, normalization_named
 from gpupca.preprocess.values.detect import FEW_GENES, KIND_NAMES, UNLOGGED, Kind
 
 DEFAULT_COMPONENTS = 50
-CELL_GENES, BULK_GENES = 2000, 500
+CELL_GENES = 2000
+BULK_GENES = 500
+LOGS_OF_COUNTS = "vst"  # what the checks compare samples on, if the fit's own values are no logarithms
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +30,7 @@ class Recipe:
     given_genes: np.ndarray | None  # rising positions
     top_genes: int | None  # fewer than there are to choose from
     gene_selection: str
+    will_solve: bool = True  # otherwise the prepared values themselves are the result
 
     @property
     def normalization(self) -> type[Normalization] | None:
@@ -36,6 +40,20 @@ class Recipe:
     def held(self) -> Kind | None:
         """The kind of values that the input holds, if they were looked at."""
         return self.inspection.values.kind if self.inspection else None
+
+    def n_used(self, n_genes: int) -> int:
+        """How many of a dataset's `n_genes` the prepared matrix will have."""
+        return self.top_genes or (n_genes if self.given_genes is None else len(self.given_genes))
+
+    def dense_fraction(self, n_genes: int) -> float:
+        """The fraction of a sparse dataset's `n_genes` that some pass makes dense."""
+        used = self.n_used(n_genes) / n_genes
+        method = self.normalization
+        if method and not method.keeps_zeros:
+            return used if method.selects_first and self.gene_selection != "variance" else 1
+        # The solvers remove covariates without forming the corrected values, unless those are clipped.
+        forms_corrected = self.options.max_value is not None or not self.will_solve
+        return used if self.options.regress_out and forms_corrected else 0
 
     def n_comps(self, n_samples: int, n_used: int, n_removed: int = 0) -> int:
         """`n_removed` dimensions of the samples have no variance left, so the default leaves them out."""
@@ -68,9 +86,10 @@ class Recipe:
         if given is not None:
             left = self.without_genes(np.setdiff1d(given, positions), dataset).given_genes
             given = np.flatnonzero(np.isin(positions, np.asarray(left)))
-        return replace(
-            self, given_genes=given, inspection=self.inspection and self.inspection.with_genes(positions)
-        )
+        inspection = self.inspection
+        if inspection is not None:
+            inspection = replace(inspection, sample=inspection.sample.with_genes(positions))
+        return replace(self, given_genes=given, inspection=inspection)
 
 
 def depends_on_values(dataset: Dataset, options: Options) -> bool:
@@ -87,10 +106,12 @@ def resolve_defaults(
     engine: Engine,
     *,
     automatic: bool,
+    will_solve: bool = True,
 ) -> Recipe:
     """Decide how to normalise and which genes to use. With `automatic`, variable genes are chosen unasked."""
     normalize = "none" if seen is None else _normalization(dataset, options, seen, automatic)
     check_target_sum(options.target_sum, normalize)
+    method = normalization_named(normalize)
 
     top, selection = options.top_genes, options.gene_selection
     if top is None and given is None and seen is not None and automatic:
@@ -103,8 +124,16 @@ def resolve_defaults(
     if top is None or top >= (len(dataset.genes) if given is None else len(given)):
         top, selection = None, "all" if given is None else "given"
     elif selection == "auto":
-        selection = {"lognorm": "seurat", "pearson": "pearson"}.get(normalize, "variance")
-    recipe = Recipe(options, seen, normalize, given, top, selection)
+        selection = method.gene_selection if method else "variance"
+    recipe = Recipe(
+        options=options,
+        inspection=seen,
+        normalize=normalize,
+        given_genes=given,
+        top_genes=top,
+        gene_selection=selection,
+        will_solve=will_solve,
+    )
     if seen is None:
         return recipe
     _check_selection(dataset.name, selection, normalize, seen)
@@ -129,9 +158,10 @@ def _normalization(dataset: Dataset, options: Options, seen: Inspection, automat
             f"{dataset.name} holds so few counts a sample that it could be single cells, or bulk samples "
             "of a small panel or few reads. Set cells to True (--cells) or False (--no-cells)"
         )
-    if asked == "pearson" and not {"counts", "abundance", "other"} & set(values.kinds):
-        raise InputError(f"normalize 'pearson' needs counts, and {dataset.name} holds {seen.description}")
     if asked != "auto":
+        method = normalization_named(asked or "none")
+        if method and method.needs_counts and not {"counts", "abundance", "other"} & set(values.kinds):
+            raise InputError(f"normalize '{asked}' needs counts, and {dataset.name} holds {seen.description}")
         if asked not in (None, "none") and values.kind == "logged":
             say(f"The values look like {seen.description}. If so, {asked} logs them a second time.")
         return asked or "none"
@@ -173,12 +203,14 @@ def _question(name: str, seen: Inspection) -> InputError:
 
 
 def _check_selection(name: str, selection: str, normalize: str, seen: Inspection) -> None:
-    needs_counts = selection == "seurat_v3" or (selection == "pearson" and normalize != "pearson")
+    method = normalization_named(normalize)
+    # A normalisation's own ranking takes whatever values the normalisation does.
+    needs_counts = selection in RANK_COUNTS and not (method and method.gene_selection == selection)
     if needs_counts and "counts" not in seen.values.kinds:
         raise InputError(f"gene_selection '{selection}' needs counts, and {name} holds {seen.description}")
-    if selection == "seurat" and normalize == "pearson":
+    if selection == "seurat" and method and method.log_base is None:
         raise InputError(
-            "gene_selection 'seurat' needs logged values, which normalize 'pearson' does not give"
+            f"gene_selection 'seurat' needs logged values, which normalize '{normalize}' does not give"
         )
     if selection == "seurat" and normalize == "none" and seen.values.kind != "logged":
         raise InputError(

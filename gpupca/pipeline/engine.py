@@ -24,16 +24,27 @@ class Engine:
 
     def __init__(self, make_runner: Callable[..., Runner], host_memory: int) -> None:
         self.host_memory = host_memory  # this process's budget, in bytes
-        self._make_runner, self._open = make_runner, ExitStack()
+        self._make_runner = make_runner
+        self._open = ExitStack()
+        self._current: tuple[Source, float, Matrix] | None = None
         self.log: list[str] = []
 
     def open(self, source: Source, *, dense: float = 0) -> Matrix:
         """`dense` is the fraction of a sparse block's columns that will be made dense."""
         self.close()
         runner = self._open.enter_context(closing(self._make_runner(source, dense=dense)))
-        return Matrix.of(runner, self.log)
+        matrix = Matrix.of(runner, self.log)
+        self._current = source, dense, matrix
+        return matrix
+
+    def keep_open(self, source: Source, *, dense: float) -> Matrix:
+        """As `open`, but a matrix that is already open in that way stays, with its cache."""
+        if self._current is not None and self._current[0] is source and self._current[1] == dense:
+            return self._current[2]
+        return self.open(source, dense=dense)
 
     def close(self) -> None:
+        self._current = None
         self._open.close()
 
 

@@ -1,108 +1,82 @@
 """Fitting components: the stages in their order, and the last of them, which solves."""
 
-from contextlib import AbstractContextManager
 from dataclasses import replace
 
 import numpy as np
 
-from gpupca.blocks.passes import Matrix
+from gpupca.backend.base import Backend
+from gpupca.backend.block import Array, Block
+from gpupca.blocks.passes import Matrix, Sums
 from gpupca.decomposition import Decomposition, Method
-from gpupca.errors import InputError
 from gpupca.io.dataset import Dataset
-from gpupca.pipeline.baseline import fit_baseline
-from gpupca.pipeline.covariates import check_columns
-from gpupca.pipeline.defaults import (
-    CELL_GENES,
-    DEFAULT_COMPONENTS,
-    Recipe,
-    depends_on_values,
-    resolve_defaults,
-)
-from gpupca.pipeline.engine import Engine, start_engine
-from gpupca.pipeline.load import given_genes, select_samples
-from gpupca.pipeline.model import Model
+from gpupca.pipeline.job import Job, on_finite_values, start_job
+from gpupca.pipeline.model import Baseline, InputValues, Model, variance_floor
 from gpupca.pipeline.options import Options
-from gpupca.pipeline.prepare import Prepared, measure, on_finite_values, prepare
-from gpupca.pipeline.pseudobulk import columns_after_summing
-from gpupca.pipeline.values import Inspection
+from gpupca.pipeline.prepare import measure, prepare, resolution
+from gpupca.pipeline.values import inspect_values
+from gpupca.preprocess.gene_selection import top_positions
 from gpupca.solvers.projection import scores_and_residuals
 from gpupca.solvers.solve import SolverOptions, is_small, solve
 
+_BASELINE_GENES = 2000
 _NOTHING_LEFT = 1e-12  # of the total variance
 
 
 def fit(dataset: Dataset, options: Options, *, will_project: bool = True) -> tuple[Decomposition, Model]:
     """Run every stage. Without `will_project`, the model need not know what kind of values it was given."""
+
+    def stages(job: Job) -> tuple[Decomposition, Model]:
+        decomposition, model = solve_components(prepare(measure(job)))
+        source = job.dataset.matrix
+        # Reading a few rows of a Dask array would compute whole chunks.
+        if will_project and job.recipe.inspection is None and (source.in_memory or source.paths()):
+            inspection = inspect_values(job.dataset, options, quick=True)
+            model = replace(model, input_values=inspection.input_values(model.preparation))
+        return decomposition, model
+
     automatic = options.normalize == "auto"
-    given = given_genes(dataset, options.genes)
-    with start_fitting(dataset, options, automatic=automatic) as engine:
-        dataset = samples_to_fit(dataset, options, engine)
-        inspection = Inspection.of(dataset, options) if depends_on_values(dataset, options) else None
-        recipe = resolve_defaults(dataset, options, inspection, given, engine, automatic=automatic)
-
-        def decompose(dataset: Dataset, recipe: Recipe) -> tuple[Decomposition, Model]:
-            refuse_lone_sample(dataset)
-            decomposition, model = solve_components(prepare(measure(dataset, recipe, engine)), engine)
-            # Reading a few rows of a Dask array would compute whole chunks.
-            if inspection is None and will_project and (dataset.matrix.in_memory or dataset.matrix.paths()):
-                model = Inspection.of(dataset, options, quick=True).recorded_in(model)
-            return decomposition, model
-
-        return on_finite_values(decompose, dataset, recipe, engine, unasked=automatic)
+    with start_job(dataset, options, automatic=automatic) as job:
+        return on_finite_values(stages, job, unasked=automatic)
 
 
-def start_fitting(dataset: Dataset, options: Options, *, automatic: bool) -> AbstractContextManager[Engine]:
-    """The engine for a job of about this size. With `automatic`, variable genes are chosen unasked."""
-    n_genes = min(options.top_genes or (CELL_GENES if automatic else len(dataset.genes)), len(dataset.genes))
-    n_comps = options.n_comps or DEFAULT_COMPONENTS
-    prepares = automatic or options.normalize not in (None, "none") or n_genes < len(dataset.genes)
-    return start_engine(options, dataset.matrix, n_genes=n_genes, n_comps=n_comps, prepares=prepares)
-
-
-def samples_to_fit(dataset: Dataset, options: Options, engine: Engine) -> Dataset:
-    summed = options.pseudobulk
-    check_columns(columns_after_summing(dataset) if summed else dataset.samples.columns, options)
-    dataset = select_samples(dataset, options, engine)
-    refuse_lone_sample(dataset)
-    return dataset
-
-
-def refuse_lone_sample(dataset: Dataset) -> None:
-    if len(dataset.samples) < 2:
-        raise InputError(
-            f"PCA needs at least 2 samples, and {dataset.name} has 1: {dataset.samples.index[0]}"
-        )
-
-
-def solve_components(prepared: Prepared, engine: Engine) -> tuple[Decomposition, Model]:
-    dataset, recipe = prepared.measured.dataset, prepared.measured.recipe
-    options, matrix, removal = recipe.options, prepared.matrix, prepared.measured.removal
+def solve_components(job: Job) -> tuple[Decomposition, Model]:
+    """The components of a prepared job, and the model that places new samples on them."""
+    dataset = job.dataset
+    recipe = job.recipe
+    options = recipe.options
+    matrix = job.matrix
+    removal = job.removal
     # Clipping brings some variance back to the dimensions that were removed.
-    n_comps = recipe.n_comps(*matrix.shape, removal.dimensions if removal and prepared.regression else 0)
-    solving = SolverOptions(n_comps, options.solver, options.seed, options.precision)
-    solution = solve(matrix, prepared.standardization, prepared.moments, solving, prepared.regression)
+    n_removed = removal.dimensions if removal and job.regression else 0
+    solving = SolverOptions(
+        n_comps=recipe.n_comps(*matrix.shape, n_removed),
+        center=bool(options.center),
+        scale=bool(options.scale) if job.inverse_scale is None else job.inverse_scale,
+        resolution=resolution(dataset),
+        solver=options.solver,
+        seed=options.seed,
+        precision=options.precision,
+    )
+    solution = solve(matrix, job.moments, solving, job.regression)
 
-    scaling, preparation = solution.scaling, prepared.preparation
+    preparation = job.preparation
     if removal is not None and solution.effects is not None:
         preparation = replace(preparation, correction=removal.correction(solution.effects))
     model = Model(
         input_genes=dataset.genes,
         named_genes=dataset.named_genes,
         preparation=preparation.for_new_samples(),
-        covariates=removal.covariates if removal else (),
-        mean=scaling.moments.mean,
-        shift=scaling.shift,
-        inverse_scale=scaling.inverse_scale,
+        scaling=solution.scaling,
         pseudobulk=options.pseudobulk,
+        input_values=recipe.inspection.input_values(preparation) if recipe.inspection else InputValues(),
+        covariates=removal.covariates if removal else (),
         excluded_genes=dataset.excluded_genes,
         missing=dataset.missing,
     )
-    if recipe.inspection is not None:
-        model = recipe.inspection.recorded_in(model)
-    if solution.variance.sum() >= (1 - _NOTHING_LEFT) * scaling.variance.sum():
+    if solution.variance.sum() >= (1 - _NOTHING_LEFT) * solution.gene_variance.sum():
         model = replace(model, residuals=np.zeros(matrix.shape[0]))
     if not removal and is_small(dataset.matrix.shape) and recipe.inspection and not recipe.inspection.cells:
-        model = _as_reference(prepared, model, solution.loadings)
+        model = as_reference(job, model, solution.loadings)  # for a small study it costs next to nothing
     given = recipe.given_genes
     method = Method(
         normalize=recipe.normalize,
@@ -115,7 +89,7 @@ def solve_components(prepared: Prepared, engine: Engine) -> tuple[Decomposition,
         device=matrix.runner.worker.kind,
         hardware=_hardware(matrix),
         precision=solution.precision,
-        passes=len(engine.log),
+        passes=len(job.engine.log),
         residual=solution.residual,
         target_sum=getattr(model.preparation.normalization, "target_sum", None),
         n_given_genes=None if options.genes is None or given is None else len(given),
@@ -123,23 +97,55 @@ def solve_components(prepared: Prepared, engine: Engine) -> tuple[Decomposition,
         regress_out=options.regress_out,
         preserve=options.preserve,
     )
-    numbers = solution.scores, solution.loadings, solution.variance, scaling.variance
-    return Decomposition(*numbers, dataset.samples, dataset.genes.iloc[model.used], method), model
+    decomposition = Decomposition(
+        scores=solution.scores,
+        loadings=solution.loadings,
+        variance=solution.variance,
+        gene_variance=solution.gene_variance,
+        samples=dataset.samples,
+        genes=dataset.genes.iloc[model.used],
+        method=method,
+    )
+    return decomposition, model
 
 
-def training_residuals(prepared: Prepared, model: Model, loadings: np.ndarray) -> np.ndarray:
-    """How far each fitted sample lies off the components. It takes a pass."""
-    matrix, removal, correction = prepared.matrix, prepared.measured.removal, model.preparation.correction
-    if prepared.regression and removal and correction:
-        matrix = matrix.then(replace(correction, design=removal.design), keep=False)
-    return scores_and_residuals(matrix, np.arange(len(loadings)), model.components(loadings), matrix.dtype)[1]
+def as_reference(job: Job, model: Model, loadings: np.ndarray) -> Model:
+    """The model of a job without covariates, with what `qc` needs to judge new samples by it.
 
-
-def _as_reference(prepared: Prepared, model: Model, loadings: np.ndarray) -> Model:
-    """With what `qc` needs to judge new samples by it. For a small study the passes cost next to nothing."""
+    `loadings` is (n_used, n_comps). What the model still lacks takes a pass or two.
+    """
     if model.residuals is None:
-        model = replace(model, residuals=training_residuals(prepared, model, loadings))
-    return replace(model, baseline=fit_baseline(prepared))
+        genes = np.arange(len(loadings))
+        _, residuals = scores_and_residuals(job.matrix, genes, model.scaling, loadings, job.matrix.dtype)
+        model = replace(model, residuals=residuals)
+    return replace(model, baseline=model.baseline or _fit_baseline(job))
+
+
+def _fit_baseline(job: Job) -> Baseline | None:
+    """Measure the baseline in one pass. Two samples are too few, as leaving one out leaves no variance."""
+    if (n := job.raw.shape[0]) < 3:
+        return None
+    given = job.recipe.given_genes
+    normalized = job.preparation.normalizing(given)
+    moments = job.candidate_moments or normalized.of(job.raw, np.float64).moments()
+    varying = np.flatnonzero(moments.variance > 0)
+    if not varying.size:
+        return None
+    chosen = varying[top_positions(moments.mean[varying], _BASELINE_GENES)]
+    genes, moments = chosen if given is None else given[chosen], moments.of(chosen)
+    matrix = replace(normalized, columns=genes).of(job.raw, np.float64)
+    known = {"mean": moments.mean, "squares": moments.squares, "floor": variance_floor(moments.variance)}
+    left_out = matrix.run("Leaving samples out", _left_out_deviations, n=n, **known).rows
+    return Baseline(genes, moments.mean, moments.variance, left_out)
+
+
+def _left_out_deviations(
+    backend: Backend, block: Block, sums: Sums, n: int, mean: Array, squares: Array, floor: float
+) -> Array:
+    growth = n / (n - 1)  # of a distance from the mean, once the sample is no part of that mean
+    own = (backend.dense(block, np.float64) - mean) ** 2 * growth
+    others = backend.xp.abs(squares - own) / (n - 2)  # rounding may leave it below 0
+    return backend.xp.sqrt(backend.row_sums(own * growth / (others + floor)) / own.shape[1])
 
 
 def _hardware(matrix: Matrix) -> str:

@@ -3,9 +3,7 @@
 The file has the result in scanpy's slots, and the model under `var["gpupca_*"]` and `uns["gpupca"]`.
 """
 
-from collections.abc import Callable
 from dataclasses import MISSING, asdict, dataclass, field, fields, replace
-from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -20,13 +18,12 @@ from gpupca.io.genes.names import with_symbols
 from gpupca.io.output.h5ad import Slots, storable
 from gpupca.io.storage.elements import read_element
 from gpupca.missing import MissingValues
-from gpupca.pipeline.baseline import Baseline
 from gpupca.pipeline.covariates import Covariate
 from gpupca.pipeline.options import named_columns
 from gpupca.preprocess.normalize import normalization_named
 from gpupca.preprocess.preparation import Clip, Correction, Preparation
 from gpupca.preprocess.values.scale import Scale
-from gpupca.solvers.projection import Components
+from gpupca.solvers.centering import Scaling
 from gpupca.version import __version__
 
 FORMAT_VERSION = 2  # the newest; a file gets the oldest that can hold its model
@@ -45,16 +42,39 @@ class InputValues:
 
 
 @dataclass(frozen=True, eq=False)
+class Baseline:
+    """How much the most expressed genes vary among the fitted samples.
+
+    The components rest on the most variable genes, where a foreign sample stands out least: among hearts, a
+    muscle is ordinary there, and far off on the genes that all hearts agree on.
+    """
+
+    genes: np.ndarray  # (n_chosen,) rising positions among the input's genes
+    mean: np.ndarray  # (n_chosen,) normalised
+    variance: np.ndarray  # (n_chosen,)
+    left_out: np.ndarray  # (n_samples,) each fitted sample's deviation from the others
+
+    def deviations(self, values: np.ndarray) -> np.ndarray:
+        """Each new sample's root mean square z-score. `values` (n_new, n_chosen) is NaN if absent."""
+        squares = (values - self.mean) ** 2 / (self.variance + variance_floor(self.variance))
+        return np.sqrt(np.nanmean(squares, axis=1))
+
+
+def variance_floor(variance: np.ndarray) -> float:
+    """What is added to each gene's variance, so that none weighs much by being steady in a few samples."""
+    return float(np.median(variance))
+
+
+@dataclass(frozen=True, eq=False)
 class Model:
+    """All that was fitted besides the loadings: what it takes to treat new samples as the training ones."""
+
     input_genes: pd.DataFrame
     named_genes: bool  # otherwise new data is matched by position
     preparation: Preparation
-    mean: np.ndarray  # of each used gene, as prepared
-    shift: np.ndarray  # the mean, or zeros
-    inverse_scale: np.ndarray
+    scaling: Scaling  # of the used genes, as prepared
     pseudobulk: tuple[str, ...] = ()  # the columns by which cells were summed into the samples
-    # Judging the values takes as long as a small PCA, so it waits until the model is saved or projects.
-    describe_input: Callable[[], InputValues] = InputValues
+    input_values: InputValues = field(default_factory=InputValues)
     covariates: tuple[Covariate, ...] = ()  # whose effects `preparation.correction` subtracts
     excluded_genes: np.ndarray = field(default_factory=lambda: np.empty(0, np.intp))  # their input positions
     missing: MissingValues | None = None  # without it, a missing value in new samples is an error
@@ -64,24 +84,10 @@ class Model:
     groups: tuple[str, ...] = ()
     subject: str | None = None
 
-    @cached_property
-    def input_values(self) -> InputValues:
-        return self.describe_input()
-
-    def __getstate__(self) -> dict[str, object]:
-        """`describe_input` holds rows of the input, so a pickle gets its judgement instead."""
-        return vars(self) | {"describe_input": partial(InputValues, **vars(self.input_values))}
-
     @property
     def used(self) -> np.ndarray:
         columns = self.preparation.columns
         return np.arange(len(self.input_genes)) if columns is None else columns
-
-    def components(self, loadings: np.ndarray) -> Components:
-        """A gene that was constant has no part in the scores, but counts, unscaled, in the residual."""
-        varied = self.inverse_scale > 0
-        inverse_scale = np.where(varied, self.inverse_scale, 1)
-        return Components(self.mean, self.shift, inverse_scale, loadings * varied[:, None])
 
     def for_all_genes(self, values: np.ndarray) -> np.ndarray:
         """A row for each input gene, zero where unused, from a row for each used one."""
@@ -96,7 +102,11 @@ def to_slots(
     """`metrics` is what `qc` measured for each sample. With `projected`, the model was fitted on others."""
     normalization, clip = model.preparation.normalization, model.preparation.clip
     per_gene = {"used": np.ones(len(model.used), bool), "variance": pca.gene_variance}
-    per_gene |= {"mean": model.mean, "centre": model.shift, "weight": model.inverse_scale}
+    per_gene |= {
+        "mean": model.scaling.mean,
+        "centre": model.scaling.shift,
+        "weight": model.scaling.inverse_scale,
+    }
     per_gene |= clip.gene_parameters if clip else {}
     per_gene = {name: model.for_all_genes(values) for name, values in per_gene.items()}
     per_gene |= normalization.gene_parameters if normalization else {}
@@ -108,7 +118,7 @@ def to_slots(
     params = {"zero_center": pca.method.center, "mask_var": _PREFIX + "used"}
     held, summed_by = model.input_values, model.pseudobulk
     own = {
-        "format_version": 2 if model.covariates or pca.method.normalize == "pearson" or summed_by[1:] else 1,
+        "format_version": _format_version(model),
         "version": __version__,
         "method": _without_none(asdict(pca.method)),
         "normalization": normalization.other_parameters if normalization else {},
@@ -137,6 +147,14 @@ def to_slots(
         )
         obsm[_METRICS] = table_of(obs.index, columns).set_axis(obs.index)
     return Slots(obs, var, {"pca": summary, "gpupca": own}, obsm, {"PCs": model.for_all_genes(pca.loadings)})
+
+
+def _format_version(model: Model) -> int:
+    """The oldest version of the file that can hold the model."""
+    if model.covariates or len(model.pseudobulk) > 1:
+        return 2
+    normalization = model.preparation.normalization
+    return normalization.format_version if normalization else 1
 
 
 def read(path: Path) -> tuple[Decomposition, Model, pd.DataFrame | None, bool]:
@@ -197,18 +215,15 @@ def _restored(
         normalization, used if len(used) < len(var) else None, clip, correction=correction
     )
     genes = with_symbols(_without_model(var))
-    mean, shift, inverse_scale = map(per_gene, ("mean", "centre", "weight"))
     scales = {name: Scale(**entry) for name, entry in own.get("scales", {}).items()}
     named, cells = bool(own["named_genes"]), _plain(own.get("cells"))
     model = Model(
-        genes,
-        named,
-        preparation,
-        mean,
-        shift,
-        inverse_scale,
+        input_genes=genes,
+        named_genes=named,
+        preparation=preparation,
+        scaling=Scaling(mean=per_gene("mean"), shift=per_gene("centre"), inverse_scale=per_gene("weight")),
         pseudobulk=named_columns("pseudobulk", _plain(own.get("pseudobulk"))),
-        describe_input=partial(InputValues, own["values"], cells, scales),
+        input_values=InputValues(kind=own["values"], cells=cells, scales=scales),
         covariates=covariates,
         baseline=Baseline(**own["baseline"]) if "baseline" in own else None,
         **{name: _plain(own[name]) for name in (*_REFERENCE_FIELDS, "excluded_genes") if name in own},

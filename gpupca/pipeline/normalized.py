@@ -1,5 +1,6 @@
 """The normalised matrix itself, as blocks of samples or of genes. It is never held whole unless asked."""
 
+import math
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
@@ -19,15 +20,11 @@ from gpupca.blocks.sources import Source
 from gpupca.blocks.transpose import Transformed, transpose
 from gpupca.errors import InputError
 from gpupca.io.dataset import Dataset
-from gpupca.pipeline.covariates import check_columns
-from gpupca.pipeline.defaults import Recipe, resolve_defaults
-from gpupca.pipeline.engine import start_engine
-from gpupca.pipeline.load import given_genes, select_samples
+from gpupca.pipeline.defaults import Recipe
+from gpupca.pipeline.job import Job, on_finite_values, start_job
 from gpupca.pipeline.missing_values import locating_non_finite
 from gpupca.pipeline.options import Options
-from gpupca.pipeline.prepare import Prepared, corrected, measure, on_finite_values, prepare
-from gpupca.pipeline.pseudobulk import columns_after_summing
-from gpupca.pipeline.values import Inspection
+from gpupca.pipeline.prepare import corrected, measure, prepare
 from gpupca.progress import progress
 from gpupca.threads import ordered_map
 
@@ -108,40 +105,34 @@ class Normalized:
 @contextmanager
 def normalized(dataset: Dataset, options: Options) -> Iterator[Normalized]:
     """Run the stages of `fit` short of solving. All genes are kept unless the options choose some."""
-    given = given_genes(dataset, options.genes)
-    summed = options.pseudobulk
-    check_columns(columns_after_summing(dataset) if summed else dataset.samples.columns, options)
-    with start_engine(options, dataset.matrix, n_genes=1, n_comps=1) as engine:
-        dataset = select_samples(dataset, options, engine)
-        inspection = Inspection.of(dataset, options)
-        recipe = resolve_defaults(dataset, options, inspection, given, engine, automatic=False)
+    unasked = options.normalize == "auto"
 
-        def prepare_values(dataset: Dataset, recipe: Recipe) -> Prepared:
-            measured = measure(dataset, recipe, engine, will_solve=False)
-            if unasked and recipe.normalization is None:
-                measured.raw.moments()  # or a missing value would be met only while writing
-            return corrected(prepare(measured))
+    def stages(job: Job) -> Job:
+        job = measure(job)
+        if unasked and job.recipe.normalization is None:
+            job.raw.moments()  # or a missing value would be met only while writing
+        return corrected(prepare(job))
 
-        unasked = options.normalize == "auto"
-        prepared = on_finite_values(prepare_values, dataset, recipe, engine, unasked=unasked)
-        dataset = prepared.measured.dataset
-        with locating_non_finite(prepared.measured.recipe.values_in_use(dataset), engine):
-            engine.close()  # the blocks being written need the cache's memory
-            columns, resources = prepared.preparation.columns, options.resources
+    with start_job(dataset, options, automatic=False, will_solve=False) as started:
+        job = on_finite_values(stages, started, unasked=unasked)
+        columns = job.preparation.columns
+        resources = options.resources
+        job.engine.close()  # the blocks being written need the cache's memory
+        with locating_non_finite(job.recipe.values_in_use(job.dataset), job.engine):
             yield Normalized(
-                _NormalizedSource(prepared.matrix, Cpu(resources).profile),
-                dataset.samples,
-                dataset.genes if columns is None else dataset.genes.iloc[columns],
-                _notes(prepared),
-                resources.memory_budget(),
-                resources.thread_count(),
+                matrix=_NormalizedSource(job.matrix, Cpu(resources).profile),
+                samples=job.dataset.samples,
+                genes=job.dataset.genes if columns is None else job.dataset.genes.iloc[columns],
+                notes=_notes(job.recipe),
+                memory=resources.memory_budget(),
+                threads=resources.thread_count(),
             )
 
 
-def _notes(prepared: Prepared) -> dict[str, Any]:
-    recipe = prepared.measured.recipe
+def _notes(recipe: Recipe) -> dict[str, Any]:
     settings = {"normalize": recipe.normalize, "regress_out": ", ".join(recipe.options.regress_out)}
     notes: dict[str, Any] = {"gpupca_normalize": settings}
-    if recipe.normalize in ("lognorm", "log2") and not recipe.options.regress_out:
-        notes["log1p"] = {} if recipe.normalize == "lognorm" else {"base": 2}  # as scanpy records it
+    method = recipe.normalization
+    if method and method.is_log1p and method.log_base and not recipe.options.regress_out:
+        notes["log1p"] = {} if method.log_base == math.e else {"base": int(method.log_base)}  # as scanpy does
     return notes

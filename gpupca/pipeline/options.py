@@ -15,6 +15,7 @@ from gpupca.errors import InputError
 from gpupca.io.dataset import ReadOptions, storable_title
 from gpupca.io.names import checked_patterns
 from gpupca.pipeline.privacy import Privacy
+from gpupca.preprocess.normalize import check_target_sum
 
 _CHOICES = {
     "normalize": (None, *choices.NORMALIZATIONS),
@@ -142,11 +143,6 @@ def named_column(option: str, given: object) -> str | None:
     if not isinstance(given, str | None):
         raise InputError(f"{option} should name one column, not {reprlib.repr(given)}")
     return None if given is None else storable_title(given)
-
-
-def check_target_sum(target_sum: float | None, normalize: str) -> None:
-    if target_sum is not None and normalize != "lognorm":
-        raise InputError(f"target_sum belongs to normalize 'lognorm', and this run uses '{normalize}'")
 
 
 def check_switch(name: str, value: object) -> None:

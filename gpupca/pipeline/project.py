@@ -125,7 +125,7 @@ class NewSamples:
             design = design_for_new(model.covariates, dataset.samples, dataset.name)
             fitted = replace(fitted, correction=replace(fitted.correction, design=design))
         with self._prepared(fitted) as (matrix, order):
-            return scores_and_residuals(matrix, order, model.components(loadings), dtype)
+            return scores_and_residuals(matrix, order, model.scaling, loadings, dtype)
 
     def values(self, genes: np.ndarray) -> np.ndarray:
         """Samples by any of the model's input genes, only normalised. An absent gene is NaN."""
@@ -146,15 +146,16 @@ class NewSamples:
     def _prepared(self, fitted: Preparation) -> Iterator[tuple[Matrix, np.ndarray]]:
         """The matrix, and which of `fitted`'s genes each column is."""
         dataset, preparation, order = _aligned(fitted, self.dataset, self.positions)
-        method = preparation.normalization and preparation.normalization.name
-        used = 1 if method in ("vst", "logcpm") else len(order) / len(dataset.genes)
+        method = preparation.normalization
+        fills_all = method is not None and not method.keeps_zeros and not method.selects_first
+        used = 1 if fills_all else len(order) / len(dataset.genes)
         raw = self.engine.open(dataset.matrix, dense=used * preparation.fills_zeros)
         with locating_non_finite(dataset, self.engine, _REFIT):
-            if method in ("lognorm", "pearson") and self.options.min_counts is None:
+            if method and method.for_cells and self.options.min_counts is None:
                 counts = count_statistics(raw, count_detected=False)
                 refuse_droplets(dataset, counts.totals, self.options)
                 if not counts.has_negatives:
-                    factors = counts.totals if method == "lognorm" else None
+                    factors = counts.totals if method.scales_to_target else None
                     preparation = replace(preparation, floor=False, factors=factors)
             yield preparation.of(raw, np.float64), order
 

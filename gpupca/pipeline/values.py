@@ -1,7 +1,6 @@
 """The one look that a job takes at its values, and the values that do not fit: odd ones, or another scale."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
 from itertools import pairwise
 from typing import cast
 
@@ -42,83 +41,59 @@ _MOST_MISSING = 0.1  # of a component's squared loadings
 
 @dataclass(frozen=True, eq=False)
 class Inspection:
-    """A few rows of a dataset, and what they show. They are judged only when that is asked for."""
+    """A few rows of a dataset, and what they show."""
 
     sample: RowSample
-    titles: list[str]
-    n_samples: int
-    normalize: str | None
-    given_cells: bool | None
-    summed: bool
-    may_be_shallow: bool  # it is stored and named as a table of bulk samples is
-    has_taxa: bool  # in place of genes
-
-    @classmethod
-    def of(cls, dataset: Dataset, options: Options, *, quick: bool = False) -> "Inspection":
-        is_table = dataset.matrix.nnz is None and dataset.named_genes
-        return cls(
-            sample=RowSample.of(dataset.matrix, quick=quick),
-            titles=titles_of(dataset),
-            n_samples=len(dataset.samples),
-            normalize=options.normalize,
-            given_cells=options.cells,
-            summed=bool(options.pseudobulk),
-            may_be_shallow=is_table and not are_barcodes(dataset.samples.index),
-            has_taxa=are_taxa(dataset.genes.index),
-        )
-
-    @cached_property
-    def values(self) -> Values:
-        if self.summed:
-            return replace(COUNTS, phrase="pseudobulk counts")
-        values = detect(self.sample, self.titles)
-        # By choosing a normalisation, the caller says which of the possible kinds it is.
-        if values.in_doubt and self.normalize not in (None, "auto"):
-            normalization = normalization_named(self.normalize)
-            meant: Kind = "logged" if normalization is None else normalization.meant_for
-            if meant in values.alternatives:
-                return replace(values, kind=meant, alternatives=(), in_doubt=False)
-        return values
-
-    @cached_property
-    def cells(self) -> bool | None:
-        """Whether the rows are single cells; None if neither the values nor the caller tell."""
-        if self.summed:  # sums of few cells still look like cells
-            return False
-        if self.given_cells is not None:
-            return bool(self.given_cells)
-        if self.has_taxa:  # a microbiome's samples are as sparse as cells
-            return False
-        return are_cells(self.sample, self.values.kind, self.n_samples, may_be_shallow=self.may_be_shallow)
-
-    @cached_property
-    def are_intensities(self) -> bool:
-        """Whether the values will be logged, and lie far above 0 wherever they were detected at all."""
-        if self.normalize not in ("auto", "log2") or self.values.kind != "abundance":
-            return False
-        return jumps_from_zero(self.sample, INTENSITY_GAP, or_missing=True)
+    values: Values
+    cells: bool | None  # whether the rows are single cells; None if neither the values nor the caller tell
+    are_intensities: bool  # they will be logged, and lie far above 0 wherever they were detected at all
 
     @property
     def description(self) -> str:
+        """The values in a few words, such as "bulk counts"."""
         return self.values.describe(self.cells)
 
-    def with_genes(self, positions: np.ndarray) -> "Inspection":
-        """The same judgement, of rows cut to these genes."""
-        cut = replace(self, sample=self.sample.with_genes(positions))
-        vars(cut).update(values=self.values, cells=self.cells, are_intensities=self.are_intensities)
-        return cut
-
-    def recorded_in(self, model: Model) -> Model:
-        return replace(model, describe_input=partial(self._input_values, model.preparation))
-
-    def _input_values(self, preparation: Preparation) -> InputValues:
+    def input_values(self, preparation: Preparation) -> InputValues:
+        """What a model with this preparation remembers of the values, to compare new samples with."""
         if preparation.normalization is None and "other" in self.values.kinds:
             return InputValues()
         scales = {"all": Scale.of(self.sample)}
         if preparation.columns is not None:
             scales["used"] = Scale.of(self.sample.with_genes(preparation.columns))
         known = {genes: scale for genes, scale in scales.items() if scale}
-        return InputValues(self.values.kind, self.cells, known)
+        return InputValues(kind=self.values.kind, cells=self.cells, scales=known)
+
+
+def inspect_values(dataset: Dataset, options: Options, *, quick: bool = False) -> Inspection:
+    """Read a few rows, and judge them in the light of the options. With `quick`, fewer are read."""
+    sample = RowSample.of(dataset.matrix, quick=quick)
+    if options.pseudobulk:  # sums of few cells still look like cells
+        values = replace(COUNTS, phrase="pseudobulk counts")
+        return Inspection(sample, values, cells=False, are_intensities=False)
+    values = detect(sample, titles_of(dataset))
+    if options.normalize in (None, "auto"):
+        meant = None
+    else:
+        method = normalization_named(str(options.normalize))
+        meant = method.meant_for if method else "logged"
+    # By choosing a normalisation, the caller says which of the possible kinds it is.
+    if values.in_doubt and meant in values.alternatives:
+        values = replace(values, kind=meant, alternatives=(), in_doubt=False)
+    will_be_logged = values.kind == "abundance" and (options.normalize == "auto" or meant == "abundance")
+    return Inspection(
+        sample=sample,
+        values=values,
+        cells=_are_cells(dataset, sample, values) if options.cells is None else bool(options.cells),
+        are_intensities=will_be_logged and jumps_from_zero(sample, INTENSITY_GAP, or_missing=True),
+    )
+
+
+def _are_cells(dataset: Dataset, sample: RowSample, values: Values) -> bool | None:
+    if are_taxa(dataset.genes.index):  # a microbiome's samples are as sparse as cells
+        return False
+    is_table = dataset.matrix.nnz is None and dataset.named_genes
+    may_be_shallow = is_table and not are_barcodes(dataset.samples.index)
+    return are_cells(sample, values.kind, len(dataset.samples), may_be_shallow=may_be_shallow)
 
 
 def titles_of(dataset: Dataset) -> list[str]:
@@ -220,8 +195,8 @@ def check_values(model: Model, dataset: Dataset, positions: np.ndarray) -> None:
     if model.input_values.kind == "counts" and _is_failed_library(sample):
         return
     values = detect(sample, titles_of(dataset))
-    # lognorm divides by the totals, whatever they are.
-    takes_any_total = normalization is not None and normalization.name == "lognorm"
+    # A method that divides by the totals takes them as they are.
+    takes_any_total = normalization is not None and normalization.scales_to_target
     if not (takes_any_total and values.kind in UNLOGGED):
         compared = (
             "all" if np.mean(positions >= 0) > 0.9 or "used" not in model.input_values.scales else "used"

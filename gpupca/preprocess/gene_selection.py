@@ -25,6 +25,8 @@ from gpupca.preprocess.normalize.lognorm import LogNorm
 from gpupca.preprocess.normalize.pearson import THETA, clipped, deviation
 from gpupca.preprocess.preparation import Preparation
 
+RANK_COUNTS = ("seurat_v3", "pearson")  # the methods that rank raw counts, not normalised values
+
 _SEURAT_BINS = 20
 
 # The first is Seurat's. Among few cells so many genes have the same mean that it may hold too few others.
@@ -66,7 +68,7 @@ def unlogged_moments(
         # Unlogged values are fractions times the target, so the first pass has measured them.
         by_batch = [scaled(batch, normalization.target_sum) for batch in counts.by_batch]
         return by_batch if columns is None else [batch.of(columns) for batch in by_batch]
-    unlog = _Unlog(preparation, normalization.log_base if normalization else log_base or math.e)
+    unlog = _Unlog(preparation, (normalization.log_base if normalization else log_base) or math.e)
     return batches.moments(raw.seen_as(np.float64, unlog, None if columns is None else len(columns)))
 
 

@@ -26,8 +26,8 @@ from gpupca.quality.results import (
     Distances,
     Finding,
     conclude,
+    findings_of,
     not_testable,
-    revised,
     statuses,
 )
 from gpupca.quality.statistics import level_means, subset
@@ -54,9 +54,8 @@ def assess(study: Study) -> Assessment:
             clustering = replace(clustering, summary=f"{clustering.summary} {separation.result.check.reason}")
     batch_results, mixing = check_batches(study, doubted)
     results += batch_results
-    findings = sorted((f for result in results for f in result.findings), key=lambda f: f.severity != "fail")
-    metrics, components = _metrics(study, results, findings), _components(study, doubted, separation)
-    flagged = (metrics["status"] != "pass").to_numpy()
+    components = _components(study, doubted, separation)
+    flagged = statuses(study.pca.samples.index, findings_of(results)) != "pass"
     return Assessment(
         cells=study.cells,
         group=roles.groups[0].name if roles.groups else None,
@@ -65,8 +64,7 @@ def assess(study: Study) -> Assessment:
         group_reason=roles.group_reason,
         subject=roles.subject.name if roles.subject else None,
         batch=roles.batch.name if roles.batch else None,
-        checks=tuple(result.check for result in results),
-        findings=tuple(findings),
+        results=tuple(results),
         clustering=clustering,
         pcs=separation.pcs,
         n_informative=max([study.n_above_noise, *(c.pc for c in components if c.informative)]),
@@ -74,7 +72,7 @@ def assess(study: Study) -> Assessment:
         associations=study.associations,
         covariates=study.covariates,
         skipped=study.skipped,
-        metrics=metrics,
+        measures=_measures(study),
         distances=None if study.cells else sample_distances(study.variable, flagged, study.design.seed),
         batch_mixing=mixing,
     )
@@ -143,50 +141,41 @@ def _components(study: Study, doubted: np.ndarray, separation: Separation) -> tu
     )
 
 
-def _metrics(study: Study, results: list[CheckResult], findings: list[Finding]) -> pd.DataFrame:
-    index = study.pca.samples.index
-    status = statuses(index, findings)
-    columns = {
-        "cluster": study.clusters + 1,
-        "status": status,
-        "depth": study.depth,
-        "detected": study.detected,
-    }
-    for result in results:
-        columns |= result.metrics
-    return pd.DataFrame({name: values for name, values in columns.items() if values is not None}, index=index)
+def _measures(study: Study) -> pd.DataFrame:
+    columns = {"cluster": study.clusters + 1, "depth": study.depth, "detected": study.detected}
+    known = {name: values for name, values in columns.items() if values is not None}
+    return pd.DataFrame(known, index=study.pca.samples.index)
 
 
 def assess_lone_sample(
     samples: pd.DataFrame, values: np.ndarray, design: Design, reason: str = _ALONE
 ) -> Assessment:
     """No check can be made, for that `reason`, except that a sample without a single count fails."""
-    name, metrics = samples.index[0], pd.DataFrame({"cluster": 1, "status": "pass"}, samples.index)
+    name = samples.index[0]
+    measures = pd.DataFrame({"cluster": 1}, samples.index)
     summary = "A single sample has no components and no clusters."
     if ((values >= 0) & (values % 1 == 0)).all():
-        metrics = metrics.assign(depth=values.sum(dtype=float), detected=np.count_nonzero(values))
+        measures = measures.assign(depth=values.sum(dtype=float), detected=np.count_nonzero(values))
         summary = f"{name} has {values.sum(dtype=float):,.0f} counts in {np.count_nonzero(values):,} genes."
     results = {kind: not_testable(kind, reason) for kind in SAMPLE_KINDS}
     if not values.any():
         empty = Finding("low_depth", "fail", (name,), f"{name} is zero for every gene.")
         results["low_depth"] = conclude("low_depth", [empty], "")
-    blank = Assessment(
+    return Assessment(
         cells=False,
         group=None,
         group_reason="One sample forms no groups.",
         batch=None,
-        checks=(),
-        findings=(),
+        results=tuple(results.values()),
         clustering=Clustering(1, {}, summary),
         n_informative=0,
         components=(),
         associations=(),
         covariates=samples.iloc[:, :0],
         skipped={},
-        metrics=metrics,
+        measures=measures,
         distances=None,
     )
-    return revised(blank, list(results.values()))
 
 
 def sample_distances(expression: np.ndarray, flagged: np.ndarray, seed: int) -> Distances:

@@ -11,7 +11,7 @@ from gpupca.quality.assess import assess
 from gpupca.quality.clusters import describe_clusters
 from gpupca.quality.columns import joined, words_of
 from gpupca.quality.components import associate
-from gpupca.quality.results import Assessment, CheckResult, Finding, conclude, not_testable, revised
+from gpupca.quality.results import Assessment, CheckResult, Finding, conclude, not_testable
 from gpupca.quality.statistics import MAD_TO_SD, cross_table, fraction
 from gpupca.quality.study import Study
 
@@ -236,26 +236,18 @@ def check_composition(scores: np.ndarray, expected: np.ndarray, cells: pd.DataFr
     return conclude(COMPOSITION, findings, all_clear)
 
 
-@dataclass(frozen=True, eq=False)
-class CellVerdicts:
-    assessment: Assessment
-    by_cluster: pd.DataFrame | None = None
-    by_sample: pd.DataFrame | None = None
-
-
 def assess_cells(
     study: Study, fractions: Mapping[str, np.ndarray], samples: pd.Series | None
-) -> CellVerdicts:
-    """Judge the cells. `fractions` holds their mitochondrial and ribosomal fractions, where known."""
+) -> tuple[Assessment, pd.DataFrame | None, pd.DataFrame | None]:
+    """The cells' assessment, and if they hold counts, tables of their quality by cluster and by sample.
+
+    `fractions` holds their mitochondrial and ribosomal fractions, each (n_cells,), where those are known.
+    """
     study = replace(study, measures={MEASURES[name]: values for name, values in fractions.items()})
     assessment = assess(study)
     if study.depth is None:
-        return CellVerdicts(
-            revised(
-                assessment,
-                [not_testable(kind, _NO_COUNTS) for kind in (POOR_CELLS, TECHNICAL_COMPONENT)],
-            )
-        )
+        untested = [not_testable(kind, _NO_COUNTS) for kind in (POOR_CELLS, TECHNICAL_COMPONENT)]
+        return assessment.with_results(untested), None, None
 
     metrics = pd.DataFrame({"depth": study.depth, "detected": study.detected, **fractions})
     poor_cells = PoorCells.of(metrics)
@@ -270,9 +262,10 @@ def assess_cells(
         check_technical_components(study.scores, metrics, types),
     ]
     status = pd.Categorical.from_codes(poor_cells.mask.astype(np.int8), pd.Index(["pass", "warn"]))
-    assessment = replace(
-        assessment, metrics=assessment.metrics.assign(cluster=clusters + 1, status=status, **fractions)
-    )
+    measures = assessment.measures.assign(cluster=clusters + 1, **fractions)
+    measures.insert(1, "status", status)
+    clustering = assessment.clustering
     if not np.array_equal(clusters, study.clusters):
-        assessment = replace(assessment, clustering=describe_clusters(clusters, study.covariates, "cells"))
-    return CellVerdicts(revised(assessment, results), by_cluster, by_sample)
+        clustering = describe_clusters(clusters, study.covariates, "cells")
+    assessment = replace(assessment, measures=measures, clustering=clustering)
+    return assessment.with_results(results), by_cluster, by_sample

@@ -17,8 +17,6 @@ from gpupca.quality.results import (
     Severity,
     conclude,
     not_testable,
-    results_of,
-    revised,
 )
 from gpupca.quality.statistics import level_means, members, squared_distances
 from gpupca.quality.study import Study
@@ -302,21 +300,20 @@ def against_reference(own: Assessment, table: pd.DataFrame, new: Placed, referen
     if reference.labels:
         given = [_labels_in(table, str(column.name)) for column in reference.labels]
         alike = ~table.index.isin([f.samples[0] for f in likeness.findings if f.severity == "fail"])
-        results.append(_check_columns(given, alike, new, reference, *results_of(own, [MISLABEL])))
+        results.append(_check_columns(given, alike, new, reference, own.result_of(MISLABEL)))
         own = _grouped_by(own, given[0], guessed=study.roles.guessed)
     elif own.group is None:
         results.append(
             not_testable(MISLABEL, "Neither the reference nor the new samples have groups to compare.")
         )
     if likeness.check.status == "not_testable":
-        return revised(own, results)
+        return own.with_results(results)
     # The likeness shows whether a low depth has done harm.
-    results.append(_failures_only(*results_of(own, ["low_depth"])))
-    metrics = own.metrics.drop(columns="distance_ratio", errors="ignore")
+    results.append(_failures_only(own.result_of("low_depth")))
     n_alike, new_ones = len(table) - len(likeness.findings), count(len(table), "new one")
     summary = f"The reference's {len(old.scores):,} samples resemble {n_alike:,} of {new_ones}."
-    own = replace(own, metrics=metrics, clustering=replace(own.clustering, summary=summary), pcs=())
-    return revised(own, results, _REPLACED)
+    own = replace(own, clustering=replace(own.clustering, summary=summary), pcs=())
+    return own.with_results(results, _REPLACED)
 
 
 def _labels_in(table: pd.DataFrame, column: str) -> pd.Series:
@@ -347,6 +344,7 @@ def _check_columns(
     # A guess may be no label at all, so then one column is enough.
     checked = (np.any if guessed else np.all)([result.metrics[CHECKED] for result in results], axis=0)
     metrics = {
+        **own.metrics,
         CHECKED: np.where(checked, "yes", "no").astype(object),
         "nearest_group": np.array([", ".join(groups) for groups in nearest], object),
         "suggested_label": np.array([suggested.get(name) for name in given[0].index], object),

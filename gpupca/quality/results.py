@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import datetime
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
-from typing import Literal
+from functools import cached_property
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -34,6 +36,13 @@ class Check:
     kind: str
     status: Status
     reason: str  # what was seen, or why nothing could be
+
+
+@dataclass(frozen=True, eq=False)
+class CheckResult:
+    check: Check
+    findings: tuple[Finding, ...] = ()
+    metrics: Mapping[str, np.ndarray] = field(default_factory=dict)  # columns of the sample table
 
 
 @dataclass(frozen=True)
@@ -71,19 +80,21 @@ class Distances:
 
 @dataclass(frozen=True, eq=False)
 class Assessment:
+    """What the checks make of a study. The findings and each sample's status follow from their `results`."""
+
     cells: bool
     group: str | None  # the main one of `groups`
     group_reason: str  # why that column, or why none
     batch: str | None
-    checks: tuple[Check, ...]
-    findings: tuple[Finding, ...]  # failures first
+    results: tuple[CheckResult, ...]
     clustering: Clustering
     n_informative: int
     components: tuple[Component, ...]
     associations: tuple[Association, ...]  # every tested pair, significant or not
     covariates: pd.DataFrame  # the usable columns, each a pandas Categorical or float
     skipped: dict[str, str]  # the other columns, with the reason
-    metrics: pd.DataFrame  # a row a sample: `cluster` (from 1), `status`, then the checks' figures
+    # A row a sample: `cluster` (from 1), then depth and the like. Cells have their own `status` here.
+    measures: pd.DataFrame
     distances: Distances | None  # None for cells
     batch_mixing: float | None = None  # for cells: 1 when batches mix as by chance, 0 when they lie apart
     groups: tuple[str, ...] = ()  # the columns given as the group, or else all that could be one
@@ -92,15 +103,41 @@ class Assessment:
     pcs: tuple[int, ...] = ()  # the components on which the groups differ most, best first
 
     @property
+    def checks(self) -> tuple[Check, ...]:
+        """Each check's status and its reason."""
+        return tuple(result.check for result in self.results)
+
+    @property
+    def findings(self) -> tuple[Finding, ...]:
+        """What all the checks found, failures first."""
+        return findings_of(self.results)
+
+    @property
     def failed(self) -> bool:
+        """Whether any finding is a failure."""
         return any(finding.severity == "fail" for finding in self.findings)
 
+    @cached_property
+    def metrics(self) -> pd.DataFrame:
+        """A row a sample: `cluster`, `status`, the other measures, then the checks' figures."""
+        metrics = self.measures.copy(deep=False)
+        if "status" not in metrics:
+            metrics.insert(1, "status", statuses(metrics.index, self.findings))
+        for result in self.results:
+            metrics = metrics.assign(**result.metrics)
+        return metrics
 
-@dataclass(frozen=True, eq=False)
-class CheckResult:
-    check: Check
-    findings: tuple[Finding, ...] = ()
-    metrics: Mapping[str, np.ndarray] = field(default_factory=dict)  # columns of the sample table
+    def result_of(self, kind: str) -> CheckResult:
+        """The result of the check of that kind."""
+        return next(result for result in self.results if result.check.kind == kind)
+
+    def with_results(
+        self, added: Sequence[CheckResult], without: Collection[str] = (), *, last: bool = False
+    ) -> Assessment:
+        """With these results first or `last`, in place of any of their kinds or of the kinds `without`."""
+        replaced = {*without, *(result.check.kind for result in added)}
+        kept = [result for result in self.results if result.check.kind not in replaced]
+        return replace(self, results=(*kept, *added) if last else (*added, *kept))
 
 
 def not_testable(kind: str, reason: str, **metrics: np.ndarray) -> CheckResult:
@@ -119,26 +156,10 @@ def conclude(kind: str, findings: Sequence[Finding], all_clear: str, **metrics: 
     return CheckResult(Check(kind, status, reason), tuple(findings), metrics)
 
 
-def revised(
-    assessment: Assessment,
-    results: Sequence[CheckResult],
-    without: Collection[str] = (),
-    *,
-    last: bool = False,
-) -> Assessment:
-    """Put these results first or `last`, in place of any of their kinds or of the kinds `without`."""
-    gone = {*without, *(result.check.kind for result in results)}
-    added, kept = [result.check for result in results], [c for c in assessment.checks if c.kind not in gone]
-    checks = kept + added if last else added + kept
-    findings = [finding for result in results for finding in result.findings]
-    findings += [finding for finding in assessment.findings if finding.kind not in gone]
-    findings.sort(key=lambda finding: finding.severity != "fail")
-    metrics = assessment.metrics.assign(
-        **{name: v for result in results for name, v in result.metrics.items()}
-    )
-    if not assessment.cells:  # whose findings name samples, and not its rows
-        metrics["status"] = statuses(metrics.index, findings)
-    return replace(assessment, checks=tuple(checks), findings=tuple(findings), metrics=metrics)
+def findings_of(results: Sequence[CheckResult]) -> tuple[Finding, ...]:
+    """The findings of these results, failures first."""
+    findings = (finding for result in results for finding in result.findings)
+    return tuple(sorted(findings, key=lambda finding: finding.severity != "fail"))
 
 
 def statuses(names: pd.Index, findings: Sequence[Finding]) -> np.ndarray:
@@ -149,14 +170,6 @@ def statuses(names: pd.Index, findings: Sequence[Finding]) -> np.ndarray:
             severity
         )
     return status
-
-
-def results_of(assessment: Assessment, kinds: Collection[str]) -> list[CheckResult]:
-    return [
-        CheckResult(check, tuple(finding for finding in assessment.findings if finding.kind == check.kind))
-        for check in assessment.checks
-        if check.kind in kinds
-    ]
 
 
 @dataclass(frozen=True, eq=False)
@@ -180,6 +193,8 @@ class Corrected:
 
 @dataclass(frozen=True, eq=False)
 class Evaluation:
+    """All that `qc` finds out about its input, and the record of the run. A report is made from this."""
+
     # With a reference, the new samples on its components. A lone sample without one has no components.
     pca: Decomposition
     assessment: Assessment
@@ -193,3 +208,15 @@ class Evaluation:
     by_cluster: pd.DataFrame | None = None  # the cells' metrics in each cluster
     by_sample: pd.DataFrame | None = None  # and in each level of `subject`
     sums: Evaluation | None = None  # the cells summed by `subject`, whose verdicts `assessment` includes
+
+    # The components as the caller gets them, each with the pipeline's model, which nothing here looks into.
+    fit: tuple[Decomposition, Any] | None = None
+    corrected_fit: tuple[Decomposition, Any] | None = None
+
+    # The record of the run. None of its texts holds a folder's name.
+    title: str = ""
+    command: str = ""
+    notes: tuple[str, ...] = ()  # the decisions said during the run
+    versions: dict[str, str] = field(default_factory=dict)
+    seed: int = 0
+    date: datetime.date = field(default_factory=datetime.date.today)

@@ -6,8 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from gpupca.quality.results import Assessment, Distances
-from gpupca.report.content import Content
+from gpupca.quality.results import Assessment, Distances, Evaluation
 
 # Okabe and Ito's colours without yellow, then some of Paul Tol's. Marker shapes differ too.
 PALETTE = (
@@ -77,9 +76,9 @@ def second_label(assessment: Assessment) -> pd.Series | None:
     return next((column for column in columns if column.nunique() <= MOST_SHAPES), None)
 
 
-def reference_labels(content: Content, column: pd.Series) -> list[pd.Series]:
+def reference_labels(evaluation: Evaluation, column: pd.Series) -> list[pd.Series]:
     """The reference's labels in a list, if `column` holds labels of that kind; else an empty list."""
-    labels = None if content.reference is None else content.reference.labels
+    labels = None if evaluation.reference is None else evaluation.reference.labels
     if labels is None or column.name not in (labels.name, "nearest_group"):
         return []
     # With several group columns, the nearest group is a combination of labels.
@@ -106,10 +105,10 @@ def opening_pcs(assessment: Assessment, n_pcs: int) -> tuple[int, int]:
     return pair_of_pcs(assessment.pcs[:n_cited], n_pcs)
 
 
-def informative(content: Content) -> np.ndarray:
+def informative(evaluation: Evaluation) -> np.ndarray:
     """For each component, whether it is more than noise."""
-    flags = np.arange(len(content.pca.variance)) < content.assessment.n_informative
-    for component in content.assessment.components:
+    flags = np.arange(len(evaluation.pca.variance)) < evaluation.assessment.n_informative
+    for component in evaluation.assessment.components:
         flags[component.pc - 1] &= component.informative
     return flags
 

@@ -15,9 +15,8 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from gpupca.decomposition import Decomposition
-from gpupca.quality.results import Assessment, Distances
+from gpupca.quality.results import Assessment, Distances, Evaluation
 from gpupca.report import display
-from gpupca.report.content import Content
 from gpupca.report.display import GREY
 from gpupca.report.wording import LABEL_LENGTH, LEGEND_LENGTH, axis_titles, short_names
 
@@ -179,11 +178,11 @@ def _draw_legend(ax: Axes, sections: list[tuple[str, list[_Key]]]) -> None:
         legend.get_texts()[len(sections[0][1]) + 1].set_fontweight("bold")
 
 
-def save_figures(content: Content, folder: Path, formats: Sequence[str]) -> None:
-    pca, assessment = content.pca, content.assessment
+def save_figures(evaluation: Evaluation, folder: Path, formats: Sequence[str]) -> None:
+    pca, assessment = evaluation.pca, evaluation.assessment
     if not pca.scores.size:
         return
-    figures = {"pca": _scores(content), "scree": _scree(content), "loadings": _loadings(pca)}
+    figures = {"pca": _scores(evaluation), "scree": _scree(evaluation), "loadings": _loadings(pca)}
     if assessment.associations:
         figures["associations"] = _associations(assessment)
     if assessment.distances is not None:
@@ -199,15 +198,15 @@ def _figure(width: float, height: float) -> Figure:
     return Figure(figsize=(width, height), layout="constrained")
 
 
-def _scores(content: Content) -> Figure:
-    pca, assessment, figure = content.pca, content.assessment, _figure(6.5, 5)
+def _scores(evaluation: Evaluation) -> Figure:
+    pca, assessment, figure = evaluation.pca, evaluation.assessment, _figure(6.5, 5)
     pcs, ax = list(display.opening_pcs(assessment, len(pca.variance))), figure.add_subplot()
     points, rows = pca.scores[:, pcs], display.flagged_rows(assessment)[: display.MOST_LABELS]
     color, shape = display.main_label(assessment), display.second_label(assessment)
     faint = np.zeros(len(points), bool)
-    if (reference := content.reference) is not None:
+    if (reference := evaluation.reference) is not None:
         unlabelled = pd.Series(["(reference)"] * len(reference.scores))
-        labels, *_ = *display.reference_labels(content, color), unlabelled
+        labels, *_ = *display.reference_labels(evaluation, color), unlabelled
         points, faint = np.vstack([points, reference.scores[:, pcs]]), np.append(faint, [True] * len(labels))
         color, shape = display.joined([color, labels]), None
         ax.set_title("Faint points are the reference's samples", size="small", loc="left")
@@ -218,10 +217,10 @@ def _scores(content: Content) -> Figure:
     return figure
 
 
-def _scree(content: Content) -> Figure:
-    figure, percent = _figure(6, 4), 100 * content.pca.variance_ratio
+def _scree(evaluation: Evaluation) -> Figure:
+    figure, percent = _figure(6, 4), 100 * evaluation.pca.variance_ratio
     ax, numbers = figure.add_subplot(), np.arange(1, len(percent) + 1)
-    ax.bar(numbers, percent, color=np.where(display.informative(content), display.SLATE, display.PALE))
+    ax.bar(numbers, percent, color=np.where(display.informative(evaluation), display.SLATE, display.PALE))
     ax.set(xlabel="Component (pale: no larger than noise)", ylabel="Variance explained (%)")
     ax.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5]))
     ax.spines[["top", "right"]].set_visible(False)

@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 
 from gpupca.choices import FIGURE_FORMATS
+from gpupca.quality.results import Evaluation
 from gpupca.report import multiqc, page, tables
-from gpupca.report.content import Content
 from gpupca.report.methods import methods_paragraph
 from gpupca.report.wording import headline, not_checked, overall
 
@@ -32,18 +32,18 @@ _AGAINST_REFERENCE = (
 )
 
 
-def write_folder(content: Content, folder: Path, figures: Sequence[str] = ()) -> None:
+def write_folder(evaluation: Evaluation, folder: Path, figures: Sequence[str] = ()) -> None:
     """Write the report and its companions into an existing folder. `figures` holds file formats."""
-    _write(folder / "report.html", page.render(content))
-    _write(folder / "summary.json", strict_json(summary(content), indent=2))
-    for name, section in multiqc.sections(content).items():
+    _write(folder / "report.html", page.render(evaluation))
+    _write(folder / "summary.json", strict_json(summary(evaluation), indent=2))
+    for name, section in multiqc.sections(evaluation).items():
         _write(folder / MULTIQC_FILES[name], strict_json(section))
-    tables.write_table(tables.samples_table(content), folder / "samples.tsv")
-    tables.write_table(tables.loadings_table(content.pca), folder / "loadings.tsv")
+    tables.write_table(tables.samples_table(evaluation), folder / "samples.tsv")
+    tables.write_table(tables.loadings_table(evaluation.pca), folder / "loadings.tsv")
     if figures:
         from gpupca.report.figures import save_figures
 
-        save_figures(content, folder, figures)
+        save_figures(evaluation, folder, figures)
 
 
 def _write(path: Path, text: str) -> None:
@@ -51,11 +51,11 @@ def _write(path: Path, text: str) -> None:
     path.write_text(text, encoding="utf-8", errors="replace", newline="\n")
 
 
-def summary(content: Content) -> dict[str, Any]:
-    pca, assessment = content.pca, content.assessment
+def summary(evaluation: Evaluation) -> dict[str, Any]:
+    pca, assessment = evaluation.pca, evaluation.assessment
     return {
         "format_version": FORMAT_VERSION,
-        "title": content.title,
+        "title": evaluation.title,
         "status": overall(assessment),
         "headline": headline(assessment),
         "not_checked": not_checked(assessment),
@@ -78,35 +78,35 @@ def summary(content: Content) -> dict[str, Any]:
             name: [vars(record) for record in getattr(assessment, name)]
             for name in ("checks", "findings", "components", "associations")
         },
-        "gene_sets": content.gene_sets and asdict(content.gene_sets),
-        "reference": _reference(content),
-        "corrected": _corrected(content),
-        "by_cluster": _records(content.by_cluster, "cluster"),
-        "by_sample": _records(content.by_sample, "sample"),
-        "sums": _sums(content),
+        "gene_sets": evaluation.gene_sets and asdict(evaluation.gene_sets),
+        "reference": _reference(evaluation),
+        "corrected": _corrected(evaluation),
+        "by_cluster": _records(evaluation.by_cluster, "cluster"),
+        "by_sample": _records(evaluation.by_sample, "sample"),
+        "sums": _sums(evaluation),
         "skipped_columns": assessment.skipped,
-        "steps": content.steps,
-        "notes": content.notes,
-        "methods": methods_paragraph(content),
-        "command": content.command,
-        "versions": content.versions,
-        "date": content.date.isoformat(),
+        "steps": evaluation.steps,
+        "notes": evaluation.notes,
+        "methods": methods_paragraph(evaluation),
+        "command": evaluation.command,
+        "versions": evaluation.versions,
+        "date": evaluation.date.isoformat(),
     }
 
 
-def _reference(content: Content) -> dict[str, Any] | None:
-    if (reference := content.reference) is None:
+def _reference(evaluation: Evaluation) -> dict[str, Any] | None:
+    if (reference := evaluation.reference) is None:
         return None
     return {
         "name": reference.name,
         "n_samples": len(reference.scores),
         "group": None if reference.labels is None else reference.labels.name,
-        "samples": _records(content.assessment.metrics.filter(_AGAINST_REFERENCE), "sample"),
+        "samples": _records(evaluation.assessment.metrics.filter(_AGAINST_REFERENCE), "sample"),
     }
 
 
-def _corrected(content: Content) -> dict[str, Any] | None:
-    if (corrected := content.corrected) is None:
+def _corrected(evaluation: Evaluation) -> dict[str, Any] | None:
+    if (corrected := evaluation.corrected) is None:
         return None
     return {
         "removed": corrected.removed,
@@ -116,11 +116,11 @@ def _corrected(content: Content) -> dict[str, Any] | None:
     }
 
 
-def _sums(content: Content) -> dict[str, Any] | None:
+def _sums(evaluation: Evaluation) -> dict[str, Any] | None:
     """Their checks and findings are among the cells'."""
-    if content.sums is None:
+    if evaluation.sums is None:
         return None
-    whole = summary(content.sums)
+    whole = summary(evaluation.sums)
     return {key: whole[key] for key in ("n_samples", "group", "variance_ratio", "clustering", "components")}
 
 

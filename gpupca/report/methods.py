@@ -5,8 +5,7 @@ from collections.abc import Iterator, Sequence
 from gpupca.decomposition import Decomposition, Method
 from gpupca.messages import count
 from gpupca.quality.cells import GENE_LIMITS, MADS, MITO_LIMITS
-from gpupca.quality.results import Assessment
-from gpupca.report.content import Content
+from gpupca.quality.results import Assessment, Evaluation
 from gpupca.report.wording import unit
 from gpupca.version import __version__
 
@@ -47,29 +46,29 @@ _LIKENESS = {
 }
 
 
-def methods_paragraph(content: Content) -> str:
-    sentences = [_opening(content), *content.steps]
-    if content.pca.scores.size:
+def methods_paragraph(evaluation: Evaluation) -> str:
+    sentences = [_opening(evaluation), *evaluation.steps]
+    if evaluation.pca.scores.size:
         for part in (_components, _statistics, _checks, _additions):
-            sentences += part(content)
-        sentences.append(f"Random draws used the seed {content.seed}.")
+            sentences += part(evaluation)
+        sentences.append(f"Random draws used the seed {evaluation.seed}.")
     return " ".join(sentences)
 
 
-def _opening(content: Content) -> str:
-    rows, tool = count(len(content.pca.scores), unit(content.assessment)), f"gpupca {__version__}"
-    if content.reference is not None:
-        old = f"{count(len(content.reference.scores), 'reference sample')} ({content.reference.name})"
+def _opening(evaluation: Evaluation) -> str:
+    rows, tool = count(len(evaluation.pca.scores), unit(evaluation.assessment)), f"gpupca {__version__}"
+    if evaluation.reference is not None:
+        old = f"{count(len(evaluation.reference.scores), 'reference sample')} ({evaluation.reference.name})"
         return f"{tool} was used to project {rows} onto the principal components of {old}."
-    if not content.pca.scores.size:
+    if not evaluation.pca.scores.size:
         return f"{rows} was read with {tool}. It takes at least two to compute principal components."
     return f"Principal component analysis of {rows} was carried out with {tool}."
 
 
-def _components(content: Content) -> Iterator[str]:
-    pca, method, noun = content.pca, content.pca.method, unit(content.assessment)
-    yield _normalization(content)
-    if content.reference is None:
+def _components(evaluation: Evaluation) -> Iterator[str]:
+    pca, method, noun = evaluation.pca, evaluation.pca.method, unit(evaluation.assessment)
+    yield _normalization(evaluation)
+    if evaluation.reference is None:
         analysis = "The analysis"
     else:
         analysis = "The reference's analysis, whose fitted parameters were applied unchanged,"
@@ -82,9 +81,9 @@ def _components(content: Content) -> Iterator[str]:
         yield f"A check in float64 bounded their relative residuals by {method.residual:.0e}."
 
 
-def _normalization(content: Content) -> str:
-    sentence = content.normalization.format(unit=unit(content.assessment))
-    total = content.pca.method.target_sum
+def _normalization(evaluation: Evaluation) -> str:
+    sentence = evaluation.normalization.format(unit=unit(evaluation.assessment))
+    total = evaluation.pca.method.target_sum
     return sentence if total is None else f"{sentence} That total was {total:,.10g}."
 
 
@@ -108,22 +107,22 @@ def _standardisation(method: Method) -> str:
     return steps if method.max_value is None else f"{steps}, with values clipped at ±{method.max_value:g}"
 
 
-def _statistics(content: Content) -> Iterator[str]:
-    if len(content.pca.scores) > 1:
+def _statistics(evaluation: Evaluation) -> Iterator[str]:
+    if len(evaluation.pca.scores) > 1:
         yield "Clusters were sought, without labels, by Ward's method on any dominant components."
-    if content.assessment.associations:
+    if evaluation.assessment.associations:
         yield (
             "Associations between components and covariates were measured by adjusted R², with "
             "Benjamini-Hochberg correction of the p-values."
         )
 
 
-def _checks(content: Content) -> Iterator[str]:
-    assessment = content.assessment
+def _checks(evaluation: Evaluation) -> Iterator[str]:
+    assessment = evaluation.assessment
     made = [check.kind for check in assessment.checks if check.status != "not_testable"]
     if not made:
         return
-    if (sums := content.sums) is not None:
+    if (sums := evaluation.sums) is not None:
         yield (
             f"For the checks of samples, the cells with the same “{assessment.subject}” were summed into "
             f"{count(len(sums.pca.scores), 'sample')}. {_normalization(sums)} "
@@ -166,10 +165,10 @@ def _design(assessment: Assessment) -> str:
     return f", with {_and(given)}," if given else ""
 
 
-def _additions(content: Content) -> Iterator[str]:
-    if content.gene_sets is not None:
-        yield content.gene_sets.method
-    if (corrected := content.corrected) is not None:
+def _additions(evaluation: Evaluation) -> Iterator[str]:
+    if evaluation.gene_sets is not None:
+        yield evaluation.gene_sets.method
+    if (corrected := evaluation.corrected) is not None:
         kept = f", preserving that of {_quoted(corrected.preserved)}" if corrected.preserved else ""
         yield (
             "For a second set of components, which the checks did not use, the effect of "

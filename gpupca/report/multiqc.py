@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from gpupca.quality.results import Evaluation
 from gpupca.quality.statistics import subset
-from gpupca.report.content import Content
 from gpupca.report.display import color_levels, joined, main_label, shown_rows
 from gpupca.report.wording import (
     STATUS_LABELS,
@@ -56,16 +56,16 @@ _CLEANED = re.compile(
 _OTHER_SEPARATORS = str.maketrans("_./-:", " ·∕‐∶")  # noqa: RUF001
 
 
-def sections(content: Content) -> dict[str, dict[str, Any]]:
+def sections(evaluation: Evaluation) -> dict[str, dict[str, Any]]:
     """The sections that apply, by their name in SECTIONS."""
-    made = {"checks": _checks(content)}
-    if content.pca.variance.size:
-        made["variance"] = _variance(content)
-    if content.pca.scores.shape[1] > 1:
-        made["scores"] = _scores(content)
-    table = content.by_sample if content.assessment.cells else content.assessment.metrics
+    made = {"checks": _checks(evaluation)}
+    if evaluation.pca.variance.size:
+        made["variance"] = _variance(evaluation)
+    if evaluation.pca.scores.shape[1] > 1:
+        made["scores"] = _scores(evaluation)
+    table = evaluation.by_sample if evaluation.assessment.cells else evaluation.assessment.metrics
     if table is not None:
-        if overall(content.assessment) == "not_testable":
+        if overall(evaluation.assessment) == "not_testable":
             table = table.assign(status="not checked")
         made["samples"] = _samples(table)
     return {name: {"id": f"gpupca_{name}", **_PARENT, **section} for name, section in made.items()}
@@ -75,8 +75,8 @@ def _text(text: object) -> str:
     return escape(str(text))
 
 
-def _checks(content: Content) -> dict[str, Any]:
-    assessment = content.assessment
+def _checks(evaluation: Evaluation) -> dict[str, Any]:
+    assessment = evaluation.assessment
     rows = "".join(map(_verdict_row, verdicts(assessment)))
     return {
         "section_name": "Checks",
@@ -94,12 +94,12 @@ def _verdict_row(verdict: Verdict) -> str:
     return f"<tr><td>{'</td><td>'.join(cells)}</td></tr>"
 
 
-def _scores(content: Content) -> dict[str, Any]:
-    pca, assessment = content.pca, content.assessment
+def _scores(evaluation: Evaluation) -> dict[str, Any]:
+    pca, assessment = evaluation.pca, evaluation.assessment
     rows, titles = shown_rows(assessment, _MOST_POINTS), axis_titles(pca)
     labels, names = main_label(assessment).iloc[rows], pca.samples.index[rows]
     description = f"{len(rows):,} of {len(pca.scores):,} {unit(assessment)}s."
-    if (reference := content.reference) is None:
+    if (reference := evaluation.reference) is None:
         points = _points(pca.scores[rows], labels, names)
     else:
         old = subset(len(reference.scores), _MOST_POINTS, seed=0)
@@ -146,8 +146,8 @@ def _points(scores: np.ndarray, labels: pd.Series, names: Iterable[str]) -> list
     ]
 
 
-def _variance(content: Content) -> dict[str, Any]:
-    percentages = 100 * content.pca.variance_ratio[:_MOST_PCS]
+def _variance(evaluation: Evaluation) -> dict[str, Any]:
+    percentages = 100 * evaluation.pca.variance_ratio[:_MOST_PCS]
     return {
         "section_name": "Variance explained",
         "plot_type": "bargraph",

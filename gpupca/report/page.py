@@ -10,8 +10,8 @@ import pandas as pd
 from gpupca.decomposition import Decomposition
 from gpupca.errors import RunError
 from gpupca.messages import count, listing
+from gpupca.quality.results import Evaluation
 from gpupca.report import wording
-from gpupca.report.content import Content
 from gpupca.report.methods import methods_paragraph
 from gpupca.report.page_data import MOST_FINDINGS, embed, listed_findings, page_data
 from gpupca.report.wording import NORMALIZATIONS, pc_names, verdicts
@@ -26,7 +26,7 @@ _SCRIPTS = (
 _MOST_PCS, _MOST_GENES = 5, 4
 
 
-def render(content: Content) -> str:
+def render(evaluation: Evaluation) -> str:
     import jinja2
 
     environment = jinja2.Environment(
@@ -35,18 +35,18 @@ def render(content: Content) -> str:
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
     )
-    data = page_data(content)
+    data = page_data(evaluation)
     libraries = [_plotly_js()] if data["scores"] else []
     return environment.get_template("report.html").render(
-        content=content,
-        pca=content.pca,
-        assessment=content.assessment,
+        evaluation=evaluation,
+        pca=evaluation.pca,
+        assessment=evaluation.assessment,
         wording=wording,
         count=count,
         most_findings=MOST_FINDINGS,
-        verdicts=verdicts(content.assessment),
-        findings=listed_findings(content.assessment),
-        methods=methods_paragraph(content),
+        verdicts=verdicts(evaluation.assessment),
+        findings=listed_findings(evaluation.assessment),
+        methods=methods_paragraph(evaluation),
         data=data,
         embedded=embed(data),
         style=_read(_ASSETS / "report.css"),
@@ -56,10 +56,10 @@ def render(content: Content) -> str:
     )
 
 
-def notebook_view(content: Content) -> str:
+def notebook_view(evaluation: Evaluation) -> str:
     """The page in a frame, which keeps its styles and scripts apart from the notebook's."""
     return (
-        f'<iframe srcdoc="{escape(render(content))}" sandbox="allow-scripts allow-downloads" '
+        f'<iframe srcdoc="{escape(render(evaluation))}" sandbox="allow-scripts allow-downloads" '
         'title="gpupca report" style="width: 100%; height: 800px; border: 0"></iframe>'
     )
 

@@ -9,9 +9,8 @@ import numpy as np
 import pandas as pd
 
 from gpupca.decomposition import Decomposition
-from gpupca.quality.results import Assessment, Finding
+from gpupca.quality.results import Assessment, Evaluation, Finding
 from gpupca.report import display
-from gpupca.report.content import Content
 from gpupca.report.tables import sheet_names
 from gpupca.report.wording import LEGEND_LENGTH, STATUS_LABELS, axis_titles, overall, short_names, unit
 
@@ -68,13 +67,13 @@ def numbers(values: Any, digits: int = 6) -> list[Any]:
 
 
 def page_columns(
-    content: Content, rows: np.ndarray, reference_rows: np.ndarray, room: int
+    evaluation: Evaluation, rows: np.ndarray, reference_rows: np.ndarray, room: int
 ) -> tuple[dict[_Key, dict[str, Any]], int]:
     """The most wanted columns that fit in `room` bytes, and how many of the table's do not."""
-    wanted, names = _wanted(content), sheet_names(content)
-    metrics = ("cluster", "status") if content.assessment.cells else ("nearest_group",)
+    wanted, names = _wanted(evaluation), sheet_names(evaluation)
+    metrics = ("cluster", "status") if evaluation.assessment.cells else ("nearest_group",)
     in_hover = [(kind, name) for kind, name in wanted if kind == SHEET or name in metrics][:_MOST_IN_HOVER]
-    in_group_colors = _in_group_colors(content, wanted, rows, reference_rows)
+    in_group_colors = _in_group_colors(evaluation, wanted, rows, reference_rows)
     columns: dict[_Key, dict[str, Any]] = {}
     for key, values in wanted.items():
         kind, name = key
@@ -94,9 +93,9 @@ def page_columns(
     return columns, sum(key not in columns and key[0] != GENE for key in wanted)
 
 
-def key_of(content: Content, name: str) -> _Key:
+def key_of(evaluation: Evaluation, name: str) -> _Key:
     """The covariate of that name, or else the metric."""
-    return (SHEET if name in content.assessment.covariates else METRIC), name
+    return (SHEET if name in evaluation.assessment.covariates else METRIC), name
 
 
 def levels_of(column: pd.Series) -> dict[str, Any]:
@@ -110,22 +109,22 @@ def levels_of(column: pd.Series) -> dict[str, Any]:
     }
 
 
-def _wanted(content: Content) -> dict[_Key, pd.Series]:
+def _wanted(evaluation: Evaluation) -> dict[_Key, pd.Series]:
     """Every column, the most wanted first, beginning with the one that the plots open with.
 
     Columns that are no covariates, such as patients' names, stay out of a page that gets passed on.
     """
-    assessment = content.assessment
+    assessment = evaluation.assessment
     metrics = assessment.metrics.assign(cluster=display.clusters(assessment))
     if overall(assessment) == "not_testable":  # "pass" would say that something was checked
         metrics = metrics.drop(columns="status")
     columns = {(METRIC, str(name)): column for name, column in metrics.items() if _has_values(column)}
     columns |= {(SHEET, str(name)): column for name, column in assessment.covariates.items()}
-    if content.expression is not None:
-        columns |= {(GENE, str(name)): column for name, column in content.expression.items()}
+    if evaluation.expression is not None:
+        columns |= {(GENE, str(name)): column for name, column in evaluation.expression.items()}
     main = (SHEET if assessment.group else METRIC, str(display.main_label(assessment).name))
     design = [(SHEET, name) for name in (*assessment.groups, assessment.subject, assessment.batch) if name]
-    strongest = [key_of(content, name) for name in display.association_grid(assessment)[0].index]
+    strongest = [key_of(evaluation, name) for name in display.association_grid(assessment)[0].index]
     order = [main, (METRIC, "status"), *design, (METRIC, "cluster"), *strongest, *columns]
     return {key: columns[key] for key in order if key in columns}
 
@@ -148,10 +147,12 @@ def _lumped_texts(values: pd.Series, column: dict[str, Any]) -> dict[str, Any]:
 
 
 def _in_group_colors(
-    content: Content, wanted: dict[_Key, pd.Series], rows: np.ndarray, reference_rows: np.ndarray
+    evaluation: Evaluation, wanted: dict[_Key, pd.Series], rows: np.ndarray, reference_rows: np.ndarray
 ) -> dict[_Key, dict[str, Any]]:
     """The columns that hold the group's labels, with one set of levels that the reference shares."""
-    found = {key: old for key, column in wanted.items() for old in display.reference_labels(content, column)}
+    found = {
+        key: old for key, column in wanted.items() for old in display.reference_labels(evaluation, column)
+    }
     if not found:
         return {}
     parts = {key: wanted[key].iloc[rows] for key in found}
@@ -164,29 +165,29 @@ def _in_group_colors(
     }
 
 
-def page_data(content: Content) -> dict[str, Any]:
-    pca, assessment = content.pca, content.assessment
-    rows, findings = _rows_that_fit(content), listed_findings(assessment)
+def page_data(evaluation: Evaluation) -> dict[str, Any]:
+    pca, assessment = evaluation.pca, evaluation.assessment
+    rows, findings = _rows_that_fit(evaluation), listed_findings(assessment)
     n_pcs = min(pca.scores.shape[1], _MOST_PCS, _MOST_SCORES // len(rows))
     data = {
         "mostLabels": display.MOST_LABELS,
         "varianceRatio": numbers(pca.variance_ratio[:_MOST_PCS]),
-        "informative": display.informative(content)[:_MOST_PCS].tolist(),
+        "informative": display.informative(evaluation)[:_MOST_PCS].tolist(),
         "genes": _top_genes(pca, n_pcs),
         "associations": _associations(assessment),
-        "distances": _distances(content),
+        "distances": _distances(evaluation),
         "corrected": None,
         "sums": None,
     }
-    if (corrected := content.corrected) is not None:
+    if (corrected := evaluation.corrected) is not None:
         data["corrected"] = _components(corrected.pca, rows, 2)
-    if (sums := content.sums) is not None:
+    if (sums := evaluation.sums) is not None:
         shown = display.shown_rows(sums.assessment, _MOST_BACKGROUND_POINTS)
         # Only the sums' own copy of a finding says on which of their components it shows.
         own = {(finding.kind, finding.samples): finding for finding in sums.assessment.findings}
         in_sums = [own.get((finding.kind, finding.samples), finding) for finding in findings]
         data["sums"] = _points(sums, shown, min(sums.pca.scores.shape[1], 10), in_sums, _SUMS_BYTES)
-    return data | _points(content, rows, n_pcs, findings, _BYTES - len(embed(data)))
+    return data | _points(evaluation, rows, n_pcs, findings, _BYTES - len(embed(data)))
 
 
 def listed_findings(assessment: Assessment) -> list[Finding]:
@@ -200,17 +201,17 @@ def listed_findings(assessment: Assessment) -> list[Finding]:
     return listed
 
 
-def _rows_that_fit(content: Content) -> np.ndarray:
-    rows = display.shown_rows(content.assessment, _MOST_POINTS)
-    excess = len(embed(texts(content.pca.samples.index[rows]))) / _NAME_BYTES
-    return rows if excess <= 1 else display.shown_rows(content.assessment, int(len(rows) / excess))
+def _rows_that_fit(evaluation: Evaluation) -> np.ndarray:
+    rows = display.shown_rows(evaluation.assessment, _MOST_POINTS)
+    excess = len(embed(texts(evaluation.pca.samples.index[rows]))) / _NAME_BYTES
+    return rows if excess <= 1 else display.shown_rows(evaluation.assessment, int(len(rows) / excess))
 
 
 def _points(
-    content: Content, rows: np.ndarray, n_pcs: int, findings: list[Finding], room: int
+    evaluation: Evaluation, rows: np.ndarray, n_pcs: int, findings: list[Finding], room: int
 ) -> dict[str, Any]:
     """All that a scatter plot needs of these rows. The columns take what is left of `room` bytes."""
-    pca, assessment, reference = content.pca, content.assessment, content.reference
+    pca, assessment, reference = evaluation.pca, evaluation.assessment, evaluation.reference
     index, flagged = pca.samples.index[rows], pd.Index(rows).get_indexer(display.flagged_rows(assessment))
     names, labels = texts(index), short_names(index)
     n_old = 0 if reference is None else len(reference.scores)
@@ -224,23 +225,26 @@ def _points(
         "flagged": flagged[flagged >= 0].tolist(),
         "subjects": None if subject is None else pd.factorize(subject.iloc[rows])[0].tolist(),
         "reference": reference and {"scores": numbers(reference.scores[old_rows, :n_pcs].T, digits=4)},
-        "findings": [_finding(finding, index, n_pcs, content) for finding in findings],
+        "findings": [_finding(finding, index, n_pcs, evaluation) for finding in findings],
         **_components(pca, rows, n_pcs),
     }
-    columns, n_left_out = page_columns(content, rows, old_rows, room - len(embed(points)))
+    columns, n_left_out = page_columns(evaluation, rows, old_rows, room - len(embed(points)))
     position = {key: number for number, key in enumerate(columns)}
     for entry in points["findings"]:
         entry["color"] = position.get(entry["color"])
-    shape, removed = display.second_label(assessment), content.corrected and content.corrected.removed[0]
+    shape, removed = (
+        display.second_label(assessment),
+        evaluation.corrected and evaluation.corrected.removed[0],
+    )
     return points | {
         "columns": list(columns.values()),
         "columnsLeftOut": n_left_out,
         "statusColumn": position.get((METRIC, "status")),
-        "removedColumn": position.get(key_of(content, removed)) if removed else None,
+        "removedColumn": position.get(key_of(evaluation, removed)) if removed else None,
         "opening": {
             "pcs": display.opening_pcs(assessment, n_pcs) if n_pcs else None,
             "color": 0,
-            "shape": None if shape is None else position.get(key_of(content, str(shape.name))),
+            "shape": None if shape is None else position.get(key_of(evaluation, str(shape.name))),
         },
     }
 
@@ -249,9 +253,9 @@ def _components(pca: Decomposition, rows: np.ndarray, n_pcs: int) -> dict[str, A
     return {"axes": axis_titles(pca)[:n_pcs], "scores": numbers(pca.scores[rows, :n_pcs].T, digits=4)}
 
 
-def _finding(finding: Finding, names: pd.Index, n_pcs: int, content: Content) -> dict[str, Any]:
+def _finding(finding: Finding, names: pd.Index, n_pcs: int, evaluation: Evaluation) -> dict[str, Any]:
     """Its text, and how to show it: which rows, on which components, coloured by which column."""
-    assessment = content.assessment
+    assessment = evaluation.assessment
     about_batch = assessment.batch if finding.kind in ("batch_effect", "confounding") else None
     column = finding.column or about_batch or _SHOWN_BY.get(finding.kind)
     pcs = finding.pcs or (() if finding.samples else _pcs_following(assessment, column))
@@ -264,7 +268,7 @@ def _finding(finding: Finding, names: pd.Index, n_pcs: int, content: Content) ->
         "text": f"{STATUS_LABELS[finding.severity]}: {message}",
         "rows": np.flatnonzero(names.isin(finding.samples)).tolist() if finding.samples else [],
         "pcs": display.pair_of_pcs(pcs, n_pcs) if pcs and n_pcs else None,
-        "color": column and key_of(content, column),
+        "color": column and key_of(evaluation, column),
     }
 
 
@@ -296,14 +300,14 @@ def _associations(assessment: Assessment) -> dict[str, Any] | None:
     }
 
 
-def _distances(content: Content) -> dict[str, Any] | None:
-    distances = content.assessment.distances
+def _distances(evaluation: Evaluation) -> dict[str, Any] | None:
+    distances = evaluation.assessment.distances
     if distances is None:
         return None
     leaves, positions, heights = display.dendrogram(distances)
     rows = distances.rows[leaves]
-    names, label = content.pca.samples.index[rows], display.main_label(content.assessment)
-    strip = levels_of(display.joined([label, *display.reference_labels(content, label)]))
+    names, label = evaluation.pca.samples.index[rows], display.main_label(evaluation.assessment)
+    strip = levels_of(display.joined([label, *display.reference_labels(evaluation, label)]))
     return {
         "names": texts(names),
         "shortNames": short_names(names),

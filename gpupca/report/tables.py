@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from gpupca.decomposition import Decomposition
-from gpupca.report.content import Content
+from gpupca.quality.results import Evaluation
 from gpupca.report.wording import pc_names
 from gpupca.threads import ordered_map
 
@@ -21,11 +21,11 @@ Columns = dict[str, np.ndarray | pd.Series | pd.Index]
 _CORNER = "gpupca_gene"  # the first cell
 
 
-def samples_table(content: Content) -> Columns:
-    pca = content.pca
+def samples_table(evaluation: Evaluation) -> Columns:
+    pca = evaluation.pca
     scores = pca.scores[:, :PCS_FOR_MANY_ROWS] if len(pca.scores) > MANY_ROWS else pca.scores
-    ours = {"sample": pca.samples.index, **_components(scores), **content.assessment.metrics}
-    names = sheet_names(content)
+    ours = {"sample": pca.samples.index, **_components(scores), **evaluation.assessment.metrics}
+    names = sheet_names(evaluation)
     return ours | {names[str(name)]: column for name, column in pca.samples.items()}
 
 
@@ -42,10 +42,10 @@ def loadings_table(pca: Decomposition) -> Columns:
     return {"gene": pca.genes.index, **pca.genes.filter(["gene_name"]), **_components(pca.loadings)}
 
 
-def sheet_names(content: Content) -> dict[str, str]:
+def sheet_names(evaluation: Evaluation) -> dict[str, str]:
     """What to call each of the sample sheet's columns, so that none clashes with one of ours."""
-    sheet = content.pca.samples.columns.map(str)
-    taken = {"sample", *pc_names(content.pca.scores.shape[1]), *content.assessment.metrics}
+    sheet = evaluation.pca.samples.columns.map(str)
+    taken = {"sample", *pc_names(evaluation.pca.scores.shape[1]), *evaluation.assessment.metrics}
     names = {}
     for column in sheet:
         name = column

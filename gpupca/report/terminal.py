@@ -4,8 +4,7 @@ import re
 
 from gpupca.decomposition import Decomposition
 from gpupca.messages import count, listing
-from gpupca.quality.results import Assessment
-from gpupca.report.content import Content
+from gpupca.quality.results import Assessment, Evaluation
 from gpupca.report.wording import (
     axis_titles,
     check_title,
@@ -22,9 +21,9 @@ _MOST_PCS, _MOST_GROUPS, _MOST_FINDINGS = 5, 10, 4  # findings of one check
 _UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
-def summary(content: Content) -> str:
-    assessment = content.assessment
-    lines = [*_overview(content), ""]
+def summary(evaluation: Evaluation) -> str:
+    assessment = evaluation.assessment
+    lines = [*_overview(evaluation), ""]
     for verdict in verdicts(assessment):
         lines += [f"{found.severity.upper()}  {found.message}" for found in verdict.findings[:_MOST_FINDINGS]]
         if more := verdict.findings[_MOST_FINDINGS:]:
@@ -33,12 +32,12 @@ def summary(content: Content) -> str:
     return _printable([*lines, f"{headline(assessment)}. {tally(assessment)}."])
 
 
-def _overview(content: Content) -> list[str]:
-    pca, assessment = content.pca, content.assessment
+def _overview(evaluation: Evaluation) -> list[str]:
+    pca, assessment = evaluation.pca, evaluation.assessment
     rows = count(len(pca.scores), unit(assessment))
-    if content.reference is not None:
-        old = count(len(content.reference.scores), "sample")
-        lines = [f"{rows} placed among the {old} of {content.reference.name}."]
+    if evaluation.reference is not None:
+        old = count(len(evaluation.reference.scores), "sample")
+        lines = [f"{rows} placed among the {old} of {evaluation.reference.name}."]
         if "nearest_group" in assessment.metrics:
             nearest = assessment.metrics.groupby("nearest_group").groups
             lines += [f"Nearest to {group}: {listing(names)}." for group, names in nearest.items()][
@@ -54,18 +53,18 @@ def _overview(content: Content) -> list[str]:
     ]
     if assessment.group_guessed and not assessment.cells:
         lines.append(assessment.group_reason)
-    if content.sums is not None:
-        lines.append(f"Summed by “{assessment.subject}”: {content.sums.assessment.clustering.summary}")
-    if content.corrected is not None:
-        lines.append(f"For comparison: {content.corrected.summary}")
-    return lines + _gene_sets(content)
+    if evaluation.sums is not None:
+        lines.append(f"Summed by “{assessment.subject}”: {evaluation.sums.assessment.clustering.summary}")
+    if evaluation.corrected is not None:
+        lines.append(f"For comparison: {evaluation.corrected.summary}")
+    return lines + _gene_sets(evaluation)
 
 
-def _gene_sets(content: Content) -> list[str]:
-    if content.gene_sets is None:
+def _gene_sets(evaluation: Evaluation) -> list[str]:
+    if evaluation.gene_sets is None:
         return []
     ends: dict[tuple[int, str], list[str]] = {}
-    for found in content.gene_sets.leaning:
+    for found in evaluation.gene_sets.leaning:
         ends.setdefault((found.pc, found.end), []).append(found.name)
     lines = [
         f"Gene sets at the {end} end of PC{pc}: {listing(names, 2)}." for (pc, end), names in ends.items()

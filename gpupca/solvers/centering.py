@@ -20,40 +20,46 @@ _DEPENDENT = 1e-11  # an eigenvalue of UᵀU, with unit columns, that counts as 
 _ROUNDING = 1e-12  # of a gene's sum of squares; if no more than this is left, nothing is
 
 
-@dataclass(frozen=True, eq=False)
-class Scaling:
-    moments: Moments
-    shift: np.ndarray  # the mean, or zeros
-    inverse_scale: np.ndarray  # 0 for a constant column
-
-    @property
-    def variance(self) -> np.ndarray:
-        """Of each column as decomposed."""
-        return _spread(self.moments, self.shift) * self.inverse_scale**2
-
-
 class ConstantError(ValueError):
     """No column varies."""
 
 
 @dataclass(frozen=True, eq=False)
-class Standardization:
-    center: bool = True
-    scale: bool = False
-    resolution: float = float(np.finfo(np.float64).eps)  # relative; smaller differences are rounding
-    inverse_scale: np.ndarray | None = None  # fixed beforehand, as when values were clipped after scaling
+class Scaling:
+    """How genes are centred and scaled: the decomposed matrix is (X - shift) * inverse_scale.
 
-    def fit(self, moments: Moments) -> Scaling:
-        """As R's `scale`: without centring, scaling divides by the root mean square."""
-        shift = moments.mean if self.center else np.zeros_like(moments.mean)
+    Each array is (n_genes,).
+    """
+
+    mean: np.ndarray
+    shift: np.ndarray  # the mean, or zeros
+    inverse_scale: np.ndarray  # 0 for a constant gene
+
+    @classmethod
+    def from_moments(
+        cls, moments: Moments, *, center: bool, scale: bool | np.ndarray, resolution: float
+    ) -> Self:
+        """Centre and scale as R's `scale` does: without centring, it divides by the root mean square.
+
+        `scale` may also be the inverse scales (n_genes,), if they were fixed beforehand. A gene is constant
+        if it varies by no more than `resolution` times its mean.
+        """
+        shift = moments.mean if center else np.zeros_like(moments.mean)
         deviation = np.sqrt(_spread(moments, shift))
-        non_constant = deviation > self.resolution * np.abs(shift)
+        non_constant = deviation > resolution * np.abs(shift)
         if not non_constant.any():
             raise ConstantError
-        inverse_scale = self.inverse_scale
-        if inverse_scale is None:
-            inverse_scale = 1 / np.where(non_constant, deviation, 1) if self.scale else np.ones_like(shift)
-        return Scaling(moments, shift, inverse_scale * non_constant)
+        if isinstance(scale, np.ndarray):
+            inverse_scale = scale
+        elif scale:
+            inverse_scale = 1 / np.where(non_constant, deviation, 1)
+        else:
+            inverse_scale = np.ones_like(shift)
+        return cls(mean=moments.mean, shift=shift, inverse_scale=inverse_scale * non_constant)
+
+    def variance(self, moments: Moments) -> np.ndarray:
+        """Each gene's variance as it is decomposed, (n_genes,), from its moments before scaling."""
+        return _spread(moments, self.shift) * self.inverse_scale**2
 
 
 def _spread(moments: Moments, shift: np.ndarray) -> np.ndarray:

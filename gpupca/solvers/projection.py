@@ -1,33 +1,35 @@
 """Scores of new samples on known components, and how far each sample lies off them."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from gpupca.backend.base import Backend
 from gpupca.backend.block import Array, Block, Csr
 from gpupca.blocks.passes import PRODUCT_ROWS, Matrix, NotFiniteError, Pass, Sums
-
-
-@dataclass(frozen=True, eq=False)
-class Components:
-    """Each array has a row for each used gene."""
-
-    mean: np.ndarray
-    shift: np.ndarray
-    inverse_scale: np.ndarray
-    loadings: np.ndarray
+from gpupca.solvers.centering import Scaling
 
 
 def scores_and_residuals(
-    matrix: Matrix, genes: np.ndarray, components: Components, dtype: np.dtype
+    matrix: Matrix, genes: np.ndarray, scaling: Scaling, loadings: np.ndarray, dtype: np.dtype
 ) -> tuple[np.ndarray, np.ndarray]:
-    """One pass. `genes` says which gene each column is, and the others take their means."""
-    filled = (components.mean - components.shift) * components.inverse_scale
+    """Each row's scores (n_rows, n_comps) and its distance off the components (n_rows,), in one pass.
+
+    `loadings` is (n_genes, n_comps). `genes` (n_columns,) says which gene each column is, and the others take
+    their means. A gene that was constant has no part in the scores, but counts, unscaled, in the distance.
+    """
+    varied = scaling.inverse_scale > 0
+    inverse_scale = np.where(varied, scaling.inverse_scale, 1)
+    loadings = loadings * varied[:, None]
+    filled = (scaling.mean - scaling.shift) * inverse_scale
     filled[genes] = 0
-    arguments = {name: getattr(components, name)[genes] for name in ("shift", "inverse_scale", "loadings")}
-    arguments |= {"filled_scores": filled @ components.loadings, "filled_squares": float(filled @ filled)}
-    task = Pass("Projecting", _project, arguments | {"dtype": dtype}, last=True, tile_rows=PRODUCT_ROWS)
+    arguments = {
+        "shift": scaling.shift[genes],
+        "inverse_scale": inverse_scale[genes],
+        "loadings": loadings[genes],
+        "filled_scores": filled @ loadings,
+        "filled_squares": float(filled @ filled),
+        "dtype": dtype,
+    }
+    task = Pass("Projecting", _project, arguments, last=True, tile_rows=PRODUCT_ROWS)
     rows = matrix.run_pass(task).rows
     if not np.isfinite(rows[:, -1]).all():
         raise NotFiniteError

@@ -13,7 +13,7 @@ from gpupca.blocks.sources import Source
 from gpupca.blocks.transpose import transposes_freely
 from gpupca.errors import ConvergenceError, InputError
 from gpupca.messages import logger
-from gpupca.solvers.centering import Effects, Regression, Scaling, Standardization
+from gpupca.solvers.centering import Effects, Regression, Scaling
 from gpupca.solvers.certificate import COVERED, Goal
 from gpupca.solvers.cross_product import CrossProduct
 from gpupca.solvers.eigenpairs import MOST_STEPS, inverse_cholesky
@@ -29,10 +29,20 @@ _WORTH_BLAS_THREADS = 5e8  # multiply-adds in a product with the Krylov basis
 
 @dataclass(frozen=True)
 class SolverOptions:
+    """What to solve for, and how. `center`, `scale` and `resolution` are as for `Scaling.from_moments`."""
+
     n_comps: int
+    center: bool = True
+    scale: bool | np.ndarray = False
+    resolution: float = float(np.finfo(np.float64).eps)
     solver: str = "auto"
     seed: int = 0
     precision: str = "auto"
+
+    @property
+    def scales(self) -> bool:
+        """Whether genes are divided by anything."""
+        return isinstance(self.scale, np.ndarray) or self.scale
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +51,7 @@ class Solution:
     loadings: np.ndarray  # float64
     variance: np.ndarray
     scaling: Scaling
+    gene_variance: np.ndarray  # (n_genes,), as decomposed
     solver: str
     precision: str
     residual: float
@@ -59,7 +70,6 @@ def score_dtype(source: Source, n_columns: int) -> np.dtype:
 
 def solve(
     matrix: Matrix,
-    standardization: Standardization,
     moments: Moments | None,
     options: SolverOptions,
     regression: Regression | None = None,
@@ -87,15 +97,15 @@ def solve(
     def solve_by(plan: Plan, step_seconds: float) -> Solution:
         usable = tuple(precision for precision in precisions if plan.half or precision != HALF)
         goal = Goal(options.n_comps, plan.n_vectors, tolerance, options.seed, MOST_STEPS, step_seconds)
-        job = _Job(standardization, regression, plan, goal, matrix.dtype)
+        attempt = _Attempt(options, regression, plan, goal, matrix.dtype)
         # After a threaded call, BLAS threads spin for a while and take the cores from the next pass.
         light = plan.solver == "randomized" and plan.state_bytes / 8 * plan.width < _WORTH_BLAS_THREADS
         with backend.activate(backend.profile.compute_threads if light else 1):
-            solution = job.solve(matrix, first, moments, usable)
-            if _rounding_held(matrix, solution, standardization):
+            solution = attempt.solve(matrix, first, moments, usable)
+            if _rounding_held(matrix, solution, options):
                 return solution
             del solution
-            return job.solve(wide := matrix.widened(), first_block_statistics(wide), None, [DOUBLE])
+            return attempt.solve(wide := matrix.widened(), first_block_statistics(wide), None, [DOUBLE])
 
     try:
         return solve_by(plan, step_seconds)
@@ -112,8 +122,10 @@ def solve(
 
 
 @dataclass(frozen=True)
-class _Job:
-    standardization: Standardization
+class _Attempt:
+    """One plan's way from a matrix to its solution."""
+
+    options: SolverOptions
     regression: Regression | None
     plan: Plan
     goal: Goal
@@ -143,8 +155,11 @@ class _Job:
         summed = None if measured else self._early_cross_product(matrix, first, precisions[0])
         effects = self._effects(matrix, summed)
         moments = effects.before if effects else moments or (summed and summed.moments) or matrix.moments()
-        scaling = self.standardization.fit(effects.after if effects else moments)
-        center = bool(self.standardization.center)
+        corrected = effects.after if effects else moments
+        center = self.options.center
+        scaling = Scaling.from_moments(
+            corrected, center=center, scale=self.options.scale, resolution=self.options.resolution
+        )
         operator = Operator(matrix, moments, scaling.inverse_scale, center, effects, first.density)
         n_pairs, size = min(self.goal.n_pairs, operator.size), min(operator.size, matrix.shape[0])
         goal = replace(self.goal, n_pairs=n_pairs, n_vectors=max(n_pairs, min(self.goal.n_vectors, size)))
@@ -164,14 +179,15 @@ class _Job:
         loadings = backend.to_host(loadings + 0.0)  # which makes -0.0 into 0.0
         variance = np.linalg.eigvalsh(found.exact.inner)[::-1][:n_pairs].clip(min=0) / (matrix.shape[0] - 1)
         solution = Solution(
-            scores,
-            loadings,
-            variance,
-            scaling,
-            self.plan.solver,
-            found.precision.name,
-            found.residual,
-            effects,
+            scores=scores,
+            loadings=loadings,
+            variance=variance,
+            scaling=scaling,
+            gene_variance=scaling.variance(corrected),
+            solver=self.plan.solver,
+            precision=found.precision.name,
+            residual=found.residual,
+            effects=effects,
         )
         return _completed(solution, self.goal.n_pairs)
 
@@ -179,12 +195,12 @@ class _Job:
         self, matrix: Matrix, first: FirstBlock, precision: np.dtype
     ) -> CrossProduct | None:
         """The covariance's pass can measure the columns too, unless it needs their scales beforehand."""
-        if self.plan.solver != "covariance" or (precision == HALF and self.standardization.scale):
+        if self.plan.solver != "covariance" or (precision == HALF and self.options.scales):
             return None
         n_rows = matrix.shape[0]
         estimate = Moments(n_rows, first.moments.mean, first.moments.variance * (n_rows - 1))
         center, design = (
-            bool(self.standardization.center),
+            self.options.center,
             self.regression.design if self.regression else None,
         )
         operator = Operator(matrix, estimate, np.ones(matrix.shape[1]), center, density=first.density)
@@ -230,7 +246,7 @@ def _completed(solution: Solution, n_comps: int) -> Solution:
     return replace(solution, scores=scores, loadings=np.hstack([loadings, extra]), variance=variance)
 
 
-def _rounding_held(matrix: Matrix, solution: Solution, standardization: Standardization) -> bool:
+def _rounding_held(matrix: Matrix, solution: Solution, options: SolverOptions) -> bool:
     """Whether storing computed values or wide integers as float32 kept their spread.
 
     The certificate cannot tell, because the exact pass sees the stored values too.
@@ -238,17 +254,17 @@ def _rounding_held(matrix: Matrix, solution: Solution, standardization: Standard
     if matrix.dtype == DOUBLE or (not matrix.rearranges and is_narrow(matrix.runner.source.dtype)):
         return True
     scaling, variance = solution.scaling, solution.variance
-    size, constant = np.abs(scaling.moments.mean), scaling.inverse_scale == 0
+    size, constant = np.abs(scaling.mean), scaling.inverse_scale == 0
     if (effects := solution.effects) is not None:  # what was removed was stored too
         size = np.hypot(
             effects.before.mean, np.sqrt(np.abs(effects.before.variance - effects.after.variance))
         )
-    if standardization.scale and size[constant].any():
+    if options.scales and size[constant].any():
         # Scaling would blow up any spread that rounding hid, so look for it.
         wide = first_block_statistics(matrix.widened()).moments
-        if (np.sqrt(wide.variance) > standardization.resolution * size)[constant].any():
+        if (np.sqrt(wide.variance) > options.resolution * size)[constant].any():
             return False
-    inverse_scale = scaling.inverse_scale if standardization.scale else 1
+    inverse_scale = scaling.inverse_scale if options.scales else 1
     return bool(
         (size * inverse_scale).max() <= 100 * np.sqrt(variance[variance >= COVERED * variance[0]][-1])
     )

@@ -33,7 +33,7 @@ def test_genes_with_gaps_are_set_aside(study, device):
     counts = study[0].copy()
     counts.iloc[[10, 20], 3], counts.iloc[30, 8] = np.nan, np.inf
     report = gpupca.qc(counts, sample_sheet=study[1], device=device)
-    assert any("Set aside 3 genes" in note for note in report.content.notes)
+    assert any("Set aside 3 genes" in note for note in report.evaluation.notes)
     expected = gpupca.qc(counts.drop(counts.index[[10, 20, 30]]), sample_sheet=study[1])
     np.testing.assert_allclose(report.result.scores, expected.result.scores, atol=1e-6)
 
@@ -54,13 +54,13 @@ def test_the_checks_hold_one_copy_of_the_expression_within_memory():
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert any("on 1,000 genes" in note for note in report.content.notes)
+    assert any("on 1,000 genes" in note for note in report.evaluation.notes)
     assert peak < 96e6
 
 
 def test_a_sample_without_values_is_named(study):
     report = gpupca.qc(study[0].assign(brain_03=np.nan))
-    assert "Left out 1 of 36 samples that have no values (brain_03)." in report.content.notes
+    assert "Left out 1 of 36 samples that have no values (brain_03)." in report.evaluation.notes
 
 
 def test_an_empty_sample_is_reported(study):
@@ -111,7 +111,7 @@ def test_a_pseudobulk_sample_is_excluded_by_its_name(study):
     ],
 )
 def test_the_methods_name_the_normalisation(normalize, said, unsaid):
-    paragraph = methods_paragraph(gpupca.qc(cell_counts(12, 3000, level=4), normalize=normalize).content)
+    paragraph = methods_paragraph(gpupca.qc(cell_counts(12, 3000, level=4), normalize=normalize).evaluation)
     assert said in paragraph
     assert unsaid not in paragraph
 
@@ -141,7 +141,7 @@ def test_a_batch_that_is_the_group_is_removed_only_if_asked(study):
     options = {"sample_sheet": sheet, "group": "tissue", "batch": "batch"}
     report = gpupca.qc(study[0], **options)
     assert report.corrected is None
-    assert any("was not removed" in note for note in report.content.notes)
+    assert any("was not removed" in note for note in report.evaluation.notes)
     assert gpupca.qc(study[0], **options, regress_out="batch").corrected.method.preserve == ()
     with pytest.raises(gpupca.InputError, match="confounded"):
         gpupca.qc(study[0], **options, regress_out="batch", preserve="tissue")
@@ -153,13 +153,13 @@ def test_gene_sets_reach_the_summary(study, tmp_path):
     (tmp_path / "sets.gmt").write_text("\t".join(["planted", "", *leading]) + "\n")
     report = gpupca.qc(study[0], gene_sets=tmp_path / "sets.gmt")
     assert "positive end of PC1: planted" in repr(report)
-    assert summary(report.content)["gene_sets"]["leaning"][0]["name"] == "planted"
+    assert summary(report.evaluation)["gene_sets"]["leaning"][0]["name"] == "planted"
 
 
 def test_the_steps_name_what_was_left_out(study):
     counts = np.log2(study[0] + 1.5)
     counts.iloc[10, 3], counts.iloc[20, 4] = np.nan, 99999
-    steps = " ".join(gpupca.qc(counts, exclude="liver_01").content.steps)
+    steps = " ".join(gpupca.qc(counts, exclude="liver_01").evaluation.steps)
     assert "left out: liver_01" in steps
     assert "1 gene with missing values" in steps
     assert "1 gene with values far off" in steps
@@ -170,12 +170,12 @@ def test_no_file_of_the_report_names_a_folder_or_a_personal_column(study, tmp_pa
     study[0].to_csv(folder / "counts.csv")
     study[1].assign(date_of_birth="1961-04-12").to_csv(folder / "sheet.csv", index=False)
     report = gpupca.qc(str(folder / "counts.csv"), sample_sheet=folder / "sheet.csv", title="Week 12")
-    assert report.content.command == "gpupca.qc('counts.csv', sample_sheet='sheet.csv', title='Week 12')"
+    assert report.evaluation.command == "gpupca.qc('counts.csv', sample_sheet='sheet.csv', title='Week 12')"
     command = (
         f"gpupca qc '{folder}/counts.csv' '--sample-sheet={folder}/sheet.csv' --group a/b -o '{folder}/qc'"
     )
     report = report.with_command(command)
-    assert report.content.command == "gpupca qc counts.csv --sample-sheet=sheet.csv --group a/b -o qc"
+    assert report.evaluation.command == "gpupca qc counts.csv --sample-sheet=sheet.csv --group a/b -o qc"
     report.write(folder / "qc")
     for path in (folder / "qc").iterdir():
         assert not any(word in path.read_bytes() for word in (b"Jo Client", bytes(tmp_path), b"1961-04-12"))

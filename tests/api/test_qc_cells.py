@@ -64,7 +64,7 @@ def test_metrics_and_tables_equal_those_of_pandas(device):
             table["poor_fraction"], (metrics["status"] == "warn").groupby(levels).mean()
         )
     sums = gpupca.pca(counts.groupby(data.obs["donor"]).sum(), normalize="vst", top_genes=500)
-    np.testing.assert_allclose(report.content.sums.pca.variance, sums.variance, rtol=1e-6)
+    np.testing.assert_allclose(report.evaluation.sums.pca.variance, sums.variance, rtol=1e-6)
 
 
 @pytest.mark.parametrize("dying", [0.02, 0.1, 0.4])

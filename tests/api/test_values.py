@@ -102,7 +102,7 @@ def test_odd_values_in_a_file_are_kept_on_request(logs, tmp_path):
 def test_an_unlogged_sample_among_logs_reaches_the_checks(logs):
     logs[2] = 2 ** logs[2]
     report = gpupca.qc(named(logs), orientation="samples-in-rows")
-    assert any("s2. Were they left unlogged?" in note for note in report.content.notes)
+    assert any("s2. Were they left unlogged?" in note for note in report.evaluation.notes)
     assert [finding.samples for finding in report.findings if finding.kind == "outlier"] == [("s2",)]
 
 

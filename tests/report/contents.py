@@ -12,12 +12,15 @@ from gpupca.quality.results import (
     Assessment,
     Association,
     Check,
+    CheckResult,
     Clustering,
     Component,
+    Corrected,
     Distances,
+    Evaluation,
     Finding,
+    ReferenceSamples,
 )
-from gpupca.report.content import Content, Corrected, ReferenceSamples
 
 MARKUP = "</script><img src=x onerror=alert(1)>"
 LINK = '<a href="x">%{x} &amp; $a_$</a><!--<script>'
@@ -62,23 +65,30 @@ def make_content(n=12, *, cells=False, **options):
         groups=(group,),
         group_reason=f"{group} was given.",
         batch=None,
-        checks=(
-            Check("outlier", "fail", "One lies far out."),
-            Check("mislabel", "pass", f"All match {group}."),
-            Check("sex_mismatch", "not_testable", "No sex column."),
+        results=(
+            CheckResult(
+                Check("outlier", "fail", "One lies far out."),
+                (Finding("outlier", "fail", (outlier,), f"{outlier} lies far from its group."),),
+            ),
+            CheckResult(Check("mislabel", "pass", f"All match {group}.")),
+            CheckResult(Check("sex_mismatch", "not_testable", "No sex column.")),
         ),
-        findings=(Finding("outlier", "fail", (outlier,), f"{outlier} lies far from its group."),),
         clustering=Clustering(2, {group: 1.0}, f"Two clusters follow {group}."),
         n_informative=1,
         components=(Component(1, f"PC1 follows {group}.", ("G1",), ("G2",)),),
         associations=(Association(group, 1, 0.96, 0.001), Association("age", 1, 0.1, np.nan)),
         covariates=pca.samples.iloc[:, :2].astype({group: "category"}),
         skipped={},
-        metrics=pd.DataFrame(metrics, index=pca.samples.index),
+        measures=pd.DataFrame(metrics, index=pca.samples.index),
         distances=None if cells else make_distances(pca),
     )
-    return Content(
-        pca, assessment, "Study", "gpupca qc counts.tsv", ("Chose vst.",), {"gpupca": "0.1.0", "numpy": "2.0"}
+    return Evaluation(
+        pca,
+        assessment,
+        title="Study",
+        command="gpupca qc counts.tsv",
+        notes=("Chose vst.",),
+        versions={"gpupca": "0.1.0", "numpy": "2.0"},
     )
 
 
@@ -90,7 +100,13 @@ def make_marked_up_content():
     return replace(content, pca=pca, title=MARKUP, command=MARKUP, notes=(MARKUP, LINK))
 
 
-def with_assessment(content, **changes):
+def with_assessment(content, *, checks=None, findings=None, metrics=None, **changes):
+    """The first check gets all the findings, since a report never asks which check a finding came from."""
+    old = content.assessment
+    first, *others = old.checks if checks is None else checks
+    found = old.findings if findings is None else tuple(findings)
+    changes["results"] = (CheckResult(first, found), *map(CheckResult, others))
+    changes["measures"] = old.measures if metrics is None else metrics
     return replace(content, assessment=replace(content.assessment, **changes))
 
 

@@ -62,7 +62,7 @@ def test_a_real_run_states_what_was_left_out():
     counts, sheet = simulate.study()
     counts[counts.columns[1]] //= 1000
     options = {"exclude": [counts.columns[0]], "min_counts": 50_000, "exclude_genes": [counts.index[5]]}
-    paragraph = methods_paragraph(gpupca.qc(counts, sample_sheet=sheet, group="tissue", **options).content)
+    paragraph = methods_paragraph(gpupca.qc(counts, sample_sheet=sheet, group="tissue", **options).evaluation)
     for fact in ("analysis of 34 samples", counts.columns[0], "1 of 35 expression profiles", counts.index[5]):
         assert fact in paragraph
     assert "50000" in paragraph.replace(",", "")

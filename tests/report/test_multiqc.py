@@ -6,8 +6,8 @@ from dataclasses import replace
 import pandas as pd
 import pytest
 
+from gpupca.quality.results import ReferenceSamples
 from gpupca.report import multiqc
-from gpupca.report.content import ReferenceSamples
 from gpupca.report.folder import strict_json, write_folder
 from tests.report.contents import make_content, make_marked_up_content
 

@@ -13,18 +13,18 @@ from gpupca.blocks.sources import DenseSource
 from gpupca.io.dataset import Dataset
 from gpupca.io.genes import classes
 from gpupca.messages import say
-from gpupca.pipeline.defaults import Recipe, resolve_defaults
+from gpupca.pipeline.defaults import resolve_defaults
 from gpupca.pipeline.engine import Engine
+from gpupca.pipeline.job import Job
 from gpupca.pipeline.options import InputOptions, Options
-from gpupca.pipeline.prepare import Prepared
 from gpupca.pipeline.pseudobulk import add_cells, refuse_oversized_sums, sample_of_each_cell, sample_table
-from gpupca.pipeline.qc.samples import Run, evaluate_samples, evaluation_of, fit_finite_genes
+from gpupca.pipeline.qc.samples import evaluate_samples, evaluation_of, fit_for_checks
 from gpupca.pipeline.qc.study import study_of
-from gpupca.pipeline.values import Inspection
+from gpupca.pipeline.values import inspect_values
 from gpupca.quality.assess import SAMPLE_KINDS
 from gpupca.quality.cells import COMPOSITION, assess_cells, check_composition, shared_types, type_column
 from gpupca.quality.columns import Design
-from gpupca.quality.results import CheckResult, not_testable, results_of, revised, statuses
+from gpupca.quality.results import CheckResult, Evaluation, not_testable, statuses
 from gpupca.quality.statistics import cross_table, fraction
 from gpupca.solvers.projection import scores_and_residuals
 
@@ -124,19 +124,19 @@ class Mixtures:
             raise NotFiniteError
         return counts
 
-    def checked(self, sums: Run, engine: Engine, excluded_genes: np.ndarray) -> Run:
-        """The run of the sums, with the check of composition. The pass saw the `excluded_genes` too."""
+    def checked(self, sums: Evaluation, engine: Engine, excluded_genes: np.ndarray) -> Evaluation:
+        """The sums' evaluation with the check of composition. The pass saw the `excluded_genes` too."""
         assert sums.fit is not None
         pca, model = sums.fit
         if self._types.any():
             raw = engine.open(DenseSource(np.delete(self._expected, excluded_genes, axis=1)))
-            order, components = np.arange(len(pca.loadings)), model.components(pca.loadings)
+            order = np.arange(len(pca.loadings))
             matrix = model.preparation.of(raw, np.float64)
-            expected = scores_and_residuals(matrix, order, components, np.dtype(float))[0]
+            expected = scores_and_residuals(matrix, order, model.scaling, pca.loadings, np.dtype(float))[0]
             result = check_composition(pca.scores, expected, self._cells)
         else:
             result = not_testable(COMPOSITION, "The samples have no cell type or cluster in common.")
-        return sums.having(assessment=revised(sums.evaluation.assessment, [result], last=True))
+        return replace(sums, assessment=sums.assessment.with_results([result], last=True))
 
     def _run(self, raw: Matrix, label: str, n_samples: int) -> PassResult:
         samples, types, n_types = self._samples, self._types, int(self._types.max()) + 1
@@ -173,39 +173,39 @@ def _add_types(
     return backend.row_sums(block)
 
 
-def evaluate_cells(dataset: Dataset, recipe: Recipe, design: Design, engine: Engine) -> tuple[Run, Prepared]:
+def evaluate_cells(job: Job, design: Design) -> tuple[Evaluation, Job]:
     """Fit and check the cells. Their first pass also counts their classes of genes, and sums each sample."""
-    are_counts = recipe.held == "counts"
+    dataset = job.dataset
+    are_counts = job.recipe.held == "counts"
     samples = _samples_of(dataset, design) if are_counts else None
     if samples is not None:
-        refuse_oversized_sums(dataset, len(samples.categories), f"'{design.subject}'", engine.host_memory)
-    fractions = excluded_fractions(dataset, engine) if are_counts else {}
+        refuse_oversized_sums(dataset, len(samples.categories), f"'{design.subject}'", job.engine.host_memory)
+    fractions = excluded_fractions(dataset, job.engine) if are_counts else {}
 
     def counting(cells: Dataset) -> Pass:
         return counting_cells(cells, _samples_of(cells, design))
 
-    prepared, pca, model = fit_finite_genes(dataset, recipe, engine, counting if are_counts else None)
+    job, pca, model = fit_for_checks(job, counting if are_counts else None)
     if len(pca.samples) < len(dataset.samples):  # cells without any value were left out
         kept = dataset.samples.index.isin(pca.samples.index)
-        samples = _samples_of(prepared.measured.dataset, design) if are_counts else None
+        samples = _samples_of(job.dataset, design) if are_counts else None
         fractions = fractions and {name: values[kept] for name, values in fractions.items()}
     if fractions is None:
-        counts = prepared.measured.counts
+        counts = job.counts
         assert counts is not None and counts.also is not None
-        fractions = gene_fractions(prepared.measured.dataset.genes, counts.also, counts.totals)
-    prepared.matrix.runner.reserve(_BYTES_PER_CELL * len(pca.scores))
-    study = study_of(prepared, pca, design, cells=True)
-    verdicts = assess_cells(
-        study, fractions, None if samples is None else pd.Series(samples, name=design.subject)
-    )
-    evaluation = evaluation_of(study, verdicts.assessment, prepared)
-    evaluation = replace(evaluation, by_cluster=verdicts.by_cluster, by_sample=verdicts.by_sample)
-    return Run(evaluation, (pca, model)), prepared
+        fractions = gene_fractions(job.dataset.genes, counts.also, counts.totals)
+    job.matrix.runner.reserve(_BYTES_PER_CELL * len(pca.scores))
+    study = study_of(job, pca, design, cells=True)
+    subjects = None if samples is None else pd.Series(samples, name=design.subject)
+    assessment, by_cluster, by_sample = assess_cells(study, fractions, subjects)
+    evaluation = evaluation_of(study, assessment, job)
+    return replace(evaluation, by_cluster=by_cluster, by_sample=by_sample, fit=(pca, model)), job
 
 
-def with_sample_checks(run: Run, prepared: Prepared, design: Design, engine: Engine) -> Run:
+def with_sample_checks(evaluation: Evaluation, job: Job, design: Design) -> Evaluation:
     """Run the checks of samples on the sums that the cells' first pass made."""
-    measured, assessment, by_sample = prepared.measured, run.evaluation.assessment, run.evaluation.by_sample
+    assessment = evaluation.assessment
+    by_sample = evaluation.by_sample
     if by_sample is None or len(by_sample) < 2:
         if design.subject is None:
             why = "Cells are not samples. Name the column of their samples with the subject option."
@@ -213,29 +213,29 @@ def with_sample_checks(run: Run, prepared: Prepared, design: Design, engine: Eng
             why = "Only raw counts can be summed into samples."
         else:
             why = f"The cells do not come from two or more levels of “{design.subject}”."
-        assessment = revised(assessment, [not_testable(kind, why) for kind in SAMPLE_KINDS], last=True)
-        return _with_sample_status(run.having(assessment=assessment))
+        assessment = assessment.with_results([not_testable(kind, why) for kind in SAMPLE_KINDS], last=True)
+        return _with_sample_status(replace(evaluation, assessment=assessment))
 
-    cells, samples = measured.dataset, _samples_of(measured.dataset, design)
-    assert samples is not None and measured.counts is not None and measured.counts.also is not None
-    dataset = summed(cells, samples, measured.raw.backend.to_host(measured.counts.also.sums["counts"]))
+    cells, samples = job.dataset, _samples_of(job.dataset, design)
+    assert samples is not None and job.counts is not None and job.counts.also is not None
+    dataset = summed(cells, samples, job.raw.backend.to_host(job.counts.also.sums["counts"]))
     say(f"Summed the cells into {len(dataset.samples):,} samples by '{design.subject}', to check those too.")
     clusters = assessment.metrics["cluster"].astype("category").cat.rename_categories("cluster {}".format)
     mixtures = Mixtures.of_labels(cells, (str(design.subject),)) or Mixtures(samples, clusters)
-    mixtures.measure(measured.raw)
-    sums = _evaluate_sums(dataset, measured.recipe.options, design, engine)
-    evaluation = mixtures.checked(sums, engine, dataset.excluded_genes).evaluation
+    mixtures.measure(job.raw)
+    sums = _evaluate_sums(dataset, job.recipe.options, design, job.engine)
+    sums = mixtures.checked(sums, job.engine, dataset.excluded_genes)
     # The cells' own checks of batches stand.
-    results = [_among_cells(r) for r in results_of(evaluation.assessment, (*SAMPLE_KINDS, COMPOSITION))]
-    if design.groups and evaluation.assessment.group is None and design.groups[0] not in dataset.samples:
+    kinds = (*SAMPLE_KINDS, COMPOSITION)
+    results = [_among_cells(result) for result in sums.assessment.results if result.check.kind in kinds]
+    if design.groups and sums.assessment.group is None and design.groups[0] not in dataset.samples:
         why = (
             f"“{design.groups[0]}” varies among the cells of one “{design.subject}”, so it cannot label "
             "their sums. The subject option should name the samples, and group should describe them."
         )
         results = [not_testable("mislabel", why) if r.check.kind == "mislabel" else r for r in results]
-    return _with_sample_status(
-        run.having(assessment=revised(assessment, results, last=True), sums=evaluation)
-    )
+    assessment = assessment.with_results(results, last=True)
+    return _with_sample_status(replace(evaluation, assessment=assessment, sums=replace(sums, fit=None)))
 
 
 def _among_cells(result: CheckResult) -> CheckResult:
@@ -252,19 +252,19 @@ def _samples_of(cells: Dataset, design: Design) -> pd.Categorical | None:
     return None if design.subject is None else sample_of_each_cell(cells.samples, (design.subject,))
 
 
-def _evaluate_sums(sums: Dataset, options: Options, design: Design, engine: Engine) -> Run:
+def _evaluate_sums(sums: Dataset, options: Options, design: Design, engine: Engine) -> Evaluation:
     """How the cells were normalised and their genes chosen does not carry over to their sums."""
     shared = {field.name: getattr(options, field.name) for field in fields(InputOptions)}
     shared["pseudobulk"] = design.subject
     options = Options(**shared, normalize="auto", seed=options.seed)
-    recipe = resolve_defaults(sums, options, Inspection.of(sums, options), None, engine, automatic=True)
+    recipe = resolve_defaults(sums, options, inspect_values(sums, options), None, engine, automatic=True)
     design = design.within(sums.samples.drop(columns=design.subject))
-    return evaluate_samples(sums, recipe, design, engine)[0]
+    return evaluate_samples(Job(dataset=sums, recipe=recipe, engine=engine), design)[0]
 
 
-def _with_sample_status(run: Run) -> Run:
-    if (table := run.evaluation.by_sample) is None:
-        return run
-    return run.having(
-        by_sample=table.assign(status=statuses(table.index, run.evaluation.assessment.findings))
+def _with_sample_status(evaluation: Evaluation) -> Evaluation:
+    if (table := evaluation.by_sample) is None:
+        return evaluation
+    return replace(
+        evaluation, by_sample=table.assign(status=statuses(table.index, evaluation.assessment.findings))
     )

@@ -11,21 +11,20 @@ from gpupca.decomposition import Decomposition
 from gpupca.errors import InputError
 from gpupca.messages import listing, quietly
 from gpupca.pipeline.defaults import Recipe
+from gpupca.pipeline.job import Job
 from gpupca.pipeline.model import Model
 from gpupca.pipeline.options import Options
-from gpupca.pipeline.prepare import Measured, Prepared
 from gpupca.pipeline.privacy import Privacy
 from gpupca.pipeline.project import NewSamples, new_samples, read_for
 from gpupca.pipeline.pseudobulk import columns_after_summing
-from gpupca.pipeline.qc.samples import Run, evaluation_of
+from gpupca.pipeline.qc.samples import evaluation_of, with_passes
 from gpupca.pipeline.qc.study import study_of
-from gpupca.pipeline.values import Inspection
+from gpupca.pipeline.values import inspect_values
 from gpupca.preprocess.counts import count_statistics
 from gpupca.quality.assess import assess, assess_lone_sample, check_design
 from gpupca.quality.columns import Design
 from gpupca.quality.reference import Placed, Reference, against_reference
-from gpupca.quality.results import ReferenceSamples
-from gpupca.solvers.centering import Standardization
+from gpupca.quality.results import Evaluation, ReferenceSamples
 
 _REMAKE = "Run qc on the reference's samples, and give the pca.h5ad of that run"
 _ALONE = "It takes two or more new samples."
@@ -34,7 +33,7 @@ _FEWEST_CELLS = 100  # fewer rows that look like cells are more likely to be fai
 
 def evaluate_against(
     data: Any, options: Options, design: Design, old: Decomposition, model: Model, name: str
-) -> Run:
+) -> Evaluation:
     """Place the samples on the reference's components, and judge them there and among themselves."""
     fitted = _fitted_samples(old, model, name)
     assert options.privacy is not None
@@ -51,22 +50,22 @@ def evaluate_against(
     with new_samples(model, dataset, replace(options, missing="drop"), len(old.variance)) as new:
         scores, residuals = new.scores(old.loadings)
         deviations = model.baseline.deviations(new.values(model.baseline.genes)) if model.baseline else None
-        prepared = _as_fitted(new, old, options)
+        job = _as_fitted(new, old, options)
         pca = replace(old, scores=scores, samples=new.dataset.samples)
         own = replace(design, groups=given.groups).within(pca.samples)
-        study = study_of(prepared, pca, own, cells=False)
+        study = study_of(job, pca, own, cells=False)
         passes = len(new.engine.log)
-        lone = prepared.measured.dataset.matrix.dense_row(0) if len(scores) == 1 else None
+        lone = job.dataset.matrix.dense_row(0) if len(scores) == 1 else None
     assessment = assess(study) if lone is None else assess_lone_sample(study.pca.samples, lone, own, _ALONE)
     assessment = against_reference(
         assessment, study.pca.samples, Placed(scores, residuals, deviations), reference
     )
     shown = ReferenceSamples(name, old.scores, next(iter(reference.labels), None))
-    evaluation = replace(evaluation_of(study, assessment, prepared), reference=shown)
+    evaluation = replace(evaluation_of(study, assessment, job), reference=shown)
     if n_absent := int((new.positions[model.used] < 0).sum()):
         step = f"The samples lacked {n_absent:,} of the reference's genes in use, which took its means."
         evaluation = replace(evaluation, steps=(*evaluation.steps, step))
-    return Run(evaluation, (pca, model)).after_passes(passes)
+    return with_passes(replace(evaluation, fit=(pca, model)), passes)
 
 
 def _screened_reference(
@@ -121,18 +120,25 @@ def _fitted_samples(old: Decomposition, model: Model, name: str) -> Placed:
     return Placed(scores, residuals, model.baseline.left_out if model.baseline else None)
 
 
-def _as_fitted(new: NewSamples, old: Decomposition, options: Options) -> Prepared:
+def _as_fitted(new: NewSamples, old: Decomposition, options: Options) -> Job:
     """The new samples as the reference's normalisation gives them, to be compared with one another."""
     dataset, preparation = new.normalizing()
-    inspection = Inspection.of(dataset, replace(options, normalize=old.method.normalize))
+    inspection = inspect_values(dataset, replace(options, normalize=old.method.normalize))
     if not new.options.pseudobulk and len(dataset.samples) >= _FEWEST_CELLS and inspection.cells:
         raise InputError(
             f"{dataset.name} holds single cells, and the reference holds samples. Sum the cells with "
             "pseudobulk, or set cells to False (--no-cells) if they are samples"
         )
-    recipe = Recipe(options, inspection, old.method.normalize, None, None, "all")
-    raw = new.engine.open(dataset.matrix, dense=preparation.fills_zeros)
-    counts = count_statistics(raw, count_detected=True) if preparation.normalization else None
-    floored = bool(counts and counts.has_negatives)
-    measured = Measured(dataset, recipe, raw, floored, counts)
-    return Prepared(measured, preparation, raw, Standardization(True, False, 0.0), None)
+    recipe = Recipe(
+        options=options,
+        inspection=inspection,
+        normalize=old.method.normalize,
+        given_genes=None,
+        top_genes=None,
+        gene_selection="all",
+    )
+    job = Job(dataset=dataset, recipe=recipe, engine=new.engine, preparation=preparation)
+    if preparation.normalization is None:
+        return job
+    counts = count_statistics(job.raw, count_detected=True)
+    return replace(job, counts=counts, floored=counts.has_negatives)

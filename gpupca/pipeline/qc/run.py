@@ -3,7 +3,6 @@
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from gpupca.decomposition import Decomposition
@@ -11,27 +10,27 @@ from gpupca.errors import InputError
 from gpupca.io.dataset import Dataset
 from gpupca.messages import count, say
 from gpupca.pipeline.covariates import check_columns, check_regression
-from gpupca.pipeline.defaults import Recipe, resolve_defaults
 from gpupca.pipeline.engine import Engine
-from gpupca.pipeline.fit import solve_components, start_fitting
-from gpupca.pipeline.load import given_genes, leave_out, read, screened
+from gpupca.pipeline.fit import solve_components
+from gpupca.pipeline.job import Job, start_job
+from gpupca.pipeline.load import leave_out, read, screened
 from gpupca.pipeline.options import Options
-from gpupca.pipeline.prepare import Prepared, with_regression
+from gpupca.pipeline.prepare import with_regression
 from gpupca.pipeline.pseudobulk import check_can_sum, columns_after_summing, pseudobulk
 from gpupca.pipeline.qc.cells import Mixtures, evaluate_cells, with_sample_checks
-from gpupca.pipeline.qc.samples import Run, evaluate_lone_sample, evaluate_samples
-from gpupca.pipeline.values import Inspection
+from gpupca.pipeline.qc.samples import evaluate_lone_sample, evaluate_samples, with_passes
+from gpupca.pipeline.qc.study import load_gene_sets, score_gene_sets
 from gpupca.quality.assess import check_design
 from gpupca.quality.columns import Design
 from gpupca.quality.components import associate, variance_explained
-from gpupca.quality.results import Assessment, Corrected
+from gpupca.quality.results import Assessment, Corrected, Evaluation
 from gpupca.solvers.centering import ConstantError
 
 _NOT_REMOVED = "The batch effect was not removed for the report."
 _COMPARED = 10  # components
 
 
-def evaluate(data: Any, options: Options, design: Design, gene_sets: object = None) -> Run:
+def evaluate(data: Any, options: Options, design: Design, gene_sets: object = None) -> Evaluation:
     """Read, fit and check. Whatever can be refused without a pass is refused first."""
     dataset = read(data, options, orient_frames=True)
     summed_by = options.pseudobulk
@@ -40,62 +39,56 @@ def evaluate(data: Any, options: Options, design: Design, gene_sets: object = No
     check_columns(table.columns, options)
     if summed_by:
         check_can_sum(dataset, summed_by)
-    given = given_genes(dataset, options.genes)
-    if gene_sets is not None:
-        from gpupca.pipeline.qc.study import load_gene_sets, score_gene_sets
+    sets = None if gene_sets is None else load_gene_sets(gene_sets, dataset)
+    composition = None
 
-        sets = load_gene_sets(gene_sets, dataset)
+    def select(dataset: Dataset, options: Options, engine: Engine) -> Dataset:
+        """As `select_samples`, but the pass that sums cells also measures their types."""
+        nonlocal composition
+        dataset = leave_out(dataset, options, engine)
+        if not summed_by:
+            return dataset
+        composition = Mixtures.of_labels(dataset, summed_by)
+        sum_counts = composition.measure_and_sum if composition else None
+        return screened(pseudobulk(dataset, summed_by, engine, sum_counts), options)
 
-    with start_fitting(dataset, options, automatic=True) as engine:
-        dataset, mixtures = leave_out(dataset, options, engine), None
-        if summed_by:
-            mixtures = Mixtures.of_labels(dataset, summed_by)
-            dataset = pseudobulk(dataset, summed_by, engine, mixtures.measure_and_sum if mixtures else None)
-            dataset = screened(dataset, options)
-        if len(dataset.samples) == 1:
-            return evaluate_lone_sample(dataset, options, design, engine)
-        check_regression(dataset.samples, options)
-        uncorrected = replace(options, regress_out=(), preserve=())
-        inspection = Inspection.of(dataset, uncorrected)
-        recipe = resolve_defaults(dataset, uncorrected, inspection, given, engine, automatic=True)
-        dataset = _noting_odd_genes(dataset, given, recipe)
-        evaluate_rows = evaluate_cells if inspection.cells else evaluate_samples
-        run, prepared = evaluate_rows(dataset, recipe, design, engine)
-        if gene_sets is not None:
-            run = run.having(gene_sets=score_gene_sets(sets, prepared, run.evaluation.pca.scores))
-        run = with_correction(run, prepared, options, engine)
+    uncorrected = replace(options, regress_out=(), preserve=())  # the verdicts rest on those values
+    with start_job(dataset, uncorrected, automatic=True, select=select) as job:
+        if len(job.dataset.samples) == 1:
+            return evaluate_lone_sample(job, design)
+        check_regression(job.dataset.samples, options)
+        are_cells = job.recipe.inspection is not None and job.recipe.inspection.cells
+        evaluation, job = evaluate_cells(job, design) if are_cells else evaluate_samples(job, design)
+        if sets is not None:
+            evaluation = replace(evaluation, gene_sets=score_gene_sets(sets, job, evaluation.pca.scores))
+        evaluation = with_correction(evaluation, job, options)
         # These open other matrices, which empties the cache, so they come last.
-        if inspection.cells:
-            run = with_sample_checks(run, prepared, design, engine)
-        elif mixtures is not None:
-            run = mixtures.checked(run, engine, dataset.excluded_genes)
-        return run.after_passes(len(engine.log))
+        if are_cells:
+            evaluation = with_sample_checks(evaluation, job, design)
+        elif composition is not None:
+            evaluation = composition.checked(evaluation, job.engine, job.dataset.excluded_genes)
+        return with_passes(evaluation, len(job.engine.log))
 
 
-def _noting_odd_genes(dataset: Dataset, given: np.ndarray | None, recipe: Recipe) -> Dataset:
-    before, after = (len(dataset.genes if genes is None else genes) for genes in (given, recipe.given_genes))
-    step = f"{count(before - after, 'gene')} with values far off the others' scale took no part."
-    return dataset.after(step) if after < before else dataset
-
-
-def with_correction(run: Run, prepared: Prepared, options: Options, engine: Engine) -> Run:
+def with_correction(evaluation: Evaluation, job: Job, options: Options) -> Evaluation:
     """Solve again without what `regress_out` names, or else without the batch if it has an effect."""
-    before, assessment = run.evaluation.pca, run.evaluation.assessment
+    before = evaluation.pca
+    assessment = evaluation.assessment
     if (removing := _removal(before, assessment, options)) is None:
-        return run
+        return evaluation
     try:
-        pca, model = solve_components(with_regression(prepared, removing), engine)
+        pca, model = solve_components(with_regression(job, removing))
     except ConstantError:
         say("No corrected components are shown, because the removal leaves no variance.")
-        return run
+        return evaluation
     except InputError as error:  # as for lack of memory; an unasked removal must not cost the report
         if options.regress_out:
             raise
         say(f"{_NOT_REMOVED} {error}.")
-        return run
+        return evaluation
     after = replace(pca, samples=before.samples, genes=before.genes)
     corrected = Corrected(after, removing.regress_out, removing.preserve, _summary(before, after, assessment))
-    return replace(run.having(corrected=corrected), corrected_fit=(pca, model))
+    return replace(evaluation, corrected=corrected, corrected_fit=(pca, model))
 
 
 def _removal(pca: Decomposition, assessment: Assessment, options: Options) -> Options | None:

@@ -1,24 +1,20 @@
 """Fitting and judging samples among themselves, with the stages that cells and references share."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
 from gpupca.backend.base import Backend
 from gpupca.backend.block import Array, Block, take_columns
-from gpupca.blocks.passes import Pass, Sums
+from gpupca.blocks.passes import Matrix, Pass, Sums
 from gpupca.decomposition import Decomposition, Method
 from gpupca.io.dataset import Dataset
-from gpupca.pipeline.baseline import fit_baseline
-from gpupca.pipeline.defaults import Recipe
-from gpupca.pipeline.engine import Engine
-from gpupca.pipeline.fit import refuse_lone_sample, solve_components, training_residuals
+from gpupca.pipeline.fit import as_reference, solve_components
+from gpupca.pipeline.job import Job, on_finite_values
 from gpupca.pipeline.model import Model
-from gpupca.pipeline.options import Options
-from gpupca.pipeline.prepare import Measured, Prepared, measure, on_finite_values, prepare
+from gpupca.pipeline.prepare import measure, prepare
 from gpupca.pipeline.qc.study import study_of
 from gpupca.preprocess.preparation import Preparation
 from gpupca.preprocess.values.detect import UNLOGGED
@@ -27,61 +23,50 @@ from gpupca.quality.columns import Design
 from gpupca.quality.results import Assessment, Evaluation
 from gpupca.quality.study import Study
 
-# Makes, for the dataset as it is when it is first read, a pass that shares that read.
-ExtraPass = Callable[[Dataset], Pass]
 # The report can colour by the genes at the ends of the first components. Cells have many rows, so fewer.
 _COMPONENTS, _SAMPLE_GENES, _CELL_GENES = 5, 12, 3
 
 
-@dataclass(frozen=True, eq=False)
-class Run:
-    """An evaluation, with the fits that it shows. A lone sample has none."""
+def fit_for_checks(
+    job: Job, also: Callable[[Dataset], Pass] | None = None
+) -> tuple[Job, Decomposition, Model]:
+    """Prepare and solve a job that has just started. Its first pass measures what the checks will need.
 
-    evaluation: Evaluation
-    fit: tuple[Decomposition, Model] | None = None
-    corrected_fit: tuple[Decomposition, Model] | None = None
+    `also` makes a pass that shares that read, for the dataset as it is once missing values are dealt with.
+    """
 
-    def having(self, **parts: Any) -> "Run":
-        return replace(self, evaluation=replace(self.evaluation, **parts))
+    def stages(job: Job) -> tuple[Job, Decomposition, Model]:
+        if job.recipe.normalization is not None or job.recipe.held in UNLOGGED:
+            job = measure(job, count_detected=True, also=also(job.dataset) if also else None)
+        else:
+            job = measure(job)
+            candidates = Preparation(columns=job.recipe.given_genes).of(job.raw, np.float64)
+            job = replace(job, candidate_moments=candidates.moments())
+        job = prepare(job)
+        return job, *solve_components(job)
 
-    def after_passes(self, passes: int) -> "Run":
-        """With the passes of the whole run in its method."""
-        assert self.fit is not None
-        pca, model = self.fit
-        method = replace(pca.method, passes=passes)
-        run = self.having(pca=replace(self.evaluation.pca, method=method))
-        return replace(run, fit=(replace(pca, method=method), model))
-
-
-def fit_finite_genes(
-    dataset: Dataset, recipe: Recipe, engine: Engine, extra: ExtraPass | None = None
-) -> tuple[Prepared, Decomposition, Model]:
-    """Fit the components. Missing values are dealt with before anything is fitted."""
-
-    def decompose(dataset: Dataset, recipe: Recipe) -> tuple[Prepared, Decomposition, Model]:
-        refuse_lone_sample(dataset)
-        prepared = prepare(_first_pass(dataset, recipe, engine, extra))
-        return prepared, *solve_components(prepared, engine)
-
-    return on_finite_values(decompose, dataset, recipe, engine, unasked=True)
+    return on_finite_values(stages, job, unasked=True)
 
 
-def evaluation_of(study: Study, assessment: Assessment, prepared: Prepared) -> Evaluation:
-    measured, normalization = prepared.measured, prepared.preparation.normalization
-    steps = measured.dataset.steps + ("Negative values were set to 0.",) * measured.floored
-    expression = _cell_genes(study.pca, prepared) if study.cells else _sample_genes(study, assessment)
+def evaluation_of(study: Study, assessment: Assessment, job: Job) -> Evaluation:
+    """The verdicts, with the steps that led to them and the genes that the report can colour by."""
+    steps = job.dataset.steps
+    if job.floored:
+        steps += ("Negative values were set to 0.",)
+    expression = _cell_genes(study.pca, job.matrix) if study.cells else _sample_genes(study, assessment)
     evaluation = Evaluation(study.pca, assessment, steps=steps, expression=expression)
-    return (
-        evaluation if normalization is None else replace(evaluation, normalization=normalization.description)
-    )
+    if (normalization := job.preparation.normalization) is None:
+        return evaluation
+    return replace(evaluation, normalization=normalization.description)
 
 
-def _first_pass(dataset: Dataset, recipe: Recipe, engine: Engine, extra: ExtraPass | None) -> Measured:
-    if recipe.normalization is not None or recipe.held in UNLOGGED:
-        return measure(dataset, recipe, engine, count_detected=True, also=extra(dataset) if extra else None)
-    measured = measure(dataset, recipe, engine)
+def with_passes(evaluation: Evaluation, passes: int) -> Evaluation:
+    """The evaluation with the passes of the whole run in its method."""
+    assert evaluation.fit is not None
+    pca, model = evaluation.fit
+    method = replace(pca.method, passes=passes)
     return replace(
-        measured, moments=Preparation(columns=recipe.given_genes).of(measured.raw, np.float64).moments()
+        evaluation, pca=replace(evaluation.pca, method=method), fit=(replace(pca, method=method), model)
     )
 
 
@@ -100,56 +85,54 @@ def _sample_genes(study: Study, assessment: Assessment) -> pd.DataFrame:
     return pd.DataFrame(study.expression[:, [positions[g] for g in genes]], study.pca.samples.index, genes)
 
 
-def _cell_genes(pca: Decomposition, prepared: Prepared) -> pd.DataFrame:
+def _cell_genes(pca: Decomposition, matrix: Matrix) -> pd.DataFrame:
     """It takes a pass, over the blocks that the solver has cached."""
     genes = _leading_genes(pca, _CELL_GENES)
     genes = genes[~pca.gene_labels[genes].duplicated()]
     task = Pass(
         "Collecting genes", _columns, {"columns": tuple(genes)}, reserved=4 * len(genes) * len(pca.scores)
     )
-    return pd.DataFrame(
-        prepared.matrix.run_pass(task).rows, pca.samples.index, pca.gene_labels[genes], copy=False
-    )
+    return pd.DataFrame(matrix.run_pass(task).rows, pca.samples.index, pca.gene_labels[genes], copy=False)
 
 
 def _columns(backend: Backend, block: Block, sums: Sums, columns: tuple[int, ...]) -> Array:
     return backend.dense(take_columns(block, np.array(columns)), np.float32)
 
 
-def evaluate_samples(
-    dataset: Dataset, recipe: Recipe, design: Design, engine: Engine
-) -> tuple[Run, Prepared]:
+def evaluate_samples(job: Job, design: Design) -> tuple[Evaluation, Job]:
     """Fit and check. The model also gets what it needs to be the reference of a later run."""
-    prepared, pca, model = fit_finite_genes(dataset, recipe, engine)
-    if model.residuals is None:
-        model = replace(model, residuals=training_residuals(prepared, model, pca.loadings))
-    baseline = model.baseline or fit_baseline(prepared)
-    model = replace(model, baseline=baseline, groups=tuple(design.groups), subject=design.subject)
-    if recipe.options.pseudobulk and "n_cells" not in design.categories:  # equal sizes would pass for labels
+    job, pca, model = fit_for_checks(job)
+    model = replace(
+        as_reference(job, model, pca.loadings), groups=tuple(design.groups), subject=design.subject
+    )
+    if (
+        job.recipe.options.pseudobulk and "n_cells" not in design.categories
+    ):  # equal sizes would pass for labels
         design = replace(design, numeric=(*design.numeric, "n_cells"))
-    study = study_of(prepared, pca, design, cells=False)
-    return Run(evaluation_of(study, assess(study), prepared), (pca, model)), prepared
+    study = study_of(job, pca, design, cells=False)
+    return replace(evaluation_of(study, assess(study), job), fit=(pca, model)), job
 
 
-def evaluate_lone_sample(dataset: Dataset, options: Options, design: Design, engine: Engine) -> Run:
+def evaluate_lone_sample(job: Job, design: Design) -> Evaluation:
     """One sample has no components, and only its own counts to show."""
-    hardware = engine.open(dataset.matrix).runner.worker
+    dataset = job.dataset
+    hardware = job.raw.runner.worker
     method = Method(
         normalize="none",
         gene_selection="all",
         n_input_genes=len(dataset.genes),
-        center=options.center,
+        center=job.recipe.options.center,
         scale=False,
         max_value=None,
         solver="none",
         device=hardware.kind,
         hardware=hardware.hardware,
         precision="float64",
-        passes=len(engine.log),
+        passes=len(job.engine.log),
     )
     samples, nothing = dataset.samples.set_axis(dataset.samples.index.astype(str)), np.empty(0)
     pca = Decomposition(
         np.empty((1, 0)), np.empty((0, 0)), nothing, nothing, samples, dataset.genes.iloc[:0], method
     )
     assessment = assess_lone_sample(samples, dataset.matrix.dense_row(0), design)
-    return Run(Evaluation(pca, assessment, steps=dataset.steps))
+    return Evaluation(pca, assessment, steps=dataset.steps)

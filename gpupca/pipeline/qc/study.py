@@ -19,10 +19,11 @@ from gpupca.io.genes import classes
 from gpupca.io.genes.lists import GeneSets, read_gmt
 from gpupca.io.genes.names import find_genes
 from gpupca.messages import listing, say
-from gpupca.pipeline.prepare import Measured, Prepared
+from gpupca.pipeline.defaults import LOGS_OF_COUNTS
+from gpupca.pipeline.job import Job
 from gpupca.preprocess.counts import SMALLEST_DIVISOR
 from gpupca.preprocess.gene_selection import top_positions
-from gpupca.preprocess.normalize.vst import Vst
+from gpupca.preprocess.normalize import normalization_named
 from gpupca.preprocess.preparation import Preparation
 from gpupca.quality.gene_sets import FEWEST_GENES, GeneProfiles, GeneSetScores, score_sets
 from gpupca.quality.study import VARIABLE_GENES, Design, Study
@@ -40,10 +41,9 @@ _ROUNDING = 1e-6
 _EXPRESSED_COUNT, _EXPRESSED_OTHERWISE = 1.0, 0.01  # mean values
 
 
-def study_of(prepared: Prepared, pca: Decomposition, design: Design, *, cells: bool) -> Study:
+def study_of(job: Job, pca: Decomposition, design: Design, *, cells: bool) -> Study:
     """What the checks need to know of a fit. For samples, one more pass collects their expression."""
-    measured = prepared.measured
-    counts, recipe = measured.counts, measured.recipe
+    counts, recipe = job.counts, job.recipe
     study = Study(
         replace(pca, genes=_with_text_index(pca.genes), samples=_with_text_index(pca.samples)),
         design,
@@ -52,51 +52,52 @@ def study_of(prepared: Prepared, pca: Decomposition, design: Design, *, cells: b
         depth=counts.totals if counts and recipe.held == "counts" else None,
         detected=counts.detected if counts else None,
     )
-    return study if cells else _with_expression(study, prepared)
+    return study if cells else _with_expression(study, job)
 
 
-def _with_expression(study: Study, prepared: Prepared) -> Study:
-    measured, normalised = _on_log_scale(prepared)
-    compared, counted = _choose_genes(measured, normalised, study.depth)
-    sex_genes = _find_sex_genes(measured)
+def _with_expression(study: Study, job: Job) -> Study:
+    job, normalised = _on_log_scale(job)
+    compared, counted = _choose_genes(job, normalised, study.depth)
+    sex_genes = _find_sex_genes(job)
     parts = [compared, counted, *sex_genes.values()]
-    table = _collect(measured.raw, normalised, compared, np.concatenate(parts[1:]))
+    table = _collect(job.raw, normalised, compared, np.concatenate(parts[1:]))
     expression, counts, *levels = np.split(table, np.cumsum([len(part) for part in parts[:-1]]), axis=1)
-    if normalised.normalization is not None:
+    if normalised.normalization is not None and normalised.normalization.log_base:
         expression *= np.float32(np.log2(normalised.normalization.log_base))
-    if measured.counts is not None:  # vst squeezes low counts, and with them the gap between the sexes
-        totals = measured.counts.totals[:, None]
+    if job.counts is not None:  # vst squeezes low counts, and with them the gap between the sexes
+        totals = job.counts.totals[:, None]
         scale = np.median(totals) / np.where(totals > SMALLEST_DIVISOR * np.median(totals), totals, 1)
         levels = [np.log2(np.maximum(values, 0) * scale + 1) for values in levels]
     return replace(
         study,
         expression=expression,
-        genes=labels_of(measured.dataset.genes.iloc[compared]).to_numpy(),
+        genes=labels_of(job.dataset.genes.iloc[compared]).to_numpy(),
         counts=counts if counted.size else None,
         sex_genes=dict(zip(sex_genes, levels, strict=True)),
     )
 
 
-def _on_log_scale(prepared: Prepared) -> tuple[Measured, Preparation]:
-    """The normalisation of the fit. Pearson residuals are clipped and no logarithms, so vst stands in."""
-    measured = prepared.measured
-    normalised = prepared.preparation.normalizing(measured.recipe.given_genes)
-    if measured.recipe.normalize != "pearson" or measured.counts is None:
-        return measured, normalised
-    vst, factors = Vst.fit(measured.raw, measured.counts)
-    return replace(measured, moments=None), replace(normalised, normalization=vst, factors=factors)
+def _on_log_scale(job: Job) -> tuple[Job, Preparation]:
+    """The normalisation of the fit. If its values are no logarithms, another stands in."""
+    normalised = job.preparation.normalizing(job.recipe.given_genes)
+    if normalised.normalization is None or normalised.normalization.log_base or job.counts is None:
+        return job, normalised
+    method = normalization_named(LOGS_OF_COUNTS)
+    assert method is not None
+    logs, factors = method.fit(job.raw, job.counts)
+    return replace(job, candidate_moments=None), replace(normalised, normalization=logs, factors=factors)
 
 
 def _choose_genes(
-    measured: Measured, normalised: Preparation, depth: np.ndarray | None
+    job: Job, normalised: Preparation, depth: np.ndarray | None
 ) -> tuple[np.ndarray, np.ndarray]:
     """The genes to compare samples on, most variable first, and those whose raw counts are kept."""
-    variance = (measured.moments or normalised.of(measured.raw, np.float64).moments()).variance
+    variance = (job.candidate_moments or normalised.of(job.raw, np.float64).moments()).variance
     candidates = np.arange(len(variance)) if normalised.columns is None else normalised.columns
-    n_genes = _affordable_genes(measured.raw, len(candidates), with_counts=depth is not None)
+    n_genes = _affordable_genes(job.raw, len(candidates), with_counts=depth is not None)
     expressed, counted = np.flatnonzero(variance > 0), np.empty(0, np.intp)
-    if depth is not None and measured.counts is not None:
-        means = measured.counts.fractions.mean[candidates] * np.median(depth)
+    if depth is not None and job.counts is not None:
+        means = job.counts.fractions.mean[candidates] * np.median(depth)
         expressed = expressed[means[expressed] >= _EXPRESSED]
         # Counting noise hides the differences between replicates in the fainter genes.
         deep = top_positions(means, max(len(expressed) // 4, _FEWEST_COUNTED))
@@ -122,10 +123,10 @@ def _spaced(positions: np.ndarray, most: int) -> np.ndarray:
     return positions[np.arange(n) * len(positions) // max(n, 1)]
 
 
-def _find_sex_genes(measured: Measured) -> dict[str, np.ndarray]:
+def _find_sex_genes(job: Job) -> dict[str, np.ndarray]:
     """The positions of each kind of sex gene. A whole chromosome gives its most expressed genes."""
-    genes, known = measured.dataset.genes, measured.counts
-    if known is None and measured.recipe.held != "logged":
+    genes, known = job.dataset.genes, job.counts
+    if known is None and job.recipe.held != "logged":
         return {}
     markers = classes.y_markers(genes)
     masks = {
@@ -184,21 +185,20 @@ def load_gene_sets(given: object, dataset: Dataset) -> GeneSets:
     return sets
 
 
-def score_gene_sets(sets: GeneSets, prepared: Prepared, scores: np.ndarray) -> GeneSetScores | None:
+def score_gene_sets(sets: GeneSets, job: Job, scores: np.ndarray) -> GeneSetScores | None:
     """Test the sets against the leading components, over all expressed genes. None if samples are too few."""
-    measured = prepared.measured
     if len(scores) < _FEWEST_SAMPLES:
         say(f"Gene sets were not tested, because that takes at least {_FEWEST_SAMPLES} samples.")
         return None
-    expressed = _expressed(measured)
-    preparation = prepared.preparation.normalizing(None).selecting(expressed)
-    genes, raw = measured.dataset.genes.iloc[expressed], measured.raw
+    expressed = _expressed(job)
+    preparation = job.preparation.normalizing(None).selecting(expressed)
+    genes, raw = job.dataset.genes.iloc[expressed], job.raw
     with ExitStack() as stack:
         if preparation.fills_zeros and raw.runner.source.nnz is not None:
             # The fit's blocks were cut for fewer dense genes.
             runner = stack.enter_context(closing(raw.runner.sibling(raw.runner.source, dense=1)))
             raw = Matrix.of(runner, raw.log)
-        matrix, seed = preparation.of(raw, np.float64), measured.recipe.options.seed
+        matrix, seed = preparation.of(raw, np.float64), job.recipe.options.seed
         scored, profiles = _profiles(matrix, scores[:, :_COMPONENTS], labels_of(genes), seed)
     return score_sets(sets.source, sets.names, _members(sets, genes[scored]), profiles)
 
@@ -208,11 +208,11 @@ def _members(sets: GeneSets, genes: pd.DataFrame) -> sparse.csr_array:
     return (sets.members @ find_genes(sets.genes, genes, any_case=True)).sign()
 
 
-def _expressed(measured: Measured) -> np.ndarray:
+def _expressed(job: Job) -> np.ndarray:
     """Their positions. Logged values do not show which genes are silent, so all of those count."""
-    counts, recipe = measured.counts, measured.recipe
+    counts, recipe = job.counts, job.recipe
     if counts is None or recipe.normalization is None:
-        return np.arange(measured.raw.shape[1])
+        return np.arange(job.raw.shape[1])
     bulk_counts = recipe.held == "counts" and recipe.inspection is not None and not recipe.inspection.cells
     means = counts.fractions.mean * counts.totals.mean()
     return np.flatnonzero(

@@ -83,8 +83,17 @@ class Normalization(Step, ABC):
 
     name: ClassVar[str]
     meant_for: ClassVar[Kind] = "counts"
-    log_base: ClassVar[float] = 2.0
+    needs_counts: ClassVar[bool] = False  # it is refused for logged or scaled values, not only warned of
+    for_cells: ClassVar[bool] = False  # so its input may be a matrix of unfiltered droplets
+    gene_selection: ClassVar[str] = "variance"  # how genes are ranked by default
+    log_base: ClassVar[float | None] = 2.0  # None if its values are no logarithms
+    is_log1p: ClassVar[bool] = False  # of values from 0, which scanpy records in `uns["log1p"]`
     keeps_zeros: ClassVar[bool] = True  # otherwise sparse blocks come out dense
+    scales_to_target: ClassVar[bool] = False  # its factors are the samples' totals, and it has `target_sum`
+    selects_first: ClassVar[bool] = (
+        False  # genes are ranked on the counts, and only those chosen are normalised
+    )
+    format_version: ClassVar[int] = 1  # the oldest version of pca.h5ad that can hold it
     gene_fields: ClassVar[tuple[str, ...]] = ("reference",)
 
     reference: np.ndarray | None = None  # a float for each input gene that samples are compared with

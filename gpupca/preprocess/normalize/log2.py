@@ -12,7 +12,11 @@ from gpupca.preprocess.normalize.base import Normalization
 
 @dataclass(frozen=True, eq=False)
 class Log2(Normalization):
-    name, meant_for = "log2", "abundance"
+    """Logarithms with a pseudocount of 1. Nothing is fitted."""
+
+    name = "log2"
+    meant_for = "abundance"
+    is_log1p = True
     description = "Values were transformed as log2(x + 1)."
 
     def apply(self, backend: Backend, block: Block, factors: Array | None) -> Block:

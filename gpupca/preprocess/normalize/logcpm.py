@@ -25,7 +25,8 @@ _RATIO_TRIM, _ABUNDANCE_TRIM = 0.3, 0.05  # from each end
 class LogCpm(Normalization):
     """`reference` holds the counts of the sample that the others are compared with."""
 
-    name, keeps_zeros = "logcpm", False
+    name = "logcpm"
+    keeps_zeros = False
     description = (
         "Counts were converted to log2 counts per million with TMM factors, using gpupca's "
         "implementation of the method of edgeR (Robinson and Oshlack 2010)."

@@ -17,7 +17,12 @@ from gpupca.preprocess.normalize.base import Normalization
 class LogNorm(Normalization):
     """`reference` is each gene's usual fraction of a sample's total."""
 
-    name, log_base = "lognorm", math.e
+    name = "lognorm"
+    for_cells = True
+    gene_selection = "seurat"
+    log_base = math.e
+    is_log1p = True
+    scales_to_target = True
     description = "Counts were scaled to the same total in each {unit} and transformed as ln(x + 1)."
 
     target_sum: float = 1e4

@@ -24,7 +24,15 @@ _LEAST_VARIANCE = 1e-300  # so that a count of 0 where none is expected has a re
 class Pearson(Normalization):
     """`reference` is each gene's mean count. As in scanpy, totals are taken over the selected genes only."""
 
-    name, keeps_zeros, gene_fields = "pearson", False, ("reference", "counted")
+    name = "pearson"
+    needs_counts = True
+    for_cells = True
+    gene_selection = "pearson"
+    log_base = None
+    keeps_zeros = False
+    selects_first = True
+    format_version = 2
+    gene_fields = ("reference", "counted")
     description = (
         "Counts were transformed to analytic Pearson residuals (Lause et al. 2021) with θ = 100, clipped at "
         "the square root of the number of {unit}s."

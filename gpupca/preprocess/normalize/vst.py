@@ -44,7 +44,8 @@ _NEIGHBOURS = 0.7  # the fraction of genes in each local regression
 class Vst(Normalization):
     """`reference` is the geometric mean of each gene that size factors use, and 0 for the others."""
 
-    name, keeps_zeros = "vst", False
+    name = "vst"
+    keeps_zeros = False
 
     asymptotic_dispersion: float = _USUAL_DISPERSION  # a
     extra_poisson: float = 0.0  # b
