@@ -8,8 +8,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from gpupca.backend.arrays import Csr
 from gpupca.backend.base import Backend
-from gpupca.backend.block import Csr, to_host
+from gpupca.backend.block import to_host
 from gpupca.backend.cpu import Cpu
 
 xp = pytest.importorskip("array_api_strict")

@@ -1,6 +1,7 @@
 """Imports point one way, as in the table of docs/architecture.md, and only the backend imports CuPy."""
 
 import ast
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
@@ -86,3 +87,17 @@ def test_only_the_backend_imports_cupy():
         "backend",
         "check_gpu",
     }
+
+
+def test_no_module_imports_itself_by_way_of_others():
+    """Imports inside functions count too. The package itself only hands out the public names."""
+    paths = {
+        ".".join(path.relative_to(ROOT.parent).with_suffix("").parts).removesuffix(".__init__"): path
+        for path in ROOT.rglob("*.py")
+    }
+    graph = {module: set() for module in paths if module != "gpupca"}
+    for module, imported in graph.items():
+        for name in imported_names(paths[module]):
+            nearest = next((m for m in (".".join(name), ".".join(name[:-1])) if m in graph), module)
+            imported.update({nearest} - {module})
+    assert len(list(TopologicalSorter(graph).static_order())) == len(graph)

@@ -12,7 +12,8 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from gpupca.api.arguments import Cluster, Input
 from gpupca.api.result import PCAResult
-from gpupca.backend.block import Array, beside, is_on_gpu
+from gpupca.backend.arrays import Array
+from gpupca.backend.block import beside, is_on_gpu
 from gpupca.choices import Solver
 from gpupca.decomposition import make_largest_loadings_positive
 from gpupca.errors import InputError

@@ -6,6 +6,7 @@ import math
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -18,11 +19,14 @@ from gpupca.api.arguments import Cluster, Data, Names, Selection, Sheet, suggest
 from gpupca.api.outputs import check_file, input_files, input_paths
 from gpupca.choices import Orientation
 from gpupca.decomposition import Decomposition
+from gpupca.errors import InputError
+from gpupca.io.genes.names import gene_names
 from gpupca.io.output.atomic import file_with_receipt
 from gpupca.io.output.h5ad import write_h5ad
+from gpupca.messages import listing, quietly
 from gpupca.pipeline.model import Model, read, to_slots
 from gpupca.pipeline.options import InputOptions
-from gpupca.pipeline.project import RESIDUAL, project
+from gpupca.pipeline.project import RESIDUAL, gene_values, project
 from gpupca.report import tables
 from gpupca.report.page import result_view
 from gpupca.report.wording import pc_names
@@ -228,7 +232,16 @@ class PCAResult(Decomposition):
         """
         from gpupca.api.plot import plot
 
-        return plot(self, color, shape, label, pcs, ax)
+        return plot(
+            self,
+            self.metrics,
+            partial(_expression, self),
+            color=color,
+            shape=shape,
+            label=label,
+            pcs=pcs,
+            ax=ax,
+        )
 
     def to_anndata(self) -> AnnData:
         """An AnnData without `X`, with scanpy's PCA slots: what `save` writes."""
@@ -274,3 +287,26 @@ def load(path: str | PathLike[str]) -> PCAResult:
     return PCAResult(
         **vars(decomposition), model=model, inputs=input_paths(path), metrics=metrics, projected=projected
     )
+
+
+def _expression(result: PCAResult, gene: str) -> pd.Series | None:
+    """Read a gene again from the input, normalised as for the components. None if it is unknown."""
+    genes = result.model.input_genes
+    matches = np.flatnonzero(np.any([names == gene for names in gene_names(genes)], axis=0))
+    if not len(matches):
+        return None
+    if len(ids := genes.index[matches]) > 1:
+        raise InputError(f"color: {len(ids)} genes are called {gene!r}. Give one's id: {listing(ids)}.")
+    advice = f"Use result.project(data).plot(color={gene!r})"
+    if result.origin is None or (data := result.origin.get_data()) is None:
+        raise InputError(f"color: this result no longer has the expression values. {advice}")
+    with quietly():  # what there is to say about the input was said when it was first read
+        scores, _ = project(result.model, result.loadings, data, result.origin.options)
+        if not _agree(scores, result.scores):
+            raise InputError(f"color: the input has changed since this result was made. {advice}")
+        values, _ = gene_values(result.model, matches, data, result.origin.options)
+    return pd.Series(values[:, 0], name=gene)
+
+
+def _agree(scores: np.ndarray, others: np.ndarray) -> bool:
+    return scores.shape == others.shape and np.linalg.norm(scores - others) <= 0.01 * np.linalg.norm(others)

@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from gpupca.backend.block import Array, Block, Csr, take_columns, to_host, values_of, with_values
+from gpupca.backend.arrays import Array, Block, Csr
+from gpupca.backend.block import take_columns, to_host, values_of, with_values
 
 _WORTH_COMPILING = 0.4  # seconds of dense products, below which loading numba costs more than it saves
 

@@ -12,8 +12,9 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from gpupca.backend import limits
+from gpupca.backend.arrays import Array, Block, Csr
 from gpupca.backend.base import DOUBLE, SINGLE, Backend, Profile, Rates
-from gpupca.backend.block import Array, Block, Csr, take_columns
+from gpupca.backend.block import take_columns
 
 # For one core in float32, from `benchmarks/rates.py` on Zen 5. The dense rates lie between those of AVX2 and
 # AVX-512, which differ 1.8-fold. The choice of solver depends only on their ratios.

@@ -10,7 +10,7 @@ from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
-from gpupca.backend.block import Csr
+from gpupca.backend.arrays import Csr
 from gpupca.backend.kernel_cache import KernelCache
 
 WIDTH = 16  # a cache line of float32

@@ -8,8 +8,9 @@ from typing import Self
 
 import numpy as np
 
+from gpupca.backend.arrays import Block, Csr
 from gpupca.backend.base import Backend
-from gpupca.backend.block import Block, Csr, size_in_bytes, values_of
+from gpupca.backend.block import size_in_bytes, values_of
 from gpupca.backend.cpu import Cpu
 from gpupca.blocks.passes import Span, View
 from gpupca.blocks.sources import Source

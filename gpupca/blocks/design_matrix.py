@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from gpupca.backend.arrays import Array, Block, Csr
 from gpupca.backend.base import Backend
-from gpupca.backend.block import Array, Block, Csr
 from gpupca.blocks.passes import Pass, Sums
 
 

@@ -11,8 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from gpupca.backend.arrays import Array, Block, Csr
 from gpupca.backend.base import Backend
-from gpupca.backend.block import Array, Block, Csr, is_on_gpu
+from gpupca.backend.block import is_on_gpu
 from gpupca.blocks.cache import BlockCache, CachedBlocks
 from gpupca.blocks.passes import (
     BLOCK_FRACTION,

@@ -10,8 +10,8 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import DTypeLike
 
+from gpupca.backend.arrays import Array, Block
 from gpupca.backend.base import Backend, Profile
-from gpupca.backend.block import Array, Block
 from gpupca.blocks.sources import Source, read_offsets
 
 Span = tuple[int, int]

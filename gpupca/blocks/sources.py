@@ -11,10 +11,8 @@ import numpy as np
 from array_api_compat import array_namespace, is_cupy_array
 from scipy import sparse
 
+from gpupca.backend.arrays import Array, Block, Csr
 from gpupca.backend.block import (
-    Array,
-    Block,
-    Csr,
     beside,
     conformed,
     is_on_gpu,

@@ -16,8 +16,9 @@ from typing import Any, cast
 import numpy as np
 from scipy import sparse
 
+from gpupca.backend.arrays import Array, Block, Csr
 from gpupca.backend.base import Backend
-from gpupca.backend.block import Array, Block, Csr, stack_rows, to_host, values_of
+from gpupca.backend.block import stack_rows, to_host, values_of
 from gpupca.backend.cpu import Cpu
 from gpupca.backend.limits import format_size
 from gpupca.blocks.passes import CACHE_FRACTION, Matrix, Pass, Span, Sums, cut_evenly, plan_spans

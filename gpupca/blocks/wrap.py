@@ -14,7 +14,8 @@ import numpy as np
 from array_api_compat import is_dask_array
 from scipy import sparse
 
-from gpupca.backend.block import Block, conformed, is_on_gpu, side_by_side, stack_rows
+from gpupca.backend.arrays import Block
+from gpupca.backend.block import conformed, is_on_gpu, side_by_side, stack_rows
 from gpupca.blocks.sources import CsrSource, Source, held_source
 from gpupca.blocks.transpose import transpose, transposed_copy
 from gpupca.errors import InputError

@@ -13,8 +13,8 @@ import numpy as np
 from scipy import sparse
 
 from gpupca.api.outputs import check_replaceable
+from gpupca.backend.arrays import Csr
 from gpupca.backend.base import DOUBLE, HALF, SINGLE, Backend
-from gpupca.backend.block import Csr
 from gpupca.backend.cpu import Cpu
 from gpupca.backend.gpu_start import gpu_problem
 from gpupca.backend.limits import Resources, job_threads

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from os import PathLike
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,10 +13,6 @@ from gpupca.blocks.sources import Columns, DenseSource, Rows, Source
 from gpupca.errors import InputError
 from gpupca.messages import listing, say
 from gpupca.missing import MissingValues
-
-if TYPE_CHECKING:
-    from gpupca.io.sheets import Sheet
-
 
 INPUT_NAME = "input_name"  # the column that keeps a renamed sample's name in the input
 SOURCE = "source"  # the column that says which of several inputs a sample came from
@@ -148,6 +144,18 @@ class ReadOptions:
 
 
 @dataclass(frozen=True)
+class Sheet:
+    """A sample sheet as it was read, before its rows are matched to samples."""
+
+    table: pd.DataFrame  # whatever could name samples is an ordinary column
+    delimiter: str | None = None  # of a file, whose cells stay text until the rows that matter are known
+    first_row: tuple[str, ...] = ()  # of a file: the cells that became the titles
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+
+@dataclass(frozen=True)
 class Exclusion:
     """The genes that were left out of a dataset, and the matrix and the table that still have them."""
 
@@ -167,7 +175,7 @@ class Dataset:
     from_file: bool = True
     named_genes: bool = True  # False for bare arrays, whose genes are known only by position
     log_base: float | None = None  # as scanpy's `log1p` recorded it
-    pending_sheet: "Sheet | None" = None  # describes the samples that these rows will be summed into
+    pending_sheet: Sheet | None = None  # describes the samples that these rows will be summed into
     exclusion: Exclusion | None = None
     missing: MissingValues | None = None  # what was done with its missing values
     steps: tuple[str, ...] = ()  # what was done to the input, as sentences for a paper's methods

@@ -1,7 +1,7 @@
 """Sample sheets: reading one, and adding its columns to the samples it names."""
 
 import unicodedata
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from difflib import get_close_matches
 from os import PathLike
 from pathlib import Path
@@ -12,7 +12,7 @@ import pandas as pd
 from gpupca.errors import InputError
 from gpupca.io import headers
 from gpupca.io.containers import is_arrow_file, read_arrow_frame
-from gpupca.io.dataset import INPUT_NAME, SOURCE, renamed, table_of
+from gpupca.io.dataset import INPUT_NAME, SOURCE, Sheet, renamed, table_of
 from gpupca.io.r.file import is_r_file, read_r_frame
 from gpupca.io.sheet_matching import (
     ROW_NAMES,
@@ -31,16 +31,6 @@ from gpupca.personal import is_personal
 
 _SHEET = "The sample sheet"
 _MOST_COMPARED = 2000  # cells of the sheet, among which the nearest to a name are sought
-
-
-@dataclass(frozen=True)
-class Sheet:
-    table: pd.DataFrame  # whatever could name samples is an ordinary column
-    delimiter: str | None = None  # of a file, whose cells stay text until the rows that matter are known
-    first_row: tuple[str, ...] = ()  # of a file: the cells that became the titles
-
-    def __len__(self) -> int:
-        return len(self.table)
 
 
 def load_sheet(given: str | PathLike[str] | pd.DataFrame) -> Sheet:

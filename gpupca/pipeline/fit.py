@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from gpupca.backend.arrays import Array, Block
 from gpupca.backend.base import Backend
-from gpupca.backend.block import Array, Block
 from gpupca.blocks.passes import Matrix, Sums
 from gpupca.decomposition import Decomposition, Method
 from gpupca.io.dataset import Dataset

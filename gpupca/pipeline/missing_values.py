@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from gpupca.backend.arrays import Array, Block
 from gpupca.backend.base import Backend
-from gpupca.backend.block import Array, Block
 from gpupca.blocks.passes import NotFiniteError, Sums
 from gpupca.blocks.sources import Filled
 from gpupca.errors import InputError

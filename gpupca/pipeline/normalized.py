@@ -11,8 +11,9 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from gpupca.backend.arrays import Block, Csr
 from gpupca.backend.base import Profile
-from gpupca.backend.block import Block, Csr, stack_rows, values_of
+from gpupca.backend.block import stack_rows, values_of
 from gpupca.backend.cpu import Cpu
 from gpupca.backend.limits import format_size, job_memory
 from gpupca.blocks.passes import Matrix, NotFiniteError, Span, plan_spans

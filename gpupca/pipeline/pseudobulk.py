@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from gpupca.backend.arrays import Array, Block
 from gpupca.backend.base import Backend
-from gpupca.backend.block import Array, Block
 from gpupca.backend.limits import format_size
 from gpupca.blocks.passes import Matrix, NotFiniteError, Pass, Sums
 from gpupca.blocks.sources import DenseSource

@@ -6,8 +6,8 @@ from typing import cast
 
 import numpy as np
 
+from gpupca.backend.arrays import Array, Block
 from gpupca.backend.base import Backend
-from gpupca.backend.block import Array, Block
 from gpupca.blocks.passes import Sums
 from gpupca.errors import InputError
 from gpupca.io.dataset import INPUT_NAME, Dataset

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from gpupca.backend.arrays import Array, Block, Csr
 from gpupca.backend.base import Backend
-from gpupca.backend.block import Array, Block, Csr, values_of
+from gpupca.backend.block import values_of
 from gpupca.blocks.design_matrix import add_totals
 from gpupca.blocks.passes import Matrix, Moments, NotFiniteError, Pass, PassResult, Sums, add_moments
 

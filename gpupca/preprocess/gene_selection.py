@@ -13,8 +13,9 @@ import numpy as np
 import pandas as pd
 from numpy.polynomial import chebyshev
 
+from gpupca.backend.arrays import Array, Block
 from gpupca.backend.base import Backend
-from gpupca.backend.block import Array, Block, values_of, with_values
+from gpupca.backend.block import values_of, with_values
 from gpupca.blocks.design_matrix import add_totals
 from gpupca.blocks.passes import Matrix, Moments, Pass, Sums
 from gpupca.errors import InputError, require

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import DTypeLike
 
+from gpupca.backend.arrays import Array, Block
 from gpupca.backend.base import Backend
-from gpupca.backend.block import Array, Block
 from gpupca.blocks.design_matrix import DesignMatrix, times
 from gpupca.blocks.passes import Matrix, Sums
 from gpupca.preprocess.normalize.base import Normalization, Step

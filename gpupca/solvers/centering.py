@@ -10,8 +10,8 @@ from typing import Self
 
 import numpy as np
 
+from gpupca.backend.arrays import Array, Block, Csr
 from gpupca.backend.base import Backend
-from gpupca.backend.block import Array, Block, Csr
 from gpupca.blocks.design_matrix import DesignMatrix, add_totals, times
 from gpupca.blocks.passes import Matrix, Moments, Pass, Sums, add_moments
 from gpupca.solvers.cross_product import Conversion

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gpupca.backend.arrays import Array
 from gpupca.backend.base import Backend
-from gpupca.backend.block import Array
 from gpupca.solvers.operator import Products
 
 TOLERANCE = 9e-5  # the contract allows 1e-4

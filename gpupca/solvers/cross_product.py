@@ -5,8 +5,8 @@ from typing import Self
 
 import numpy as np
 
+from gpupca.backend.arrays import Array, Block, Csr
 from gpupca.backend.base import HALF, Backend
-from gpupca.backend.block import Array, Block, Csr
 from gpupca.backend.cpu import Cpu
 from gpupca.blocks.design_matrix import DesignMatrix, add_totals
 from gpupca.blocks.passes import Matrix, Moments, Pass, Sums, add_moments

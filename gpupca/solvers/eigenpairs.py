@@ -9,8 +9,8 @@ from collections.abc import Callable
 
 import numpy as np
 
+from gpupca.backend.arrays import Array
 from gpupca.backend.base import Backend
-from gpupca.backend.block import Array
 from gpupca.errors import ConvergenceError
 from gpupca.solvers.certificate import Eigenpairs, Goal, estimated_error_ratio
 

@@ -14,8 +14,8 @@ from typing import Self
 
 import numpy as np
 
+from gpupca.backend.arrays import Array, Block, Csr
 from gpupca.backend.base import DOUBLE, HALF, SINGLE, Backend
-from gpupca.backend.block import Array, Block, Csr
 from gpupca.blocks.design_matrix import DesignMatrix, add_totals, times
 from gpupca.blocks.passes import PRODUCT_ROWS, Matrix, Moments, Pass, Sums, add_moments
 from gpupca.blocks.transpose import transposed_matrix

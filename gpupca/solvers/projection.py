@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from gpupca.backend.arrays import Array, Block, Csr
 from gpupca.backend.base import Backend
-from gpupca.backend.block import Array, Block, Csr
 from gpupca.blocks.passes import PRODUCT_ROWS, Matrix, NotFiniteError, Pass, Sums
 from gpupca.solvers.centering import Scaling
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from gpupca.backend.arrays import Array
 from gpupca.backend.base import DOUBLE, HALF, SINGLE, Backend
-from gpupca.backend.block import Array
 from gpupca.errors import ConvergenceError
 from gpupca.solvers.certificate import (
     COVERED,

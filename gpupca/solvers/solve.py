@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from gpupca.backend.arrays import Array
 from gpupca.backend.base import DOUBLE, HALF, SINGLE
-from gpupca.backend.block import Array
 from gpupca.blocks.passes import Matrix, Moments, is_narrow
 from gpupca.blocks.sources import Source
 from gpupca.blocks.transpose import transposes_freely

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from gpupca.backend.block import Csr, take_columns, take_rows
+from gpupca.backend.arrays import Csr
+from gpupca.backend.block import take_columns, take_rows
 from gpupca.backend.limits import Resources
 from gpupca.pipeline import engine
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from gpupca.backend.block import Csr
+from gpupca.backend.arrays import Csr
 from gpupca.backend.cpu import Cpu
 from gpupca.backend.limits import Resources
 from gpupca.blocks.cache import Packed

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from gpupca.backend.block import Csr
+from gpupca.backend.arrays import Csr
 from gpupca.blocks.sources import CsrSource, DenseSource
 from gpupca.blocks.transpose import cut_slabs, transpose
 from gpupca.errors import InputError, RunError

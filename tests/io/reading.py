@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from gpupca.backend.block import Csr
+from gpupca.backend.arrays import Csr
 from gpupca.io.dataset import ReadOptions
 from gpupca.io.inputs import open_dataset
 

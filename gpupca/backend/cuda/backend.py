@@ -11,8 +11,9 @@ import numpy as np
 from numpy.typing import DTypeLike
 from scipy import sparse
 
+from gpupca.backend.arrays import Array, Block, Csr, CupyArray
 from gpupca.backend.base import Backend
-from gpupca.backend.block import Array, Block, Csr, CupyArray, is_on_gpu, values_of
+from gpupca.backend.block import is_on_gpu, values_of
 from gpupca.backend.cuda import kernels
 from gpupca.backend.cuda.cupy_import import cublas, cupy
 from gpupca.backend.cuda.devices import has_quick_float64, name_and_memory, using_gpu

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from gpupca.backend.block import Array, Block, Csr
+from gpupca.backend.arrays import Array, Block, Csr
 from gpupca.backend.cuda.cupy_import import cupy
 
 _WARP = 32

@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from gpupca.backend.block import CupyArray
+from gpupca.backend.arrays import CupyArray
 from gpupca.backend.cuda.cupy_import import cupy
 
 _DEFAULT_FRACTION = 0.9  # of the card

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from gpupca.backend.block import Csr
+from gpupca.backend.arrays import Csr
 from gpupca.blocks.cluster import tasks
 from gpupca.blocks.cluster.tasks import SLAB_BYTES, ResubmitError
 from gpupca.blocks.cluster.workers import Workers

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from gpupca.backend.block import Block, Csr
+from gpupca.backend.arrays import Block, Csr
 from gpupca.io.dataset import table_of
 from gpupca.io.storage.elements import write_element
 

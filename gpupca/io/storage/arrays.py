@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from gpupca.backend.block import Csr
+from gpupca.backend.arrays import Csr
 from gpupca.blocks.sources import Source, checked_csr, checked_indptr
 from gpupca.blocks.transpose import transpose, transposed_copy
 from gpupca.errors import InputError

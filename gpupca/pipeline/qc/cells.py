@@ -6,8 +6,9 @@ from dataclasses import fields, replace
 import numpy as np
 import pandas as pd
 
+from gpupca.backend.arrays import Array, Block
 from gpupca.backend.base import Backend
-from gpupca.backend.block import Array, Block, take_columns
+from gpupca.backend.block import take_columns
 from gpupca.blocks.passes import Matrix, NotFiniteError, Pass, PassResult, Sums
 from gpupca.blocks.sources import DenseSource
 from gpupca.io.dataset import Dataset

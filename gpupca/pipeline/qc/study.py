@@ -9,8 +9,9 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from gpupca.backend.arrays import Array, Block
 from gpupca.backend.base import Backend
-from gpupca.backend.block import Array, Block, take_columns
+from gpupca.backend.block import take_columns
 from gpupca.blocks.passes import Matrix, Pass, Sums, add_moments
 from gpupca.decomposition import Decomposition, labels_of
 from gpupca.errors import InputError

@@ -7,8 +7,9 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from gpupca.backend.arrays import Array, Block, Csr
 from gpupca.backend.base import Backend
-from gpupca.backend.block import Array, Block, Csr, values_of
+from gpupca.backend.block import values_of
 from gpupca.blocks.passes import Matrix
 from gpupca.preprocess.counts import CountStatistics
 from gpupca.preprocess.values.detect import Kind

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gpupca.backend.arrays import Array, Block
 from gpupca.backend.base import Backend
-from gpupca.backend.block import Array, Block
 from gpupca.preprocess.normalize.base import Normalization
 
 

@@ -10,8 +10,9 @@ from typing import Self
 
 import numpy as np
 
+from gpupca.backend.arrays import Array, Block
 from gpupca.backend.base import Backend
-from gpupca.backend.block import Array, Block, take_columns
+from gpupca.backend.block import take_columns
 from gpupca.blocks.passes import Matrix, Sums
 from gpupca.errors import InputError
 from gpupca.preprocess.counts import SMALLEST_DIVISOR, CountStatistics, reciprocal

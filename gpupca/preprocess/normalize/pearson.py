@@ -10,8 +10,8 @@ from typing import Any, Self
 
 import numpy as np
 
+from gpupca.backend.arrays import Array, Block
 from gpupca.backend.base import Backend
-from gpupca.backend.block import Array, Block
 from gpupca.blocks.passes import Matrix
 from gpupca.preprocess.counts import CountStatistics
 from gpupca.preprocess.normalize.base import Normalization, by_tiles

@@ -13,8 +13,9 @@ from typing import Any, Self
 
 import numpy as np
 
+from gpupca.backend.arrays import Array, Block
 from gpupca.backend.base import Backend
-from gpupca.backend.block import Array, Block, take_columns, take_rows
+from gpupca.backend.block import take_columns, take_rows
 from gpupca.blocks.passes import Matrix, Pass, Sums
 from gpupca.errors import InputError
 from gpupca.messages import say

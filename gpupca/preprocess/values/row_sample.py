@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
-from gpupca.backend.block import Csr
+from gpupca.backend.arrays import Csr
 from gpupca.blocks.sources import Source, read_offsets
 
 _MOST_RANGES, _MOST_ROWS = 8, 1000

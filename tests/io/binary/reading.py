@@ -1,6 +1,6 @@
 import numpy as np
 
-from gpupca.backend.block import Csr
+from gpupca.backend.arrays import Csr
 from gpupca.io.binary.formats import is_binary, read_binary
 from gpupca.io.dataset import ReadOptions
 
