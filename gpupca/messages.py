@@ -64,3 +64,11 @@ def listing(names: Iterable[object], most: int = 5) -> str:
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def joined(names: Iterable[str], most: int | None = 5) -> str:
+    """The names as a sentence has them: 'a, b and c', or beyond `most`, 'a, b, c, d, e and 7 more'."""
+    texts = list(names)
+    if most is not None and len(texts) > most:
+        return listing(texts, most)
+    return " and ".join(filter(None, [", ".join(texts[:-1]), *texts[-1:]]))

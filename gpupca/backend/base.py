@@ -214,10 +214,6 @@ class Backend(ABC):
         assert not isinstance(block, Csr)
         return (block.T if transposed else block) @ thin
 
-    def add_by_group(self, total: Array, block: Block, groups: Array) -> None:
-        """Add each row of the block to the row of `total` that `groups` names."""
-        self.add_weighted_rows(total, self.membership(groups, total.shape[0]), block)
-
     def add_weighted_rows(self, total: Array, weights: Csr, block: Block) -> None:
         """Add `weights.T @ block` to the float64 `total`."""
         total += self.dense(weights, np.float64).T @ self.dense(block, np.float64)

@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from io import FileIO
-from itertools import pairwise
 from pathlib import Path
 from typing import Any, cast
 
@@ -26,8 +25,6 @@ from gpupca.blocks.sources import CsrSource, DenseSource, RowRange, Source, read
 from gpupca.errors import RunError
 from gpupca.progress import progress
 from gpupca.threads import ordered_map
-
-_BAND_VALUES = 2**19  # few enough to be scattered within the processor's cache
 
 _COPIES = 4  # of a slab that can be alive at once, while it is read, checked and turned
 _SLAB_BYTES = 2**27
@@ -59,45 +56,11 @@ def segments(block: Csr, bounds: np.ndarray, chosen: np.ndarray) -> sparse.csr_a
     return Csr(block.data, block.indices, bounds.astype(np.int32), block.n_columns).to_scipy()[chosen]
 
 
-def _first_at_least(block: Csr, columns: np.ndarray) -> np.ndarray:
-    """For each of `columns` and each row, where the row's values reach that column: a bisection of all."""
-    found = np.tile(block.indptr[:-1], (len(columns), 1))
-    for bit in reversed(range(int(np.diff(block.indptr).max(initial=0)).bit_length())):
-        ahead = found + (1 << bit)
-        before = block.indices.take(ahead - 1, mode="clip") < columns[:, None]
-        np.copyto(found, ahead, where=before & (ahead <= block.indptr[1:]))
-    return found
-
-
-def sparse_in_memory(source: Source, slabs: list[Span], threads: int) -> Source:
-    """Turns one band of columns at a time, because scattering over all columns at once misses the cache."""
-    n_rows, n_columns = source.shape
+def _sparse_in_memory(source: Source, slabs: list[Span], threads: int) -> Source:
     blocks = cast(list[Csr], each_slab(source.read_on_host, slabs, threads))
-    nnz = sum(block.data.size for block in blocks)
-    # Enough values in a band to outweigh the work for each block and for each row.
-    n_bands = max(1, min(n_columns, nnz // max(_BAND_VALUES, 2**17 * len(blocks), 64 * n_rows)))
-    edges = np.linspace(0, n_columns, n_bands + 1).astype(np.int32)
-    cuts = list(ordered_map(lambda block: _first_at_least(block, edges), blocks, threads))
-    offsets = np.sum([(cut - cut[0]).sum(axis=1, dtype=np.int64) for cut in cuts], axis=0)
-    data = np.empty(nnz, np.result_type(*{block.dtype for block in blocks}))
-    indices, indptr = np.empty(nnz, np.int32), np.full(n_columns + 1, nnz)
-
-    def turn(left: int, right: int) -> None:
-        parts = [
-            segments(block, cut[[left, right]].T.ravel(), np.arange(0, 2 * block.shape[0], 2))
-            for block, cut in zip(blocks, cuts, strict=True)
-        ]
-        band, width = sparse.vstack(parts, format="csr"), edges[right] - edges[left]
-        del parts
-        band.indices -= edges[left]
-        turned = Csr(band.data, band.indices, band.indptr, width).to_scipy().tocsc()
-        stored = slice(offsets[left], offsets[right])
-        data[stored], indices[stored] = turned.data, turned.indices
-        indptr[edges[left] : edges[right]] = turned.indptr[:-1] + offsets[left]
-
-    if nnz:
-        each_slab(turn, list(pairwise(range(n_bands + 1))), threads)
-    return CsrSource(Csr(data, indices, indptr, n_rows).to_scipy())
+    whole = sparse.vstack([block.to_scipy() for block in blocks], format="csr")
+    del blocks
+    return CsrSource(whole.T.tocsr())
 
 
 @dataclass(frozen=True)
@@ -228,7 +191,7 @@ def transposed_copy(source: Source, *, memory: int, threads: int) -> Source:
         return Spilled(source, slabs, threads)
     slabs = cut_slabs(ends, min(_SLAB_BYTES, max(2**20, int(ends[-1]) // threads + 1)), source.alignment)
     if source.nnz is not None:
-        return sparse_in_memory(source, slabs, threads)
+        return _sparse_in_memory(source, slabs, threads)
     whole = np.empty(source.shape, source.dtype)
     each_slab(
         lambda start, stop: np.copyto(whole[start:stop], np.asarray(source.read_on_host(start, stop))),

@@ -50,10 +50,15 @@ def distinct_names(paths: Sequence[str]) -> list[str]:
     return next((names for names in choices if len(set(names)) == len(names)), list(paths))
 
 
+def one_or_several(given: object) -> list[object]:
+    """The items of an option that takes a name or several of them; none for None."""
+    if given is None:
+        return []
+    return list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+
+
 def checked_patterns(samples: object) -> tuple[str, ...] | None:
-    if samples is None:
-        return None
-    given = list(samples) if isinstance(samples, Iterable) and not isinstance(samples, str) else [samples]
+    given = one_or_several(samples)
     for pattern in given:
         if isinstance(pattern, bool) or not isinstance(pattern, str | int | np.integer):
             raise InputError(f"`samples` should be names or patterns such as 'WT_*', not {pattern!r}")

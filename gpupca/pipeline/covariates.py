@@ -9,7 +9,7 @@ import pandas as pd
 
 from gpupca.blocks.design_matrix import DesignMatrix
 from gpupca.errors import InputError
-from gpupca.messages import listing, quietly, say
+from gpupca.messages import joined, listing, quietly, say
 from gpupca.pipeline.options import Options
 from gpupca.preprocess.counts import Batches
 from gpupca.preprocess.preparation import Correction
@@ -291,4 +291,4 @@ def _removed_dimensions(design: DesignMatrix, covariates: list[Covariate], n_rem
 
 
 def _quoted(covariates: Iterable[Covariate]) -> str:
-    return " and ".join(f"'{covariate.name}'" for covariate in covariates)
+    return joined(f"'{covariate.name}'" for covariate in covariates)

@@ -2,7 +2,7 @@
 
 import math
 import reprlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from typing import Any
@@ -13,7 +13,7 @@ from gpupca import choices
 from gpupca.backend.limits import Resources, parse_size
 from gpupca.errors import InputError
 from gpupca.io.dataset import ReadOptions, storable_title
-from gpupca.io.names import checked_patterns
+from gpupca.io.names import checked_patterns, one_or_several
 from gpupca.pipeline.privacy import Privacy
 from gpupca.preprocess.normalize import check_target_sum
 
@@ -130,9 +130,7 @@ class Options(InputOptions):
 
 def named_columns(option: str, given: object) -> tuple[str, ...]:
     """The columns that an option names: none, one or several."""
-    if given is None:
-        return ()
-    names = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    names = one_or_several(given)
     if not all(isinstance(name, str) for name in names):
         raise InputError(f"{option} should name columns of the sample table, not {reprlib.repr(given)}")
     return tuple(dict.fromkeys(storable_title(str(name)) for name in names))

@@ -9,12 +9,13 @@ import pandas as pd
 from gpupca.backend.arrays import Array, Block
 from gpupca.backend.base import Backend
 from gpupca.backend.limits import format_size
+from gpupca.blocks.design_matrix import add_totals
 from gpupca.blocks.passes import Matrix, NotFiniteError, Pass, Sums
 from gpupca.blocks.sources import DenseSource
 from gpupca.errors import InputError
 from gpupca.io.dataset import Dataset, made_unique
 from gpupca.io.sheets import attach_sheet
-from gpupca.messages import listing, say
+from gpupca.messages import joined, listing, say
 from gpupca.pipeline.engine import Engine
 from gpupca.pipeline.missing_values import locating_non_finite
 from gpupca.preprocess.values.detect import detect
@@ -68,7 +69,7 @@ def pseudobulk(
 ) -> Dataset:
     """Sum the cells that have the same values in `columns`. `sum_counts` can make a pass that does more."""
     groups = sample_of_each_cell(dataset.samples, columns)
-    excluded, by = dataset.excluded_genes, " and ".join(f"'{column}'" for column in columns)
+    excluded, by = dataset.excluded_genes, joined(f"'{column}'" for column in columns)
     dataset = dataset.with_all_genes()
     refuse_oversized_sums(dataset, len(groups.categories), by, engine.host_memory)
     advice = "Cells are summed, so fill it in, or set missing (--missing) to 'zero'"
@@ -80,7 +81,7 @@ def pseudobulk(
         say(f"Left out the columns that vary within a sample: {listing(varying)}.")
     if dataset.pending_sheet is not None:
         samples = attach_sheet(samples, dataset.pending_sheet, dataset.name)
-    quoted = " and ".join(f"“{column}”" for column in columns)
+    quoted = joined(f"“{column}”" for column in columns)
     step = f"The {len(dataset.samples):,} cells were summed into {len(samples):,} samples by {quoted}."
     return replace(dataset, matrix=DenseSource(counts), samples=samples).excluding_genes(excluded).after(step)
 
@@ -127,6 +128,5 @@ def sample_table(cells: pd.DataFrame, groups: pd.Categorical) -> pd.DataFrame:
 
 
 def add_cells(backend: Backend, block: Block, sums: Sums, n_groups: int, groups: Array) -> None:
-    if "counts" not in sums:
-        sums["counts"] = backend.zeros(n_groups, block.shape[1])
-    backend.add_by_group(sums["counts"], block, groups)
+    """Add each cell to the row of `sums["counts"]` (n_groups, n_genes) that `groups` (n_rows,) names."""
+    add_totals(backend, block, sums, backend.membership(groups, n_groups), "counts")

@@ -7,9 +7,10 @@ import numpy as np
 import pandas as pd
 
 from gpupca.decomposition import Decomposition
+from gpupca.messages import joined
 from gpupca.quality.assess import assess
 from gpupca.quality.clusters import describe_clusters
-from gpupca.quality.columns import joined, words_of
+from gpupca.quality.columns import words_of
 from gpupca.quality.components import associate
 from gpupca.quality.results import Assessment, CheckResult, Finding, conclude, not_testable
 from gpupca.quality.statistics import MAD_TO_SD, cross_table, fraction

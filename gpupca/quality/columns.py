@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from gpupca.errors import InputError
-from gpupca.messages import listing, say
+from gpupca.messages import joined, listing, say
 from gpupca.missing import MISSING_LABEL
 from gpupca.personal import MOSTLY_DISTINCT, split_words
 
@@ -330,11 +330,6 @@ def words_of(name: str) -> set[str]:
 def quoted(factors: Sequence[Factor]) -> str:
     """Their names, for a sentence: “a”, “b” and “c”."""
     return joined([f"“{factor.name}”" for factor in factors])
-
-
-def joined(names: Sequence[str]) -> str:
-    """'a, b and c', or 'a, b, c, d, e and 7 more'."""
-    return f"{listing(names[:-1])} and {names[-1]}" if 1 < len(names) <= 5 else listing(names)
 
 
 def factor_of(column: pd.Series, guessed: bool = True) -> Factor:

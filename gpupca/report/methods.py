@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from gpupca.decomposition import Decomposition, Method
-from gpupca.messages import count
+from gpupca.messages import count, joined
 from gpupca.quality.cells import GENE_LIMITS, MADS, MITO_LIMITS
 from gpupca.quality.results import Assessment, Evaluation
 from gpupca.report.wording import unit
@@ -134,7 +134,9 @@ def _checks(evaluation: Evaluation) -> Iterator[str]:
     checks = "; ".join(_CHECKS[kind].format(batch_test=batch_test) for kind in made)
     yield f"Quality checks{_design(assessment)} covered {checks}."
     if "reference" in made:
-        measures = _and([phrase for metric, phrase in _LIKENESS.items() if metric in assessment.metrics])
+        measures = joined(
+            [phrase for metric, phrase in _LIKENESS.items() if metric in assessment.metrics], None
+        )
         yield f"Each sample was judged by {measures}, against those of left-out reference samples."
     if "nearest_group" in assessment.metrics:
         yield "The nearest reference group was found by regularised linear discriminant analysis."
@@ -162,7 +164,7 @@ def _design(assessment: Assessment) -> str:
         "the batch": [assessment.batch] if assessment.batch else [],
     }
     given = [f"{_quoted(columns)} as {role}" for role, columns in roles.items() if columns]
-    return f", with {_and(given)}," if given else ""
+    return f", with {joined(given, None)}," if given else ""
 
 
 def _additions(evaluation: Evaluation) -> Iterator[str]:
@@ -177,8 +179,4 @@ def _additions(evaluation: Evaluation) -> Iterator[str]:
 
 
 def _quoted(columns: Sequence[str]) -> str:
-    return _and([f"“{column}”" for column in columns])
-
-
-def _and(parts: Sequence[str]) -> str:
-    return " and ".join(filter(None, [", ".join(parts[:-1]), parts[-1]]))
+    return joined([f"“{column}”" for column in columns], None)

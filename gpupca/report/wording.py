@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import groupby
 
 from gpupca.decomposition import Decomposition
-from gpupca.messages import count, listing
+from gpupca.messages import count, joined, listing
 from gpupca.quality.results import Assessment, Finding
 
 STATUS_LABELS = {"fail": "Fail", "warn": "Warning", "pass": "Pass", "not_testable": "Not testable"}
@@ -91,7 +91,7 @@ def unchecked_labels(assessment: Assessment) -> str:
 
 def headline(assessment: Assessment) -> str:
     severities = [finding.severity for finding in assessment.findings]
-    found = " and ".join(
+    found = joined(
         count(severities.count(severity), noun)
         for severity, noun in (("fail", "failure"), ("warn", "warning"))
         if severity in severities
@@ -99,7 +99,7 @@ def headline(assessment: Assessment) -> str:
     names = _ESSENTIAL | ({"mislabel": "some labels"} if unchecked_labels(assessment) else {})
     if not (missing := [names[kind] for kind in not_checked(assessment)]):
         return found or ("No verdict" if overall(assessment) == "not_testable" else "No problems found")
-    gaps = " and ".join(filter(None, [", ".join(missing[:-1]), missing[-1]])) + " not checked"
+    gaps = joined(missing, None) + " not checked"
     return f"{found}; {gaps}" if found else gaps.capitalize()
 
 

@@ -84,7 +84,7 @@ def test_operations(backend, block, values):
     same(chosen, values[:, columns])
     same(backend.row_sums(backend.scale_rows(chosen, by_row)), values[:, columns].sum(axis=1) * factors)
     groups, total = np.arange(n_rows, dtype=np.int32) % 4, backend.zeros(4, n_columns)
-    backend.add_by_group(total, block, backend.asarray(groups))
+    backend.add_weighted_rows(total, backend.membership(backend.asarray(groups), total.shape[0]), block)
     same(total, np.eye(4)[groups].T @ values)
 
 

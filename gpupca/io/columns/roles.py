@@ -165,10 +165,6 @@ def role_by_values(comparison: Comparison, column: int, samples: np.ndarray, *, 
         return unclear if may_be_log or is_close else Role.ANNOTATION
     if _passes_among_unrelated(comparison, column, samples):
         return Role.SAMPLE
-    # A ratio, a CV or a score says more of how the samples differ than of how high they are.
-    excess = comparison.with_variation(column, samples) - max(correlation, 0)
-    if excess > comparison.chance:
-        return Role.ANNOTATION if excess > comparison.chance + 0.1 else unclear
     if comparison.detected[column] < 0.7 * np.median(comparison.detected[samples]):
         return _sparse_role(comparison, column, samples, unclear)
     # The better a column follows the samples, the less alike it need be.
@@ -320,8 +316,6 @@ def _judge(
         else:
             roles[column] = role_by_values(comparison, column, samples, has_sheet=bool(named.any()))
     if not named.any():
-        is_lone = (roles == Role.SAMPLE) & (weights == 1) & ((stems[:, None] == stems).sum(axis=1) == 1)
-        roles[comparison.may_be_deviations(is_lone, roles == Role.SAMPLE)] = Role.UNCLEAR
         aside = (roles == Role.ANNOTATION) & ~computed
         roles[are_rivals(comparison, aside, samples, weights)] = Role.UNCLEAR
         roles[are_second_set(comparison, ~samples & ~computed, samples)] = Role.SAMPLE

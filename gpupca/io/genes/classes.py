@@ -95,14 +95,6 @@ def w_linked(genes: pd.DataFrame) -> np.ndarray:
     return chromosomes(genes) == "W"
 
 
-def sex_linked(genes: pd.DataFrame) -> np.ndarray:
-    """The genes of X, Y, Z and W."""
-    names = chromosomes(genes)
-    # Yeast numbers its chromosomes in Roman numerals, so its X is the tenth.
-    sex_chromosomes = ["Y", "Z", "W"] + ["X"] * ("IX" not in names)
-    return np.isin(names, sex_chromosomes) | _markers(genes, list(SEX_MARKERS))
-
-
 def chromosomes(genes: pd.DataFrame) -> np.ndarray:
     """Each gene's chromosome, as "1", "X" or "MT"; "" where the table does not give it."""
     for kind in (CHROMOSOME, BAND):

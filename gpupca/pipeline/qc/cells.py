@@ -9,6 +9,7 @@ import pandas as pd
 from gpupca.backend.arrays import Array, Block
 from gpupca.backend.base import Backend
 from gpupca.backend.block import take_columns
+from gpupca.blocks.design_matrix import add_totals
 from gpupca.blocks.passes import Matrix, NotFiniteError, Pass, PassResult, Sums
 from gpupca.blocks.sources import DenseSource
 from gpupca.io.dataset import Dataset
@@ -168,9 +169,8 @@ def _add_types(
 ) -> Array:
     if n_samples:
         add_cells(backend, block, sums, n_samples, samples)
-    if "types" not in sums:
-        sums["types"] = backend.zeros(n_types, block.shape[1])
-    backend.add_by_group(sums["types"], backend.scale_rows(backend.cast(block, np.float64), weights), types)
+    weighted = backend.scale_rows(backend.cast(block, np.float64), weights)
+    add_totals(backend, weighted, sums, backend.membership(types, n_types), "types")
     return backend.row_sums(block)
 
 

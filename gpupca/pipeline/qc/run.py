@@ -8,7 +8,7 @@ import pandas as pd
 from gpupca.decomposition import Decomposition
 from gpupca.errors import InputError
 from gpupca.io.dataset import Dataset
-from gpupca.messages import count, say
+from gpupca.messages import count, joined, say
 from gpupca.pipeline.covariates import check_columns, check_regression
 from gpupca.pipeline.engine import Engine
 from gpupca.pipeline.fit import solve_components
@@ -117,7 +117,7 @@ def _removal(pca: Decomposition, assessment: Assessment, options: Options) -> Op
 
 def _summary(before: Decomposition, after: Decomposition, assessment: Assessment) -> str:
     def quoted(names: tuple[str, ...]) -> str:
-        return " and ".join(f"“{name}”" for name in names)
+        return joined(f"“{name}”" for name in names)
 
     method = after.method
     summary = f"The effect of {quoted(method.regress_out)} was removed"

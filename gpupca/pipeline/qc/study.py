@@ -12,6 +12,7 @@ from scipy import sparse
 from gpupca.backend.arrays import Array, Block
 from gpupca.backend.base import Backend
 from gpupca.backend.block import take_columns
+from gpupca.blocks.design_matrix import add_totals
 from gpupca.blocks.passes import Matrix, Pass, Sums, add_moments
 from gpupca.decomposition import Decomposition, labels_of
 from gpupca.errors import InputError
@@ -251,7 +252,5 @@ def _add_profiles(
     backend: Backend, block: Block, sums: Sums, n_groups: int, scores: Array, groups: Array
 ) -> None:
     add_moments(backend, block, sums)
-    if "groups" not in sums:
-        sums["groups"] = backend.zeros(n_groups, block.shape[1])
-    backend.add_by_group(sums["groups"], block, groups)
+    add_totals(backend, block, sums, backend.membership(groups, n_groups), "groups")
     sums.add("products", backend.product(backend.for_products(block, np.float64), scores, transposed=True))

@@ -5,7 +5,7 @@ from scipy import sparse
 from scipy.sparse import csgraph
 from scipy.spatial import KDTree
 
-from gpupca.quality.columns import joined
+from gpupca.messages import joined
 from gpupca.quality.results import CheckResult, Finding, conclude, not_testable
 from gpupca.quality.statistics import MOST_TOGETHER, ROWS_AT_ONCE, fraction, members, squared_distances
 from gpupca.quality.study import Study

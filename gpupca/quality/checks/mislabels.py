@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpupca.quality.columns import Factor, joined, quoted
+from gpupca.messages import joined
+from gpupca.quality.columns import Factor, quoted
 from gpupca.quality.labels import FEW_GENES, LEAST_POWER, Change, search_labels
 from gpupca.quality.results import CheckResult, Finding, conclude, not_testable
 from gpupca.quality.statistics import MOST_TOGETHER

@@ -6,9 +6,8 @@ from functools import cached_property
 import numpy as np
 from scipy.cluster import hierarchy
 
-from gpupca.messages import listing
+from gpupca.messages import joined, listing
 from gpupca.quality.checks.mixtures import find_mixtures
-from gpupca.quality.columns import joined
 from gpupca.quality.peers import LARGE_SET, MOST_REFERENCES, Peers, Spacing, peer_distances, prediction_errors
 from gpupca.quality.results import CheckResult, Finding, conclude, not_testable
 from gpupca.quality.statistics import MOST_TOGETHER, extreme, fraction, members, squared_distances, subset

@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from gpupca.messages import count
-from gpupca.quality.columns import joined, words_of
+from gpupca.messages import count, joined
+from gpupca.quality.columns import words_of
 from gpupca.quality.results import CheckResult, Finding, conclude, not_testable
 from gpupca.quality.study import Study
 

@@ -49,12 +49,12 @@ def test_chromosomes_are_read_as_people_write_them(title, places):
     assert classes.chromosomes(pd.DataFrame(columns)).tolist() == ["1", "X", "Y", "MT", ""]
     assert chosen(classes.mitochondrial, names, **columns) == ["d"]
     assert chosen(classes.y_linked, names, **columns) == ["c"]
-    assert chosen(classes.sex_linked, names, **columns) == ["b", "c"]
+    assert classes.chromosomes(pd.DataFrame(columns, names))[1:3].tolist() == ["X", "Y"]
 
 
 def test_sex_genes_of_other_species():
     assert chosen(classes.w_linked, list("abc"), chromosome=["Z", "W", "4"]) == ["b"]
-    assert chosen(classes.sex_linked, list("abc"), chromosome=["chrIX", "chrX", "chrXI"]) == []
+    assert chosen(classes.y_linked, list("abc"), chromosome=["chrIX", "chrX", "chrXI"]) == []
     names = ["Xist", "Ddx3y", "ENSG00000129824.15", "DDX3X"]
     assert chosen(classes.xist, names) == ["Xist"]
     assert chosen(classes.y_linked, names) == names[1:3]
