@@ -45,7 +45,7 @@ def traced(data, options: dict, *, as_if_rows: int | None = None, shrink: float 
     def run(runner, view, task, *, real):
         end_stage(task.label)
         outcome = real(runner, view, task)
-        stages[-1].n_blocks = len(runner._spans)
+        stages[-1].n_blocks = len(runner._row_ranges)
         end_stage(BETWEEN)
         return outcome
 
@@ -64,7 +64,7 @@ def traced(data, options: dict, *, as_if_rows: int | None = None, shrink: float 
     def choose_plan(work, *arguments, real):
         return real(replace(work, n_rows=as_if_rows or work.n_rows), *arguments)
 
-    def plan_spans(*arguments, real, **keywords):
+    def plan_row_ranges(*arguments, real, **keywords):
         return real(*arguments, **keywords | {"shrink": shrink})
 
     def free_memory(backend, *, real):
@@ -75,7 +75,7 @@ def traced(data, options: dict, *, as_if_rows: int | None = None, shrink: float 
         (kernels, "_launch_blocks", launch),
         (kernels, "add_product", add_product),
         (solve, "choose_plan", choose_plan),
-        (local, "plan_spans", plan_spans),
+        (local, "plan_spans", plan_row_ranges),
         (Cuda, "free_memory", free_memory),
     ]
     with ExitStack() as stack:

@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from gpupca.api.arguments import Cluster, Input
 from gpupca.api.result import PCAResult
 from gpupca.backend.arrays import Array
-from gpupca.backend.block import beside, is_on_gpu
+from gpupca.backend.block import is_on_gpu, on_device_of
 from gpupca.choices import Solver
 from gpupca.decomposition import make_largest_loadings_positive
 from gpupca.errors import InputError
@@ -100,7 +100,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         dtype = np.result_type(scores.dtype, np.float32)
         axes = (self._divisors()[:, None] * self.components_ * self.scale_).astype(dtype)
         xp = array_namespace(scores)
-        with beside(scores):
+        with on_device_of(scores):
             return scores @ xp.asarray(axes) + xp.asarray(self.mean_.astype(dtype))
 
     def __sklearn_tags__(self) -> Tags:
@@ -183,5 +183,5 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             scores /= self._divisors()
         stored = matrix.data if hasattr(matrix, "nnz") and is_on_gpu(matrix) else matrix
         xp = array_namespace(stored) if is_on_gpu(stored) else np
-        with beside(stored):
+        with on_device_of(stored):
             return xp.asarray(scores, dtype=np.float32 if matrix.dtype == np.float32 else scores.dtype)

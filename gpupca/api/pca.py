@@ -119,5 +119,5 @@ def pca(
         **vars(decomposition),
         model=model,
         inputs=input_files(data, keywords),
-        origin=Origin.of(data, options),
+        origin=Origin.from_input(data, options),
     )

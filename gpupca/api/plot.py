@@ -94,8 +94,9 @@ def _values(pca: Decomposition, metrics: pd.DataFrame | None, option: str, given
 def _unknown(pca: Decomposition, metrics: pd.DataFrame | None, option: str, name: Any) -> InputError:
     genes = ", and no such gene" if option == "color" else ""
     from_qc = metrics is None and name in ("cluster", "status")
+    known = listing(_columns(pca, metrics), 20) or "none"
     return InputError(
-        f"{option}: no column {name!r} among the samples' ({listing(_columns(pca, metrics), 20) or 'none'}){genes}."
+        f"{option}: no column {name!r} among the samples' ({known}){genes}."
         + (f" Only a result of `qc` has a {name}." if from_qc else "")
     )
 

@@ -242,7 +242,7 @@ def qc(
         versions={"gpupca": __version__} | {name: version(name) for name in ("numpy", "scipy")},
         seed=options.seed,
     )
-    origin = Origin.of(data, options)
+    origin = Origin.from_input(data, options)
     return QCReport(
         result=_result(evaluation.fit, assessment, inputs, origin),
         evaluation=evaluation,

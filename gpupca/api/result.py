@@ -47,7 +47,7 @@ class Origin:
     options: InputOptions
 
     @classmethod
-    def of(cls, data: Any, options: InputOptions) -> Origin:
+    def from_input(cls, data: Any, options: InputOptions) -> Origin:
         """Remember a path or a small matrix. A large matrix is not kept alive for the result's sake."""
         local = replace(options, client=None, workers=None, gpus=None)
         local = replace(
@@ -162,7 +162,7 @@ class PCAResult(Decomposition):
         options = InputOptions(**keywords)
         scores, table = project(self.model, self.loadings, data, options)
         inputs = self.inputs + input_files(data, keywords)
-        origin = Origin.of(data, options)
+        origin = Origin.from_input(data, options)
         return replace(
             self, scores=scores, samples=table, inputs=inputs, metrics=None, origin=origin, projected=True
         )

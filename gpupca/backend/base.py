@@ -97,8 +97,8 @@ class Backend(ABC):
         """Entered around all work, with the number of threads that share the device."""
         return nullcontext()
 
-    def stream[Span](
-        self, read: Callable[[Span], Block], spans: Sequence[Span]
+    def stream[RowRange](
+        self, read: Callable[[RowRange], Block], spans: Sequence[RowRange]
     ) -> Generator[Block, None, None]:
         """Each span's block on the device, in order."""
         return (self.upload(read(span)) for span in spans)
@@ -142,10 +142,10 @@ class Backend(ABC):
     def finish_downloads(self) -> None:  # noqa: B027
         """Wait for the copies that `download` started."""
 
-    def cast[Form: Block](self, block: Form, dtype: DTypeLike) -> Form:
+    def cast[BlockT: Block](self, block: BlockT, dtype: DTypeLike) -> BlockT:
         return self.map_values(block, lambda values: self.xp.astype(values, self.dtype(dtype), copy=False))
 
-    def as_float[Form: Block](self, block: Form) -> Form:
+    def as_float[BlockT: Block](self, block: BlockT) -> BlockT:
         return block if block.dtype == self.xp.float32 else self.cast(block, np.float64)
 
     def dense(self, block: Block, dtype: DTypeLike) -> Array:
@@ -163,21 +163,21 @@ class Backend(ABC):
     ) -> Array:
         """`(block - shift) * scale`, dense, with a value of each for every column or else for every row."""
 
-    def take_columns[Form: Block](self, block: Form, positions: np.ndarray) -> Form:
+    def take_columns[BlockT: Block](self, block: BlockT, positions: np.ndarray) -> BlockT:
         """The columns at `positions`, which rise."""
         return take_columns(block, positions)
 
-    def map_values[Form: Block](self, block: Form, function: Callable[[Array], Array]) -> Form:
+    def map_values[BlockT: Block](self, block: BlockT, function: Callable[[Array], Array]) -> BlockT:
         """`function` of every entry. It must take zero to zero."""
         return with_values(block, function(values_of(block)))
 
     def by_column(self, block: Block, per_column: Array) -> Array:
         return self.xp.take(per_column, block.indices) if isinstance(block, Csr) else per_column
 
-    def scale_rows[Form: Block](self, block: Form, factors: Array) -> Form:
+    def scale_rows[BlockT: Block](self, block: BlockT, factors: Array) -> BlockT:
         return self.map_values(block, lambda values: values * self.by_row(block, factors))
 
-    def nonzero[Form: Block](self, block: Form) -> Form:
+    def nonzero[BlockT: Block](self, block: BlockT) -> BlockT:
         """1 where the block is not 0."""
         return self.map_values(block, lambda values: self.xp.astype(values != 0, self.xp.float32))
 
@@ -222,6 +222,6 @@ class Backend(ABC):
         n_rows = groups.shape[0]
         return Csr(self.zeros(n_rows) + 1, groups, self.asarray(np.arange(n_rows + 1), np.int32), n_groups)
 
-    def add_square(self, total: Array, dense: Array) -> None:
+    def add_cross_product(self, total: Array, dense: Array) -> None:
         """Add at least the lower triangle of `dense.T @ dense` to the float64 `total`."""
         total += self.cast(dense.T @ dense, np.float64)

@@ -17,9 +17,9 @@ def values_of(block: Block) -> Array:
     return block.data if isinstance(block, Csr) else block
 
 
-def with_values[Form: Block](block: Form, values: Array) -> Form:
+def with_values[BlockT: Block](block: BlockT, values: Array) -> BlockT:
     """The block with other values in place of those that `values_of` gives."""
-    return cast(Form, block.with_data(values) if isinstance(block, Csr) else values)
+    return cast(BlockT, block.with_data(values) if isinstance(block, Csr) else values)
 
 
 def size_in_bytes(block: Block) -> int:
@@ -28,23 +28,23 @@ def size_in_bytes(block: Block) -> int:
     return block.size * getattr(block.dtype, "itemsize", 8)  # which the array API standard lacks
 
 
-def take_rows[Form: Block](block: Form, positions: np.ndarray) -> Form:
+def take_rows[BlockT: Block](block: BlockT, positions: np.ndarray) -> BlockT:
     """The rows at `positions`, which rise."""
     return cast(
-        Form, _select(block, rows=positions) if isinstance(block, Csr) else _take(block, positions, 0)
+        BlockT, _select(block, rows=positions) if isinstance(block, Csr) else _take(block, positions, 0)
     )
 
 
-def take_columns[Form: Block](block: Form, positions: np.ndarray) -> Form:
+def take_columns[BlockT: Block](block: BlockT, positions: np.ndarray) -> BlockT:
     """The columns at `positions`, which differ from one another."""
     return cast(
-        Form, _select(block, columns=positions) if isinstance(block, Csr) else _take(block, positions, 1)
+        BlockT, _select(block, columns=positions) if isinstance(block, Csr) else _take(block, positions, 1)
     )
 
 
 def _take(dense: Array, positions: np.ndarray, axis: int) -> Array:
     if is_on_gpu(dense):
-        with beside(dense):
+        with on_device_of(dense):
             return dense.take(positions, axis=axis)
     xp = array_namespace(dense)
     return xp.take(dense, xp.asarray(positions, device=device(dense)), axis=axis)
@@ -54,7 +54,7 @@ def _select(block: Csr, rows: np.ndarray | None = None, columns: np.ndarray | No
     if is_on_gpu(block.data):
         from gpupca.backend.cuda.kernels import select
 
-        with beside(block.data):
+        with on_device_of(block.data):
             return select(block, rows, columns)
     if columns is None:
         return Csr.from_scipy(block.to_scipy()[rows])
@@ -64,7 +64,7 @@ def _select(block: Csr, rows: np.ndarray | None = None, columns: np.ndarray | No
     return Csr.from_scipy(matrix)
 
 
-def beside(array: Any) -> AbstractContextManager[None]:
+def on_device_of(array: Any) -> AbstractContextManager[None]:
     """Make the GPU that holds an array, if one does, this thread's current one, as all work on it needs."""
     if not is_on_gpu(array):
         return nullcontext()
@@ -78,24 +78,24 @@ def is_on_gpu(matrix: object) -> bool:
     return any(kind.__module__.partition(".")[0] in ("cupy", "cupyx") for kind in type(matrix).__mro__)
 
 
-def to_host[Form: Block](block: Form) -> Form:
+def to_host[BlockT: Block](block: BlockT) -> BlockT:
     """A block or an array on the host, wherever it was."""
     if not is_on_gpu(values_of(block)):
         return block
     from gpupca.backend.cuda.memory import download
 
-    with beside(values_of(block)):
+    with on_device_of(values_of(block)):
         if not isinstance(block, Csr):
-            return cast(Form, download(block))
+            return cast(BlockT, download(block))
         matrix = block.moved(download).to_scipy()
     matrix.sort_indices()
-    return cast(Form, Csr.from_scipy(matrix))
+    return cast(BlockT, Csr.from_scipy(matrix))
 
 
 def conformed(block: Block, dtype: np.dtype, *, as_sparse: bool) -> Block:
     """The block with values of that type, in sparse or in dense form, on the device that holds it."""
     values = values_of(block)
-    with beside(values):
+    with on_device_of(values):
         block = with_values(block, values.astype(dtype, copy=False))
         if isinstance(block, Csr) == as_sparse:
             return block
@@ -110,7 +110,7 @@ def stack_rows(blocks: list[Block]) -> Block:
     if len(blocks) == 1:
         return blocks[0]
     # NumPy hands CuPy's arrays on to CuPy.
-    with beside(values_of(blocks[0])):
+    with on_device_of(values_of(blocks[0])):
         values = np.concatenate([values_of(block) for block in blocks])
         sparse_blocks = [block for block in blocks if isinstance(block, Csr)]
         if not sparse_blocks:

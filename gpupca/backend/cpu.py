@@ -77,7 +77,7 @@ class Cpu(Backend):
                 dense = operation(dense, values, out=None if dense is block else dense)
         return dense.astype(dtype, copy=False)
 
-    def take_columns[Form: Block](self, block: Form, positions: np.ndarray) -> Form:
+    def take_columns[BlockT: Block](self, block: BlockT, positions: np.ndarray) -> BlockT:
         if self.compiled and isinstance(block, Csr):
             return _kernels().take_columns(block, positions)
         return take_columns(block, positions)
@@ -138,7 +138,7 @@ class Cpu(Backend):
             partial = (weights.to_scipy(transposed=True).tocsr() @ block.to_scipy()).tocoo()
             total[partial.row, partial.col] += partial.data
 
-    def add_square(self, total: Array, dense: Array) -> None:
+    def add_cross_product(self, total: Array, dense: Array) -> None:
         total += dense.T @ dense  # NumPy sees the symmetry and calls syrk
 
     def add_rare_products(self, total: Array, rare: Csr, dense: Array) -> None:

@@ -12,7 +12,7 @@ from gpupca.backend.arrays import Block, Csr
 from gpupca.backend.base import Backend
 from gpupca.backend.block import size_in_bytes, values_of
 from gpupca.backend.cpu import Cpu
-from gpupca.blocks.passes import Span, View
+from gpupca.blocks.passes import RowRange, View
 from gpupca.blocks.sources import Source
 
 _MOST_EXCEPTIONS = 1 / 16  # of the values; each takes 12 or 16 bytes
@@ -29,7 +29,7 @@ class Packed:
     exceptions: np.ndarray
 
     @classmethod
-    def of(cls, block: Block) -> Self | None:
+    def from_block(cls, block: Block) -> Self | None:
         """None if too many values do not fit a byte."""
         values = values_of(block)
         narrow = values.astype(np.uint8, order="C")
@@ -96,54 +96,57 @@ class CachedBlocks:
         self._keeps_input = not self._resident and (on_gpu or small_file)
         self._packs_input = isinstance(backend, Cpu) and not source.in_memory
 
-    def evict_others(self, view: View, spans: list[Span]) -> None:
+    def evict_others(self, view: View, row_ranges: list[RowRange]) -> None:
         """Drop the cached views that this one and its bases replace."""
         for depth, each in enumerate(view.chain):
             if each.keep and (kept := self._kept_views.setdefault(depth, each.key)) != each.key:
-                for span in spans:
-                    self.cache.discard((kept, span))
+                for row_range in row_ranges:
+                    self.cache.discard((kept, row_range))
                 self._kept_views[depth] = each.key
 
-    def of(self, view: View, spans: list[Span], *, last: bool) -> Generator[Block, None, None]:
+    def iter_blocks(
+        self, view: View, row_ranges: list[RowRange], *, last: bool
+    ) -> Generator[Block, None, None]:
         """Each span's block, taken up from its latest transform that is cached."""
         cache, views = self.cache, view.chain
         keys = [None, *(each.key for each in views)]
         cached = [
-            max((i for i, key in enumerate(keys) if (key, span) in cache), default=None) for span in spans
+            max((i for i, key in enumerate(keys) if (key, row_range) in cache), default=None)
+            for row_range in row_ranges
         ]
-        unread = [span for span, done in zip(spans, cached, strict=True) if done is None]
+        unread = [row_range for row_range, done in zip(row_ranges, cached, strict=True) if done is None]
 
-        def read(span: Span) -> Block:
-            return self.source.read(*span)
+        def read(row_range: RowRange) -> Block:
+            return self.source.read(*row_range)
 
         if self._starts_on_gpu:  # which is read in turn with the other kernels, not ahead of them
-            stream = (self.backend.upload(read(span)) for span in unread)
+            stream = (self.backend.upload(read(row_range)) for row_range in unread)
         else:
             stream = self.backend.stream(read, unread)
         with closing(stream) as fresh:
-            for span, done in zip(spans, cached, strict=True):
-                block = next(fresh) if done is None else cache[keys[done], span]
+            for row_range, done in zip(row_ranges, cached, strict=True):
+                block = next(fresh) if done is None else cache[keys[done], row_range]
                 if views[0].keep:
-                    cache.discard((None, span))
+                    cache.discard((None, row_range))
                 elif done is None and not last:
-                    self._offer_input(span, block)
-                rows = slice(self.first_row + span[0], self.first_row + span[1])
+                    self._offer_input(row_range, block)
+                rows = slice(self.first_row + row_range[0], self.first_row + row_range[1])
                 for each in views[done or 0 :]:
                     given = values_of(block)
                     if each.transform is not None:
                         block = each.transform(self.backend, block, rows)
                     if each.keep and not last and not (self._resident and values_of(block) is given):
-                        cache.offer((each.key, span), block)
+                        cache.offer((each.key, row_range), block)
                 yield block
 
-    def _offer_input(self, span: Span, block: Block) -> None:
+    def _offer_input(self, row_range: RowRange, block: Block) -> None:
         if self._keeps_input:
-            self.cache.offer((None, span), block)
+            self.cache.offer((None, row_range), block)
         elif self._packs_input and self.cache.capacity - self.cache.size > size_in_bytes(block):
-            if (packed := Packed.of(block)) is None:
+            if (packed := Packed.from_block(block)) is None:
                 self._packs_input = False
             else:
-                self.cache.offer((None, span), packed)
+                self.cache.offer((None, row_range), packed)
 
 
 def _size(block: Block | Packed) -> int:

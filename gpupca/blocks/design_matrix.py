@@ -21,7 +21,7 @@ class DesignMatrix:
     n_columns: int
 
     @cached_property
-    def square(self) -> np.ndarray:
+    def cross_product(self) -> np.ndarray:
         """UᵀU. Its first row holds the columns' sums."""
         indptr = np.arange(0, self.values.size + 1, self.values.shape[1])
         whole = Csr(self.values.ravel(), self.columns.ravel(), indptr.astype(np.int32), self.n_columns)

@@ -20,10 +20,10 @@ from gpupca.blocks.passes import (
     CACHE_FRACTION,
     Pass,
     PassResult,
-    Span,
+    RowRange,
     Sums,
     View,
-    plan_spans,
+    plan_row_ranges,
 )
 from gpupca.blocks.sources import Source
 from gpupca.errors import RunError
@@ -43,8 +43,8 @@ class RowOutput:
         self.rows: Any = None
         self._lock = threading.Lock()
 
-    def put(self, span: Span, rows: Array) -> None:
-        backend, own = self.backend, slice(*span)
+    def put(self, row_range: RowRange, rows: Array) -> None:
+        backend, own = self.backend, slice(*row_range)
         with self._lock:
             if self.rows is None:
                 xp = backend.xp if self.on_device else np
@@ -75,7 +75,7 @@ class LocalRunner:
     ):
         self.source, self.backend, self.worker, self._watch = source, backend, backend.profile, watch
         self._first_row, self._dense, self._shrink = first_row, dense, 1
-        self._spans = plan_spans(source, self.worker, dense=dense)
+        self._row_ranges = plan_row_ranges(source, self.worker, dense=dense)
         self._cache = BlockCache()
         self._blocks = CachedBlocks(source, backend, self._cache, first_row)
         self._cache_bytes = (
@@ -104,17 +104,21 @@ class LocalRunner:
             self.close()
             self.backend.release()
             self._cache_bytes, self._shrink = 0, self._shrink * 2
-            self._spans = plan_spans(self.source, self.worker, dense=self._dense, shrink=self._shrink)
+            self._row_ranges = plan_row_ranges(
+                self.source, self.worker, dense=self._dense, shrink=self._shrink
+            )
 
     def _attempt(self, view: View, task: Pass) -> PassResult:
-        spans = self._spans[:1] if task.first_block_only else self._spans
+        row_ranges = self._row_ranges[:1] if task.first_block_only else self._row_ranges
         if task.first_block_only and self.worker.kind == "gpu" and self.source.in_memory:
             # A GPU's block is far larger than planning needs, and a part of it is not worth caching.
-            spans = [(0, min(spans[0][1], _PLANNING_ROWS))]
+            row_ranges = [(0, min(row_ranges[0][1], _PLANNING_ROWS))]
             task = replace(task, last=True)
         room = self.worker.memory * (1 - BLOCK_FRACTION) - task.reserved
-        n_threads = max(1, min(self.worker.compute_threads, len(spans), int(room // max(task.scratch, 1))))
-        self._blocks.evict_others(view, self._spans)
+        n_threads = max(
+            1, min(self.worker.compute_threads, len(row_ranges), int(room // max(task.scratch, 1)))
+        )
+        self._blocks.evict_others(view, self._row_ranges)
         self._cache.resize(self._cache_capacity(task.reserved + n_threads * task.scratch))
         stop = threading.Event()
         # What is not cached is transformed a tile at a time, which spares large temporary arrays.
@@ -123,19 +127,19 @@ class LocalRunner:
         )
         with (
             self.backend.activate(n_threads),
-            self._watch(task.label, len(spans)) as advance,
-            closing(RowOutput(self.backend, spans[-1][1], task.rows_stay)) as output,
+            self._watch(task.label, len(row_ranges)) as advance,
+            closing(RowOutput(self.backend, row_ranges[-1][1], task.rows_stay)) as output,
         ):
             arguments = {name: self._on_device(value) for name, value in task.arguments.items()}
 
-            def work_through(own_spans: list[Span]) -> Sums:
+            def work_through(own_ranges: list[RowRange]) -> Sums:
                 sums = Sums()
-                blocks = self._blocks.of(View() if late else view, own_spans, last=task.last)
+                blocks = self._blocks.iter_blocks(View() if late else view, own_ranges, last=task.last)
                 with closing(blocks), np.errstate(all="ignore"):
-                    for span, block in zip(own_spans, blocks, strict=True):
+                    for row_range, block in zip(own_ranges, blocks, strict=True):
                         if stop.is_set():
                             break
-                        for rows, tile in self._tiles(span, block, task):
+                        for rows, tile in self._tiles(row_range, block, task):
                             if late:
                                 tile = view.apply(self.backend, tile, slice(*np.add(rows, self._first_row)))
                             per_row = {k: self._on_device(v[slice(*rows)]) for k, v in task.per_row.items()}
@@ -145,7 +149,9 @@ class LocalRunner:
                         advance(1)
                 return sums
 
-            partial_sums = _in_parallel(work_through, [spans[i::n_threads] for i in range(n_threads)], stop)
+            partial_sums = _in_parallel(
+                work_through, [row_ranges[i::n_threads] for i in range(n_threads)], stop
+            )
             # Values that are not finite are reported by whoever reads the sums.
             with np.errstate(all="ignore"):
                 return PassResult(reduce(Sums.merge, partial_sums), output.rows)
@@ -153,13 +159,15 @@ class LocalRunner:
     def _cuts_tiles(self, task: Pass) -> bool:
         return task.tile_rows is not None and self.worker.kind == "cpu"
 
-    def _tiles(self, span: Span, block: Block, task: Pass) -> list[tuple[Span, Block]]:
+    def _tiles(self, row_range: RowRange, block: Block, task: Pass) -> list[tuple[RowRange, Block]]:
         """Runs of a dense block's rows, each of which stays in a CPU's cache while it is worked on."""
         if isinstance(block, Csr) or not self._cuts_tiles(task):
-            return [(span, block)]
+            return [(row_range, block)]
         step = max(task.tile_rows or 1, _TILE_VALUES // block.shape[1])
-        tiles = pairwise([*range(*span, step), span[1]])
-        return [((start, stop), block[start - span[0] : stop - span[0], :]) for start, stop in tiles]
+        tiles = pairwise([*range(*row_range, step), row_range[1]])
+        return [
+            ((start, stop), block[start - row_range[0] : stop - row_range[0], :]) for start, stop in tiles
+        ]
 
     def _on_device(self, value: Any) -> Any:
         return self.backend.asarray(value) if isinstance(value, np.ndarray) else value
@@ -177,13 +185,13 @@ def out_of_memory(error: MemoryError) -> RunError:
 
 
 def _in_parallel(
-    work_through: Callable[[list[Span]], Sums], work: list[list[Span]], stop: threading.Event
+    work_through: Callable[[list[RowRange]], Sums], work: list[list[RowRange]], stop: threading.Event
 ) -> list[Sums]:
     if len(work) == 1:
         return [work_through(work[0])]
     with ThreadPoolExecutor(len(work)) as pool:
         try:
-            futures = [pool.submit(work_through, spans) for spans in work]
+            futures = [pool.submit(work_through, row_ranges) for row_ranges in work]
             wait(futures, return_when=FIRST_EXCEPTION)
         finally:
             stop.set()  # after a failure or Ctrl-C, the other threads end at their next block

@@ -14,7 +14,7 @@ from gpupca.backend.arrays import Array, Block
 from gpupca.backend.base import Backend, Profile
 from gpupca.blocks.sources import Source, read_offsets
 
-Span = tuple[int, int]
+RowRange = tuple[int, int]
 
 BLOCK_FRACTION = 0.25  # of a memory budget, for the blocks being worked on
 CACHE_FRACTION = 0.6
@@ -33,7 +33,7 @@ PRODUCT_ROWS = 128  # that a tile needs for a product with a thin matrix to run 
 
 def cut_evenly(
     loads: np.ndarray, n_spans: int, alignment: int = 1, rows: np.ndarray | None = None
-) -> list[Span]:
+) -> list[RowRange]:
     """Up to `n_spans` ranges of rows with about equal load, which start at multiples of `alignment`.
 
     `loads` is the load before each of `rows`, which are by default all rows and the end.
@@ -43,7 +43,7 @@ def cut_evenly(
     return list(pairwise(np.unique([0, *cuts // alignment * alignment, end]).tolist()))
 
 
-def plan_spans(source: Source, device: Profile, *, dense: float, shrink: int = 1) -> list[Span]:
+def plan_row_ranges(source: Source, device: Profile, *, dense: float, shrink: int = 1) -> list[RowRange]:
     """Blocks of about equal work, as many for each thread."""
     n_rows, n_columns = source.shape
     most_entries = device.block_entries
@@ -162,22 +162,24 @@ class Runner(Protocol):
 class Moments:
     count: int
     mean: Array
-    squares: Array  # about the mean
+    squared_deviations: Array  # about the mean
 
     def __add__(self, other: "Moments") -> "Moments":
         count, step = self.count + other.count, other.mean - self.mean
-        squares = self.squares + other.squares + step**2 * (self.count * other.count / count)
+        squares = (
+            self.squared_deviations + other.squared_deviations + step**2 * (self.count * other.count / count)
+        )
         return Moments(count, self.mean + step * (other.count / count), squares)
 
     @property
     def variance(self) -> Array:
-        return self.squares / max(self.count - 1, 1)
+        return self.squared_deviations / max(self.count - 1, 1)
 
     def on_host(self, backend: Backend) -> "Moments":
-        return Moments(self.count, backend.to_host(self.mean), backend.to_host(self.squares))
+        return Moments(self.count, backend.to_host(self.mean), backend.to_host(self.squared_deviations))
 
-    def of(self, columns: np.ndarray) -> "Moments":
-        return Moments(self.count, self.mean[columns], self.squares[columns])
+    def take(self, columns: np.ndarray) -> "Moments":
+        return Moments(self.count, self.mean[columns], self.squared_deviations[columns])
 
 
 def add_moments(backend: Backend, block: Block, sums: Sums, row_factors: Array | None = None) -> None:
@@ -198,17 +200,17 @@ class Matrix:
     log: list[str] = field(default_factory=list)  # the labels of the whole passes made so far
 
     @classmethod
-    def of(cls, runner: Runner, log: list[str] | None = None) -> "Matrix":
+    def from_runner(cls, runner: Runner, log: list[str] | None = None) -> "Matrix":
         """The source's own values, as floats."""
         source = runner.source
         matrix = cls(runner, source.shape, source.dtype, log=[] if log is None else log)
-        return matrix.seen_as(np.float32 if is_narrow(source.dtype) else np.float64)
+        return matrix.map_source_blocks(np.float32 if is_narrow(source.dtype) else np.float64)
 
     @property
     def backend(self) -> Backend:
         return self.runner.backend
 
-    def seen_as(
+    def map_source_blocks(
         self,
         dtype: DTypeLike,
         transform: Transform | None = None,
@@ -220,7 +222,7 @@ class Matrix:
         view = View(_Cast(transform, np.dtype(dtype)), keep)
         return replace(self, shape=shape, dtype=np.dtype(dtype), view=view, rearranges=transform is not None)
 
-    def followed_by(self, dtype: DTypeLike, transform: Transform) -> "Matrix":
+    def map_blocks(self, dtype: DTypeLike, transform: Transform) -> "Matrix":
         """This matrix's blocks through `transform`, then as `dtype`. Only those before it are cached."""
         view = View(_Cast(transform, np.dtype(dtype)), base=self.view)
         return replace(self, dtype=np.dtype(dtype), view=view, rearranges=True)
@@ -245,11 +247,11 @@ class Matrix:
 
     def finite_moments(self, outcome: PassResult) -> Moments:
         moments = outcome.sums["moments"].on_host(self.backend)
-        if not np.isfinite(moments.squares).all():
+        if not np.isfinite(moments.squared_deviations).all():
             raise NotFiniteError
         return moments
 
-    def then(self, transform: Transform, *, keep: bool) -> "Matrix":
+    def map_blocks_for_passes(self, transform: Transform, *, keep: bool) -> "Matrix":
         """This matrix's blocks through a further transform, for passes only."""
         return replace(self, view=View(transform, keep, self.view))
 

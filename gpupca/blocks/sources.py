@@ -13,9 +13,9 @@ from scipy import sparse
 
 from gpupca.backend.arrays import Array, Block, Csr
 from gpupca.backend.block import (
-    beside,
     conformed,
     is_on_gpu,
+    on_device_of,
     stack_rows,
     take_columns,
     take_rows,
@@ -138,7 +138,7 @@ def index_error(index: int, length: int, where: str) -> InputError:
 
 def gpu_sparse_source(matrix: Any, where: str) -> Source:
     """A CuPy sparse matrix (samples x genes), which is copied on its GPU unless it is CSR without repeats."""
-    with beside(matrix.data):
+    with on_device_of(matrix.data):
         if matrix.format in ("csr", "csc"):
             source = GpuCsrSource(matrix, where)
             if not source.check_for_repeats():
@@ -174,8 +174,8 @@ class GpuCsrSource(Source):
         if indices.dtype != np.int32:  # as blocks hold them, so one that is out of range could wrap into it
             _check_range(indices, self.shape[1], self.where)
         cuts = np.searchsorted(self.indptr, np.arange(_VALUES_AT_ONCE, self.n_stored, _VALUES_AT_ONCE))
-        spans = pairwise(np.unique([0, *cuts, self.shape[0]]).tolist())
-        if all(has_valid_indices(self.read(*span)) for span in spans):
+        row_ranges = pairwise(np.unique([0, *cuts, self.shape[0]]).tolist())
+        if all(has_valid_indices(self.read(*row_range)) for row_range in row_ranges):
             return False
         _check_range(indices, self.shape[1], self.where)
         return True
@@ -185,7 +185,7 @@ class GpuCsrSource(Source):
 
         indptr = self.indptr[start : stop + 1]
         stored = slice(int(indptr[0]), int(indptr[-1]))
-        with beside(self.data):
+        with on_device_of(self.data):
             return as_csr(self.data[stored], self.indices[stored], indptr - indptr[0], self.shape[1])
 
     def row_offsets(self) -> np.ndarray:
@@ -289,7 +289,7 @@ class Rows(_Subset):
         return read_offsets(self.source)[np.append(self.positions, self.positions[-1] + 1)]
 
 
-class RowRange(_Subset):
+class RowSlice(_Subset):
     """The rows `start:stop`."""
 
     def __init__(self, source: Source, start: int, stop: int) -> None:
@@ -371,7 +371,7 @@ class Filled(Source):
             block = block.to_scipy().toarray()
         values = values_of(block)
         xp = array_namespace(values)
-        with beside(values):
+        with on_device_of(values):
             fill = xp.asarray(self.fill)
             if isinstance(block, Csr):
                 fill = fill[block.indices]

@@ -20,8 +20,8 @@ from gpupca.backend.base import Backend
 from gpupca.backend.block import stack_rows, to_host, values_of
 from gpupca.backend.cpu import Cpu
 from gpupca.backend.limits import format_size
-from gpupca.blocks.passes import CACHE_FRACTION, Matrix, Pass, Span, Sums, cut_evenly, plan_spans
-from gpupca.blocks.sources import CsrSource, DenseSource, RowRange, Source, read_into, read_offsets
+from gpupca.blocks.passes import CACHE_FRACTION, Matrix, Pass, RowRange, Sums, cut_evenly, plan_row_ranges
+from gpupca.blocks.sources import CsrSource, DenseSource, RowSlice, Source, read_into, read_offsets
 from gpupca.errors import RunError
 from gpupca.progress import progress
 from gpupca.threads import ordered_map
@@ -30,10 +30,12 @@ _COPIES = 4  # of a slab that can be alive at once, while it is read, checked an
 _SLAB_BYTES = 2**27
 
 
-def each_slab[Result](work: Callable[[int, int], Result], spans: list[Span], threads: int) -> list[Result]:
-    with progress("Transposing the matrix", len(spans)) as advance:
+def each_slab[Result](
+    work: Callable[[int, int], Result], row_ranges: list[RowRange], threads: int
+) -> list[Result]:
+    with progress("Transposing the matrix", len(row_ranges)) as advance:
         results = []
-        for result in ordered_map(lambda span: work(*span), spans, threads):
+        for result in ordered_map(lambda row_range: work(*row_range), row_ranges, threads):
             results.append(result)
             advance(1)
         return results
@@ -43,7 +45,7 @@ def bytes_before_rows(source: Source) -> np.ndarray:
     return read_offsets(source) * (source.dtype.itemsize + (0 if source.nnz is None else 4))
 
 
-def cut_slabs(ends: np.ndarray, size: int, alignment: int) -> list[Span]:
+def cut_slabs(ends: np.ndarray, size: int, alignment: int) -> list[RowRange]:
     """Ranges of rows of about `size` bytes at most, which start on tiles if a tile is no larger."""
     total = int(ends[-1] - ends[0])
     tile = alignment * total / max(1, len(ends) - 1)
@@ -56,7 +58,7 @@ def segments(block: Csr, bounds: np.ndarray, chosen: np.ndarray) -> sparse.csr_a
     return Csr(block.data, block.indices, bounds.astype(np.int32), block.n_columns).to_scipy()[chosen]
 
 
-def _sparse_in_memory(source: Source, slabs: list[Span], threads: int) -> Source:
+def _sparse_in_memory(source: Source, slabs: list[RowRange], threads: int) -> Source:
     blocks = cast(list[Csr], each_slab(source.read_on_host, slabs, threads))
     whole = sparse.vstack([block.to_scipy() for block in blocks], format="csr")
     del blocks
@@ -75,7 +77,7 @@ class _Piece:
 class Spilled(Source):
     """Turned slabs in a temporary file. A range of rows is one contiguous stretch of each slab."""
 
-    def __init__(self, source: Source, slabs: list[Span], threads: int) -> None:
+    def __init__(self, source: Source, slabs: list[RowRange], threads: int) -> None:
         self.shape = source.shape[::-1]
         self._indptr = None if source.nnz is None else np.zeros(self.shape[0] + 1, np.int64)
         try:
@@ -85,7 +87,7 @@ class Spilled(Source):
                 with os.fdopen(descriptor, "wb") as file:
                     lock = threading.Lock()
                     self._pieces = each_slab(
-                        lambda *span: self._spill(source, span, file, lock), slabs, threads
+                        lambda *row_range: self._spill(source, row_range, file, lock), slabs, threads
                     )
                     self._indptr_offset = file.tell()
                     if self._indptr is not None:
@@ -102,11 +104,11 @@ class Spilled(Source):
         self.dtype = np.result_type(*{piece.dtype for piece in self._pieces})
         self.nnz = None if self._indptr is None else int(self._indptr[-1])
 
-    def _spill(self, source: Source, span: Span, file: Any, lock: threading.Lock) -> _Piece:
-        block = source.read_on_host(*span)
+    def _spill(self, source: Source, row_range: RowRange, file: Any, lock: threading.Lock) -> _Piece:
+        block = source.read_on_host(*row_range)
         if isinstance(block, Csr):
             turned = Csr.from_scipy(block.to_scipy(transposed=True).tocsr())
-            np.add(turned.indices, span[0], out=turned.indices)
+            np.add(turned.indices, row_range[0], out=turned.indices)
             arrays = [turned.data, turned.indices, turned.indptr]
         else:
             arrays = [np.ascontiguousarray(block.T)]
@@ -115,7 +117,7 @@ class Spilled(Source):
             file.writelines(array.reshape(-1).view(np.uint8) for array in arrays)
             if self._indptr is not None:
                 self._indptr += turned.indptr
-        return _Piece(slice(*span), block.dtype, offsets)
+        return _Piece(slice(*row_range), block.dtype, offsets)
 
     def read(self, start: int, stop: int) -> Block:
         with self._open() as file:
@@ -220,7 +222,7 @@ def transposed_matrix(matrix: Matrix, *, dense: bool, reserved: int) -> Matrix:
         )
     runner = matrix.runner.sibling(source, dense=dense)
     runner.reserve(reserved)
-    return Matrix.of(runner, matrix.log).seen_as(matrix.dtype, keep=True)
+    return Matrix.from_runner(runner, matrix.log).map_source_blocks(matrix.dtype, keep=True)
 
 
 def _by_columns(matrix: Matrix) -> Source | None:
@@ -257,7 +259,7 @@ class Transformed(Source):
             return transform(backend, self.source.read_on_host(start, stop), slice(start, stop))
         # The ranges are larger than a GPU's blocks, and its budget is for one block at a time.
         parts: list[Block] = []
-        for low, high in plan_spans(RowRange(self.source, start, stop), backend.profile, dense=True):
+        for low, high in plan_row_ranges(RowSlice(self.source, start, stop), backend.profile, dense=True):
             block = self.source.read(start + low, start + high)
             with self._turn, backend.activate():
                 block = transform(backend, backend.upload(block), slice(start + low, start + high))

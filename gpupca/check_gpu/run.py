@@ -165,13 +165,13 @@ def measure_rates(backend: Backend, n_rows: int) -> Iterator[tuple[str, float]]:
     # A GPU that has quick float64 is not planned to use float32.
     precision = SINGLE if SINGLE in backend.profile.precisions else DOUBLE
     operand = backend.convert(dense, precision)
-    yield "square", seconds(lambda: backend.add_square(total, operand)) / (dense.size * _N_GENES / 2)
+    yield "square", seconds(lambda: backend.add_cross_product(total, operand)) / (dense.size * _N_GENES / 2)
     yield "thin", product_seconds(operand, precision)
     if rates.slow_double:
         yield "slow_double", product_seconds(backend.convert(dense, DOUBLE), DOUBLE)
     if rates.half:
         half = backend.convert(dense, HALF)
-        yield "half", seconds(lambda: backend.add_square(total, half)) / (dense.size * _N_GENES)
+        yield "half", seconds(lambda: backend.add_cross_product(total, half)) / (dense.size * _N_GENES)
     if isinstance(backend, Cpu):
         yield "sparse", product_seconds(block, SINGLE)
         n_pairs = block.data.size**2 / len(dense) / 2

@@ -127,7 +127,7 @@ def _row_names(frame: pd.DataFrame, labels: list[tuple[str, pd.Series]]) -> tupl
     is_default = isinstance(index, pd.RangeIndex)
     if index.name is None and (is_default or headers.may_be_row_numbers(map(str, index))):
         for position, (title, column) in enumerate(labels):
-            if headers.means(headers.GENE, title) or (
+            if headers.title_matches(headers.GENE, title) or (
                 is_default and headers.is_name(title) and column.is_unique
             ):
                 del labels[position]

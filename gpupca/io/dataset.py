@@ -225,9 +225,9 @@ class Dataset:
         how = f"{were} left out: {listing(names, 20)}" if named else f"{why} {were} left out"
         # Whether the rows are samples or cells is not known yet.
         step = f"{len(names):,} of {len(dropped):,} expression profiles {how}."
-        return self.with_samples(~dropped).after(step)
+        return self.with_samples(~dropped).with_step(step)
 
-    def after(self, step: str) -> "Dataset":
+    def with_step(self, step: str) -> "Dataset":
         return replace(self, steps=(*self.steps, step))
 
 

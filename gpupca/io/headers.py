@@ -49,7 +49,7 @@ def _key(title: object) -> str:
     return _PUNCTUATION.sub("", str(title)).casefold()
 
 
-def means(pattern: re.Pattern[str], title: object) -> bool:
+def title_matches(pattern: re.Pattern[str], title: object) -> bool:
     return pattern.fullmatch(_key(title)) is not None
 
 
@@ -79,7 +79,7 @@ def comparison_mask(titles: Sequence[str]) -> np.ndarray:
 
 def is_name(title: str) -> bool:
     """Whether a column under this title would name the rows."""
-    return any(means(pattern, title) for pattern in (_UNTITLED, GENE, SAMPLE))
+    return any(title_matches(pattern, title) for pattern in (_UNTITLED, GENE, SAMPLE))
 
 
 def is_measure(title: str) -> bool:
@@ -91,7 +91,7 @@ def is_measure(title: str) -> bool:
 def may_name_sample(title: str) -> bool:
     """Whether a title that speaks of an average also holds another word, as `median_nerve` does."""
     others = [word for word in words(title) if not AVERAGE.fullmatch(word)]
-    is_plain = means(AVERAGE, title) or is_measure(" ".join(others))
+    is_plain = title_matches(AVERAGE, title) or is_measure(" ".join(others))
     return has_word(AVERAGE, title) and not is_plain
 
 
@@ -107,15 +107,15 @@ def is_placeholder(title: str) -> bool:
 
 
 def is_total(name: str) -> bool:
-    return means(_TOTAL, name)
+    return title_matches(_TOTAL, name)
 
 
 def annotation_mask(titles: Sequence[object], *, of_genes: bool, of_samples: bool) -> np.ndarray:
     """The columns that name or describe the rows, though they may hold numbers."""
     patterns = [GENE, SAMPLE] + [_ABOUT_GENES] * of_genes + [_ABOUT_SAMPLES] * of_samples
     known = re.compile("|".join(pattern.pattern for pattern in patterns) + "|id")
-    mask = np.array([means(known, title) for title in titles], dtype=bool)
-    mask[:1] |= means(_UNTITLED, titles[0]) and _key(titles[0]) != "x"  # which may be a variable
+    mask = np.array([title_matches(known, title) for title in titles], dtype=bool)
+    mask[:1] |= title_matches(_UNTITLED, titles[0]) and _key(titles[0]) != "x"  # which may be a variable
     return mask
 
 
@@ -124,7 +124,7 @@ def naming_column(titles: Sequence[str], columns: Sequence[np.ndarray], *, start
 
     def rank(position: int) -> tuple[bool, ...]:
         title, cells = titles[position], columns[position]
-        untitled, unique = means(_UNTITLED, title), len(set(cells)) == len(cells)
+        untitled, unique = title_matches(_UNTITLED, title), len(set(cells)) == len(cells)
         if untitled and unique and may_be_row_numbers(cells):
             counts_rows = cells[0] in ("0", "1") and int(cells[-1]) - int(cells[0]) == len(cells) - 1
             # With gaps they may be ids, and give way only to a column that is titled as names.
@@ -135,7 +135,7 @@ def naming_column(titles: Sequence[str], columns: Sequence[np.ndarray], *, start
     usable = [
         position
         for position, (title, cells) in enumerate(zip(titles, columns, strict=True))
-        if any(cells) and not means(_ABOUT_GENES, title)
+        if any(cells) and not title_matches(_ABOUT_GENES, title)
     ]
     best = max(usable, key=rank, default=None)
     return None if best is None or rank(best) == (True, False, False) else best  # a column of groups
@@ -147,4 +147,4 @@ def may_be_row_numbers(cells: Iterable[str]) -> bool:
 
 
 def is_annotation(title: object) -> bool:
-    return is_name(str(title)) or means(_ABOUT_GENES, title) or means(_ABOUT_SAMPLES, title)
+    return is_name(str(title)) or title_matches(_ABOUT_GENES, title) or title_matches(_ABOUT_SAMPLES, title)

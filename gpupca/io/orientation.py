@@ -119,7 +119,9 @@ def _by_shape(
     if by_shape is None and values is not None:
         by_shape = _unless_tied(_are_profiles(values), _are_profiles(values.T), "its shape and values")
     by_title = _unless_tied(
-        headers.means(headers.GENE, corner), headers.means(headers.SAMPLE, corner), f"the title {corner!r}"
+        headers.title_matches(headers.GENE, corner),
+        headers.title_matches(headers.SAMPLE, corner),
+        f"the title {corner!r}",
     )
     return None if by_shape and by_title and by_shape[0] != by_title[0] else by_shape or by_title
 

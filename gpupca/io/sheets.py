@@ -279,7 +279,7 @@ def _with_short_names(samples: pd.DataFrame, sheet: pd.DataFrame) -> pd.DataFram
     for title, column in sheet.items():
         if (
             not headers.is_name(str(title))
-            or headers.means(headers.SUBJECT, str(title))
+            or headers.title_matches(headers.SUBJECT, str(title))
             or column.dtype.kind != "O"
             or column.hasnans
             or not column.is_unique

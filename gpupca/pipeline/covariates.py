@@ -12,9 +12,9 @@ from gpupca.errors import InputError
 from gpupca.messages import joined, listing, quietly, say
 from gpupca.pipeline.options import Options
 from gpupca.preprocess.counts import Batches
-from gpupca.preprocess.preparation import Correction
+from gpupca.preprocess.preparation import Residualize
 from gpupca.quality.columns import read_column, read_labels, read_level_labels, read_numbers
-from gpupca.solvers.centering import Effects, Regression, rank
+from gpupca.solvers.centering import FittedCoefficients, Regression, rank
 
 MOST_COLUMNS = 2000  # of a design, and the most batches; the work grows with their cube
 
@@ -148,9 +148,9 @@ def _column(samples: pd.DataFrame, name: str) -> pd.Series:
     return samples.iloc[:, list(map(str, samples.columns)).index(name)]
 
 
-def _complete[Values: (np.ndarray, pd.Categorical)](
-    samples: pd.DataFrame, name: str, option: str, values: Values
-) -> Values:
+def _complete[Column: (np.ndarray, pd.Categorical)](
+    samples: pd.DataFrame, name: str, option: str, values: Column
+) -> Column:
     if len(missing := samples.index[pd.isna(values)]):
         raise InputError(
             f"{option}: '{name}' has no value for {listing(missing)}. Fill it in, or leave "
@@ -165,7 +165,7 @@ def refuse_many_levels(subject: str, n_levels: int) -> None:
 
 
 @dataclass(frozen=True, eq=False)
-class Removal:
+class CovariateModel:
     """The covariates whose effect is removed, and the regression that finds it."""
 
     covariates: tuple[Covariate, ...]  # their columns of the design follow the first, in this order
@@ -179,13 +179,13 @@ class Removal:
         n_columns = 1 + sum(covariate.width for covariate in self.covariates)
         return DesignMatrix(whole.values[:, terms].copy(), whole.columns[:, terms].copy(), n_columns)
 
-    def correction(self, effects: Effects) -> Correction:
+    def residualize(self, effects: FittedCoefficients) -> Residualize:
         """The step that subtracts these effects."""
         design = self.design
-        return Correction(effects.coefficients[:, : design.n_columns], design)
+        return Residualize(effects.coefficients[:, : design.n_columns], design)
 
 
-def check_regression(samples: pd.DataFrame, options: Options) -> Removal | None:
+def check_regression(samples: pd.DataFrame, options: Options) -> CovariateModel | None:
     """What `regress_out` and `preserve` ask for, if anything. It makes no pass."""
     if not options.regress_out:
         return None
@@ -208,28 +208,30 @@ def check_regression(samples: pd.DataFrame, options: Options) -> Removal | None:
             f"{len(samples):,} samples, so nothing would be left"
         )
     # As in limma, the effects of a column's levels sum to 0, which keeps each gene at its usual level.
-    removal, start = np.zeros((design.n_columns, design.n_columns)), 1
+    covariate_model, start = np.zeros((design.n_columns, design.n_columns)), 1
     for covariate in covariates[:n_removed]:
         own = slice(start, start := start + covariate.width)
-        removal[own, own] = np.eye(covariate.width) - bool(covariate.levels) / covariate.width
-    return Removal(tuple(covariates[:n_removed]), Regression.of(design, removal), dimensions)
+        covariate_model[own, own] = np.eye(covariate.width) - bool(covariate.levels) / covariate.width
+    return CovariateModel(
+        tuple(covariates[:n_removed]), Regression.from_design(design, covariate_model), dimensions
+    )
 
 
-def describe(removal: Removal, preserve: Sequence[str]) -> str:
+def describe(covariate_model: CovariateModel, preserve: Sequence[str]) -> str:
     """A sentence that tells how each column was read."""
     columns = ", ".join(
         f"'{c.name}' ({f'{len(c.levels):,} level' + 's' * (len(c.levels) > 1) if c.levels else 'a number'})"
-        for c in removal.covariates
+        for c in covariate_model.covariates
     )
     kept = ", keeping that of " + ", ".join(f"'{name}'" for name in preserve) if preserve else ""
     return f"Removing the effect of {columns}{kept}."
 
 
-def say_if_confounded(removal: Removal, samples: pd.DataFrame, options: Options) -> None:
+def say_if_confounded(covariate_model: CovariateModel, samples: pd.DataFrame, options: Options) -> None:
     """Name the other columns that a removed column's levels decide, since their effects go with it."""
     others = [name for name in samples if name not in (*options.regress_out, *options.preserve)]
-    for term, covariate in enumerate(removal.covariates, 1):
-        levels = removal.regression.design.columns[:, term]
+    for term, covariate in enumerate(covariate_model.covariates, 1):
+        levels = covariate_model.regression.design.columns[:, term]
         lost = [name for name in others if covariate.levels and _is_decided_by(samples[name], levels)]
         if lost:
             say(
@@ -273,7 +275,7 @@ def _removed_dimensions(design: DesignMatrix, covariates: list[Covariate], n_rem
 
     def dimensions(terms: Iterable[int]) -> int:
         own = np.isin(owners, [-1, *terms])
-        return rank(design.square[np.ix_(own, own)]) - 1
+        return rank(design.cross_product[np.ix_(own, own)]) - 1
 
     def overlap(first: Sequence[int], second: Sequence[int]) -> bool:
         return dimensions([*first, *second]) < dimensions(first) + dimensions(second)

@@ -37,7 +37,7 @@ class Recipe:
         return normalization_named(self.normalize)
 
     @property
-    def held(self) -> Kind | None:
+    def value_kind(self) -> Kind | None:
         """The kind of values that the input holds, if they were looked at."""
         return self.inspection.values.kind if self.inspection else None
 
@@ -101,7 +101,7 @@ def depends_on_values(dataset: Dataset, options: Options) -> bool:
 def resolve_defaults(
     dataset: Dataset,
     options: Options,
-    seen: Inspection | None,
+    inspection: Inspection | None,
     given: np.ndarray | None,
     engine: Engine,
     *,
@@ -109,13 +109,13 @@ def resolve_defaults(
     will_solve: bool = True,
 ) -> Recipe:
     """Decide how to normalise and which genes to use. With `automatic`, variable genes are chosen unasked."""
-    normalize = "none" if seen is None else _normalization(dataset, options, seen, automatic)
+    normalize = "none" if inspection is None else _normalization(dataset, options, inspection, automatic)
     check_target_sum(options.target_sum, normalize)
     method = normalization_named(normalize)
 
     top, selection = options.top_genes, options.gene_selection
-    if top is None and given is None and seen is not None and automatic:
-        top = CELL_GENES if seen.cells else BULK_GENES
+    if top is None and given is None and inspection is not None and automatic:
+        top = CELL_GENES if inspection.cells else BULK_GENES
     if top is None and options.batch_key is not None:
         raise InputError(
             "batch_key says how variable genes are ranked, so it needs top_genes. "
@@ -127,19 +127,19 @@ def resolve_defaults(
         selection = method.gene_selection if method else "variance"
     recipe = Recipe(
         options=options,
-        inspection=seen,
+        inspection=inspection,
         normalize=normalize,
         given_genes=given,
         top_genes=top,
         gene_selection=selection,
         will_solve=will_solve,
     )
-    if seen is None:
+    if inspection is None:
         return recipe
-    _check_selection(dataset.name, selection, normalize, seen)
+    _check_selection(dataset.name, selection, normalize, inspection)
     if normalize != "none":
         return recipe
-    odd = genes_to_set_aside(dataset, seen, engine, as_given=options.normalize == "none")
+    odd = genes_to_set_aside(dataset, inspection, engine, as_given=options.normalize == "none")
     return recipe.without_genes(odd, dataset)
 
 
@@ -147,13 +147,13 @@ def _must_ask(dataset: Dataset, options: Options) -> bool:
     return dataset.from_file or bool(options.pseudobulk)
 
 
-def _normalization(dataset: Dataset, options: Options, seen: Inspection, automatic: bool) -> str:
-    asked, values = options.normalize, seen.values
+def _normalization(dataset: Dataset, options: Options, inspection: Inspection, automatic: bool) -> str:
+    asked, values = options.normalize, inspection.values
     if asked is None and _must_ask(dataset, options):
-        _refuse_unlogged(dataset, seen, options.scale)
+        _refuse_unlogged(dataset, inspection, options.scale)
     if asked == "auto" and values.in_doubt:
-        raise _question(dataset.name, seen)
-    if automatic and seen.cells is None:
+        raise _question(dataset.name, inspection)
+    if automatic and inspection.cells is None:
         raise InputError(
             f"{dataset.name} holds so few counts a sample that it could be single cells, or bulk samples "
             "of a small panel or few reads. Set cells to True (--cells) or False (--no-cells)"
@@ -161,28 +161,30 @@ def _normalization(dataset: Dataset, options: Options, seen: Inspection, automat
     if asked != "auto":
         method = normalization_named(asked or "none")
         if method and method.needs_counts and not {"counts", "abundance", "other"} & set(values.kinds):
-            raise InputError(f"normalize '{asked}' needs counts, and {dataset.name} holds {seen.description}")
+            raise InputError(
+                f"normalize '{asked}' needs counts, and {dataset.name} holds {inspection.description}"
+            )
         if asked not in (None, "none") and values.kind == "logged":
-            say(f"The values look like {seen.description}. If so, {asked} logs them a second time.")
+            say(f"The values look like {inspection.description}. If so, {asked} logs them a second time.")
         return asked or "none"
-    chosen = _suited(values.kind, seen)
+    chosen = _suited(values.kind, inspection)
     action = "they are used as they are" if chosen == "none" else f"normalising with {chosen}"
-    say(f"The values look like {seen.description}: {action}.")
+    say(f"The values look like {inspection.description}: {action}.")
     return chosen
 
 
-def _suited(kind: Kind, seen: Inspection) -> str:
-    return {"counts": "lognorm" if seen.cells else "vst", "abundance": "log2"}.get(kind, "none")
+def _suited(kind: Kind, inspection: Inspection) -> str:
+    return {"counts": "lognorm" if inspection.cells else "vst", "abundance": "log2"}.get(kind, "none")
 
 
-def _refuse_unlogged(dataset: Dataset, seen: Inspection, scale: bool) -> None:
-    kind = seen.values.kind
+def _refuse_unlogged(dataset: Dataset, inspection: Inspection, scale: bool) -> None:
+    kind = inspection.values.kind
     # Scaling is the usual way to decompose a few measurements in different units.
     if kind not in UNLOGGED or (kind == "abundance" and scale and len(dataset.genes) < FEW_GENES):
         return
-    if seen.values.in_doubt:
-        raise _question(dataset.name, seen)
-    held, effect = seen.description, "the few most abundant genes"
+    if inspection.values.in_doubt:
+        raise _question(dataset.name, inspection)
+    held, effect = inspection.description, "the few most abundant genes"
     if kind == "counts":
         held, effect = f"raw {held}", "sequencing depth"
     raise InputError(
@@ -191,28 +193,31 @@ def _refuse_unlogged(dataset: Dataset, seen: Inspection, scale: bool) -> None:
     )
 
 
-def _question(name: str, seen: Inspection) -> InputError:
+def _question(name: str, inspection: Inspection) -> InputError:
     by_method: dict[str, list[str]] = {}
-    for kind in seen.values.kinds:
-        by_method.setdefault(_suited(kind, seen), []).append(KIND_NAMES[kind])
+    for kind in inspection.values.kinds:
+        by_method.setdefault(_suited(kind, inspection), []).append(KIND_NAMES[kind])
     answers = [f"'{method}' for {' or '.join(kinds)}" for method, kinds in by_method.items()]
     return InputError(
-        f"{name} holds {seen.description}, and the components depend on which. "
+        f"{name} holds {inspection.description}, and the components depend on which. "
         f"Set normalize (--normalize) to {'; '.join(answers[:-1])}; or {answers[-1]}"
     )
 
 
-def _check_selection(name: str, selection: str, normalize: str, seen: Inspection) -> None:
+def _check_selection(name: str, selection: str, normalize: str, inspection: Inspection) -> None:
     method = normalization_named(normalize)
     # A normalisation's own ranking takes whatever values the normalisation does.
     needs_counts = selection in RANK_COUNTS and not (method and method.gene_selection == selection)
-    if needs_counts and "counts" not in seen.values.kinds:
-        raise InputError(f"gene_selection '{selection}' needs counts, and {name} holds {seen.description}")
+    if needs_counts and "counts" not in inspection.values.kinds:
+        raise InputError(
+            f"gene_selection '{selection}' needs counts, and {name} holds {inspection.description}"
+        )
     if selection == "seurat" and method and method.log_base is None:
         raise InputError(
             f"gene_selection 'seurat' needs logged values, which normalize '{normalize}' does not give"
         )
-    if selection == "seurat" and normalize == "none" and seen.values.kind != "logged":
+    if selection == "seurat" and normalize == "none" and inspection.values.kind != "logged":
         raise InputError(
-            f"gene_selection 'seurat' needs logged values, and {name} holds {seen.description}. Set normalize"
+            f"gene_selection 'seurat' needs logged values, and {name} holds {inspection.description}. "
+            "Set normalize"
         )

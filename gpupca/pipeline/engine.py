@@ -33,7 +33,7 @@ class Engine:
         """`dense` is the fraction of a sparse block's columns that will be made dense."""
         self.close()
         runner = self._open.enter_context(closing(self._make_runner(source, dense=dense)))
-        matrix = Matrix.of(runner, self.log)
+        matrix = Matrix.from_runner(runner, self.log)
         self._current = source, dense, matrix
         return matrix
 

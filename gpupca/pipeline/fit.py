@@ -45,9 +45,9 @@ def solve_components(job: Job) -> tuple[Decomposition, Model]:
     recipe = job.recipe
     options = recipe.options
     matrix = job.matrix
-    removal = job.removal
+    covariate_model = job.covariate_model
     # Clipping brings some variance back to the dimensions that were removed.
-    n_removed = removal.dimensions if removal and job.regression else 0
+    n_removed = covariate_model.dimensions if covariate_model and job.regression else 0
     solving = SolverOptions(
         n_comps=recipe.n_comps(*matrix.shape, n_removed),
         center=bool(options.center),
@@ -60,8 +60,8 @@ def solve_components(job: Job) -> tuple[Decomposition, Model]:
     solution = solve(matrix, job.moments, solving, job.regression)
 
     preparation = job.preparation
-    if removal is not None and solution.effects is not None:
-        preparation = replace(preparation, correction=removal.correction(solution.effects))
+    if covariate_model is not None and solution.effects is not None:
+        preparation = replace(preparation, residualize=covariate_model.residualize(solution.effects))
     model = Model(
         input_genes=dataset.genes,
         named_genes=dataset.named_genes,
@@ -69,13 +69,18 @@ def solve_components(job: Job) -> tuple[Decomposition, Model]:
         scaling=solution.scaling,
         pseudobulk=options.pseudobulk,
         input_values=recipe.inspection.input_values(preparation) if recipe.inspection else InputValues(),
-        covariates=removal.covariates if removal else (),
+        covariates=covariate_model.covariates if covariate_model else (),
         excluded_genes=dataset.excluded_genes,
         missing=dataset.missing,
     )
     if solution.variance.sum() >= (1 - _NOTHING_LEFT) * solution.gene_variance.sum():
         model = replace(model, residuals=np.zeros(matrix.shape[0]))
-    if not removal and is_small(dataset.matrix.shape) and recipe.inspection and not recipe.inspection.cells:
+    if (
+        not covariate_model
+        and is_small(dataset.matrix.shape)
+        and recipe.inspection
+        and not recipe.inspection.cells
+    ):
         model = as_reference(job, model, solution.loadings)  # for a small study it costs next to nothing
     given = recipe.given_genes
     method = Method(
@@ -126,15 +131,19 @@ def _fit_baseline(job: Job) -> Baseline | None:
     if (n := job.raw.shape[0]) < 3:
         return None
     given = job.recipe.given_genes
-    normalized = job.preparation.normalizing(given)
-    moments = job.candidate_moments or normalized.of(job.raw, np.float64).moments()
+    normalized = job.preparation.normalization_only(given)
+    moments = job.candidate_moments or normalized.apply_to(job.raw, np.float64).moments()
     varying = np.flatnonzero(moments.variance > 0)
     if not varying.size:
         return None
     chosen = varying[top_positions(moments.mean[varying], _BASELINE_GENES)]
-    genes, moments = chosen if given is None else given[chosen], moments.of(chosen)
-    matrix = replace(normalized, columns=genes).of(job.raw, np.float64)
-    known = {"mean": moments.mean, "squares": moments.squares, "floor": variance_floor(moments.variance)}
+    genes, moments = chosen if given is None else given[chosen], moments.take(chosen)
+    matrix = replace(normalized, columns=genes).apply_to(job.raw, np.float64)
+    known = {
+        "mean": moments.mean,
+        "squares": moments.squared_deviations,
+        "floor": variance_floor(moments.variance),
+    }
     left_out = matrix.run("Leaving samples out", _left_out_deviations, n=n, **known).rows
     return Baseline(genes, moments.mean, moments.variance, left_out)
 

@@ -10,7 +10,7 @@ from gpupca.blocks.passes import Matrix, Moments, NotFiniteError
 from gpupca.errors import InputError
 from gpupca.io.dataset import Dataset
 from gpupca.messages import count
-from gpupca.pipeline.covariates import Removal, check_columns
+from gpupca.pipeline.covariates import CovariateModel, check_columns
 from gpupca.pipeline.defaults import (
     CELL_GENES,
     DEFAULT_COMPONENTS,
@@ -44,7 +44,7 @@ class Job:
     floored: bool = False  # `raw` has zeros in place of negative values
     counts: CountStatistics | None = None  # if the first pass summed the samples
     batches: Batches = ONE_BATCH  # within which genes are ranked
-    removal: Removal | None = None  # what `regress_out` asks for
+    covariate_model: CovariateModel | None = None  # what `regress_out` asks for
     candidate_moments: Moments | None = None  # of the genes to choose from, normalised, if a pass took them
 
     # From `prepare`
@@ -59,7 +59,7 @@ class Job:
         """The input's values (n_samples, n_genes). If the engine has another matrix open, that is closed."""
         dense = self.recipe.dense_fraction(len(self.dataset.genes))
         raw = self.engine.keep_open(self.dataset.matrix, dense=dense)
-        return raw.seen_as(raw.dtype, zero_negatives) if self.floored else raw
+        return raw.map_source_blocks(raw.dtype, zero_negatives) if self.floored else raw
 
     @property
     def matrix(self) -> Matrix:
@@ -132,6 +132,6 @@ def _noting_odd_genes(dataset: Dataset, given: np.ndarray | None, recipe: Recipe
     n_after = len(dataset.genes if recipe.given_genes is None else recipe.given_genes)
     if n_after == n_before:
         return dataset
-    return dataset.after(
+    return dataset.with_step(
         f"{count(n_before - n_after, 'gene')} with values far off the others' scale took no part."
     )

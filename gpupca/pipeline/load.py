@@ -94,7 +94,7 @@ def _refuse_genes_as_samples(data: Any, dataset: Dataset) -> None:
     if not isinstance(frame, pd.DataFrame):
         return
     # A title can survive the transposing of a file, so the shape must agree with it.
-    titled = headers.means(headers.GENE, str(frame.index.name)) and len(frame) > frame.shape[1]
+    titled = headers.title_matches(headers.GENE, str(frame.index.name)) and len(frame) > frame.shape[1]
     if (titled or are_genes(dataset.samples.index)) and not are_genes(dataset.genes.index):
         raise InputError(
             f"The data frame's rows are named like genes ({listing(dataset.samples.index, 3)}), and would be "
@@ -124,7 +124,9 @@ def leave_out(dataset: Dataset, options: InputOptions, engine: Engine) -> Datase
             shallow = _known_totals(whole, engine) < options.min_counts
         dataset = dataset.without_samples(shallow, f"with totals under {options.min_counts:g}")
         if not shallow.any():
-            dataset = dataset.after(f"Every profile reached the required total of {options.min_counts:g}.")
+            dataset = dataset.with_step(
+                f"Every profile reached the required total of {options.min_counts:g}."
+            )
     if columns and options.missing == "zero":
         dataset = filled(dataset, MissingValues("zero"))
     for column in columns:
@@ -202,7 +204,7 @@ def without_excluded_genes(dataset: Dataset, exclude_genes: Any) -> Dataset:
     were = "was" if len(names) == 1 else "were"
     asked = listing(names if given.dtype == bool else given, 20)
     step = f"{count(len(names), 'gene')} {were} left out before normalising ({asked})."
-    return dataset.excluding_genes(np.flatnonzero(excluded)).after(step)
+    return dataset.excluding_genes(np.flatnonzero(excluded)).with_step(step)
 
 
 def _names_or_mask(dataset: Dataset, genes: Any, option: str) -> np.ndarray:

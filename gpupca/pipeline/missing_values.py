@@ -80,7 +80,7 @@ def without_gaps(
             f"{count(n_filled, 'missing value')} with {'0' if rule == 'zero' else 'the mean of each gene'}"
         )
         say(f"Filled in {filling}{_worst(dataset, gaps)}.")
-        dataset = filled(dataset, missing).after(f"The analysis filled in {filling}.")
+        dataset = filled(dataset, missing).with_step(f"The analysis filled in {filling}.")
     return replace(dataset, missing=missing), np.flatnonzero(~dropped)
 
 
@@ -88,7 +88,7 @@ def noting_dropped_genes(dataset: Dataset, dropped: np.ndarray) -> Dataset:
     """Say that the genes in the mask take no part, and add that to the dataset's steps."""
     genes = count(int(dropped.sum()), "gene")
     say(f"Set aside {genes} with missing or infinite values: {listing(dataset.genes.index[dropped])}.")
-    return dataset.after(f"{genes} with missing values took no part.")
+    return dataset.with_step(f"{genes} with missing values took no part.")
 
 
 def filled(dataset: Dataset, missing: MissingValues) -> Dataset:

@@ -21,8 +21,8 @@ from gpupca.missing import MissingValues
 from gpupca.pipeline.covariates import Covariate
 from gpupca.pipeline.options import named_columns
 from gpupca.preprocess.normalize import normalization_named
-from gpupca.preprocess.preparation import Clip, Correction, Preparation
-from gpupca.preprocess.values.scale import Scale
+from gpupca.preprocess.preparation import Clip, Preparation, Residualize
+from gpupca.preprocess.values.summary import ValueSummary
 from gpupca.solvers.centering import Scaling
 from gpupca.version import __version__
 
@@ -38,7 +38,7 @@ class InputValues:
     kind: str = ""  # as `detect` names it; "" if it is not known
     cells: bool | None = None  # whether the rows were single cells, if that is known
     # Over "all" genes and the "used" ones: new data may have only the latter.
-    scales: dict[str, Scale] = field(default_factory=dict)
+    scales: dict[str, ValueSummary] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False)
@@ -136,8 +136,8 @@ def to_slots(
         own["missing"] = {"rule": model.missing.rule, "zeros": model.missing.zeros}
     if model.baseline is not None:
         own["baseline"] = dict(vars(model.baseline))
-    if (correction := model.preparation.correction) is not None:
-        own["effects"] = correction.effects
+    if (residualize := model.preparation.residualize) is not None:
+        own["effects"] = residualize.effects
         own["covariates"] = {str(number): _without_none(vars(c)) for number, c in enumerate(model.covariates)}
     summary = {"params": params, "variance": pca.variance, "variance_ratio": pca.variance_ratio}
     obs, obsm = storable(pca.samples), {"X_pca": pca.scores}
@@ -208,14 +208,14 @@ def _restored(
     normalization = None if kind is None else kind.restored(per_input_gene, parameters)
     clip = None if method.max_value is None else Clip.restored(per_gene, {})
     covariates = _covariates(own["covariates"]) if method.regress_out else ()
-    correction = Correction(own["effects"]) if covariates else None
-    if correction and correction.effects.shape != (len(used), 1 + sum(c.width for c in covariates)):
+    residualize = Residualize(own["effects"]) if covariates else None
+    if residualize and residualize.effects.shape != (len(used), 1 + sum(c.width for c in covariates)):
         raise KeyError("its effects do not match its genes and covariates")
     preparation = Preparation(
-        normalization, used if len(used) < len(var) else None, clip, correction=correction
+        normalization, used if len(used) < len(var) else None, clip, residualize=residualize
     )
     genes = with_symbols(_without_model(var))
-    scales = {name: Scale(**entry) for name, entry in own.get("scales", {}).items()}
+    scales = {name: ValueSummary(**entry) for name, entry in own.get("scales", {}).items()}
     named, cells = bool(own["named_genes"]), _plain(own.get("cells"))
     model = Model(
         input_genes=genes,

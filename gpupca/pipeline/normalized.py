@@ -16,7 +16,7 @@ from gpupca.backend.base import Profile
 from gpupca.backend.block import stack_rows, values_of
 from gpupca.backend.cpu import Cpu
 from gpupca.backend.limits import format_size, job_memory
-from gpupca.blocks.passes import Matrix, NotFiniteError, Span, plan_spans
+from gpupca.blocks.passes import Matrix, NotFiniteError, RowRange, plan_row_ranges
 from gpupca.blocks.sources import Source
 from gpupca.blocks.transpose import Transformed, transpose
 from gpupca.errors import InputError
@@ -40,14 +40,16 @@ class _NormalizedSource(Source):
         self._blocks, raw = Transformed(matrix), matrix.runner.source
         self.shape, self.dtype, self.nnz = matrix.shape, matrix.dtype, self._blocks.nnz
         self.alignment = raw.alignment
-        self.spans = plan_spans(raw, host, dense=(self.nnz is None) * matrix.shape[1] / raw.shape[1])
+        self.row_ranges = plan_row_ranges(
+            raw, host, dense=(self.nnz is None) * matrix.shape[1] / raw.shape[1]
+        )
 
     def read(self, start: int, stop: int) -> Block:
-        spans = [
-            (max(low, start), min(high, stop)) for low, high in self.spans if low < stop and high > start
+        row_ranges = [
+            (max(low, start), min(high, stop)) for low, high in self.row_ranges if low < stop and high > start
         ]
         with np.errstate(all="ignore"):
-            blocks = [self._blocks.read(*span) for span in spans]
+            blocks = [self._blocks.read(*row_range) for row_range in row_ranges]
         if not all(np.isfinite(values_of(block)).all() for block in blocks):
             raise NotFiniteError
         return blocks[0] if len(blocks) == 1 else stack_rows(blocks)
@@ -66,7 +68,7 @@ class Normalized:
     threads: int
 
     def sample_blocks(self) -> Iterator[Block]:
-        return self._blocks(self.matrix, self.matrix.spans)
+        return self._blocks(self.matrix, self.matrix.row_ranges)
 
     def gene_blocks(self) -> Iterator[np.ndarray]:
         """Dense, with genes in rows. A large matrix is transposed through a temporary file."""
@@ -95,9 +97,9 @@ class Normalized:
             dense[start : (start := start + block.shape[0])] = block
         return dense
 
-    def _blocks(self, source: Source, spans: list[Span]) -> Iterator[Block]:
-        blocks = ordered_map(lambda span: source.read(*span), spans, self.threads)
-        with progress("Writing", len(spans)) as advance, closing(blocks):
+    def _blocks(self, source: Source, row_ranges: list[RowRange]) -> Iterator[Block]:
+        blocks = ordered_map(lambda row_range: source.read(*row_range), row_ranges, self.threads)
+        with progress("Writing", len(row_ranges)) as advance, closing(blocks):
             for block in blocks:
                 yield block
                 advance(1)

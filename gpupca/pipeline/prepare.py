@@ -11,7 +11,7 @@ from gpupca.errors import InputError
 from gpupca.io.dataset import Dataset
 from gpupca.messages import count, listing, say
 from gpupca.pipeline.covariates import (
-    Removal,
+    CovariateModel,
     batches_of,
     check_columns,
     check_regression,
@@ -56,13 +56,13 @@ def measure(job: Job, *, count_detected: bool = False, also: Pass | None = None)
             f"PCA needs at least 2 samples, and {dataset.name} has 1: {dataset.samples.index[0]}"
         )
     check_columns(dataset.samples.columns, options)
-    job = replace(job, removal=check_regression(dataset.samples, options))
+    job = replace(job, covariate_model=check_regression(dataset.samples, options))
     if options.batch_key is not None and recipe.top_genes is not None:
         job = replace(job, batches=batches_of(dataset.samples, options.batch_key))
     n_used = recipe.n_used(len(dataset.genes))
     if recipe.will_solve:
         _refuse_what_cannot_fit(job.raw, recipe, n_used)
-    _refuse_too_many_levels(job.raw, len(job.batches.names) * len(dataset.genes), job.removal, n_used)
+    _refuse_too_many_levels(job.raw, len(job.batches.names) * len(dataset.genes), job.covariate_model, n_used)
 
     method = recipe.normalization
     if method is None and not count_detected and also is None:
@@ -82,7 +82,7 @@ def measure(job: Job, *, count_detected: bool = False, also: Pass | None = None)
         counts = first_pass(job.raw)
     if not counts.totals.any():
         raise ConstantError
-    if recipe.held == "counts":
+    if recipe.value_kind == "counts":
         refuse_droplets(dataset, counts.totals, options)
     if len(empty := dataset.samples.index[counts.totals == 0]):
         say(f"Samples with no counts at all, which exclude or min_counts would leave out: {listing(empty)}.")
@@ -96,22 +96,22 @@ def prepare(job: Job) -> Job:
     if recipe.top_genes is None:
         return _corrected_and_clipped(job, preparation, job.candidate_moments)
     if recipe.gene_selection == "variance" and job.candidate_moments is None and job.batches.codes is None:
-        job = replace(job, candidate_moments=preparation.of(job.raw, np.float64).moments())
+        job = replace(job, candidate_moments=preparation.apply_to(job.raw, np.float64).moments())
     chosen = variable_genes(job, preparation, recipe.top_genes)
-    selected = preparation.selecting(chosen if recipe.given_genes is None else recipe.given_genes[chosen])
+    selected = preparation.with_genes(chosen if recipe.given_genes is None else recipe.given_genes[chosen])
     moments = None
     if job.candidate_moments and selected.normalization is preparation.normalization:
-        moments = job.candidate_moments.of(chosen)
+        moments = job.candidate_moments.take(chosen)
     return _corrected_and_clipped(job, selected, moments)
 
 
 def with_regression(job: Job, options: Options) -> Job:
     """A prepared job's normalisation and genes, under these options' `regress_out` and `preserve`."""
     preparation = job.preparation
-    removal = check_regression(job.dataset.samples, options)
-    changed = replace(job, recipe=replace(job.recipe, options=options), removal=removal)
-    again = _corrected_and_clipped(changed, preparation.normalizing(preparation.columns), None)
-    if preparation.clip or preparation.correction:
+    covariate_model = check_regression(job.dataset.samples, options)
+    changed = replace(job, recipe=replace(job.recipe, options=options), covariate_model=covariate_model)
+    again = _corrected_and_clipped(changed, preparation.normalization_only(preparation.columns), None)
+    if preparation.clip or preparation.residualize:
         return again
     return replace(again, prepared=job.matrix)  # whose blocks are cached
 
@@ -121,7 +121,7 @@ def corrected(job: Job) -> Job:
     if job.regression is None:
         return job
     preparation, moments = _with_correction(job, job.preparation)
-    matrix = preparation.of(job.raw, job.matrix.dtype)
+    matrix = preparation.apply_to(job.raw, job.matrix.dtype)
     return replace(job, preparation=preparation, prepared=matrix, moments=moments, regression=None)
 
 
@@ -136,17 +136,17 @@ def _corrected_and_clipped(job: Job, preparation: Preparation, moments: Moments 
     raw = job.raw
     options = job.recipe.options
     regression = None
-    if job.removal is not None:
-        say(describe(job.removal, options.preserve))
-        say_if_confounded(job.removal, job.dataset.samples, options)
-        regression = job.removal.regression
+    if job.covariate_model is not None:
+        say(describe(job.covariate_model, options.preserve))
+        say_if_confounded(job.covariate_model, job.dataset.samples, options)
+        regression = job.covariate_model.regression
     inverse_scale = None
     if options.max_value is not None:
         if regression is not None:  # clipping is not linear, so the regression cannot be left to the solver
             preparation, moments = _with_correction(job, preparation)
             regression = None
         scaling = Scaling.from_moments(
-            moments or preparation.of(raw, np.float64).moments(),
+            moments or preparation.apply_to(raw, np.float64).moments(),
             center=options.center,
             scale=options.scale,
             resolution=resolution(job.dataset),
@@ -160,9 +160,9 @@ def _corrected_and_clipped(job: Job, preparation: Preparation, moments: Moments 
     dtype = score_dtype(job.dataset.matrix, n_used)
     is_large_and_sparse = job.dataset.matrix.nnz is not None and not is_small((raw.shape[0], n_used))
     if is_large_and_sparse and preparation.normalization and preparation.normalization.selects_first:
-        matrix = preparation.of_cached_counts(raw, dtype)
+        matrix = preparation.apply_to_cached_counts(raw, dtype)
     else:
-        matrix = preparation.of(raw, dtype, keep=True)
+        matrix = preparation.apply_to(raw, dtype, keep=True)
     return replace(
         job,
         preparation=preparation,
@@ -174,14 +174,16 @@ def _corrected_and_clipped(job: Job, preparation: Preparation, moments: Moments 
 
 
 def _with_correction(job: Job, preparation: Preparation) -> tuple[Preparation, Moments]:
-    assert job.removal is not None
-    effects = job.removal.regression.fit(preparation.of(job.raw, np.float64))
-    return replace(preparation, correction=job.removal.correction(effects)), effects.after
+    assert job.covariate_model is not None
+    effects = job.covariate_model.regression.fit(preparation.apply_to(job.raw, np.float64))
+    return replace(preparation, residualize=job.covariate_model.residualize(effects)), effects.after
 
 
-def _refuse_too_many_levels(raw: Matrix, batch_values: int, removal: Removal | None, n_used: int) -> None:
+def _refuse_too_many_levels(
+    raw: Matrix, batch_values: int, covariate_model: CovariateModel | None, n_used: int
+) -> None:
     """A few tables have a value for each level and gene."""
-    effects = 0 if removal is None else removal.regression.design.n_columns * n_used
+    effects = 0 if covariate_model is None else covariate_model.regression.design.n_columns * n_used
     needed, budget = _BYTES_PER_LEVEL * max(batch_values - raw.shape[1], effects), raw.backend.profile.memory
     if needed > budget:
         raise InputError(
@@ -203,8 +205,8 @@ def _check_negatives(job: Job, total: float) -> None:
     recipe = job.recipe
     n_negative, magnitude = count_negatives(job.raw)
     # Subtracting an array's background leaves many more than a correction of counts does.
-    are_few = magnitude <= MOST_NEGATIVE * (total + magnitude) or recipe.held == "abundance"
-    if not are_few or recipe.held in ("logged", "scaled"):
+    are_few = magnitude <= MOST_NEGATIVE * (total + magnitude) or recipe.value_kind == "abundance"
+    if not are_few or recipe.value_kind in ("logged", "scaled"):
         raise InputError(
             f"{job.dataset.name} has negative values, so it cannot be normalised with {recipe.normalize}. "
             "If it is already logged or scaled, set normalize to 'none'"
@@ -221,7 +223,7 @@ def _normalized(job: Job) -> Preparation:
     if recipe.options.target_sum is not None:
         normalization = replace(normalization, target_sum=recipe.options.target_sum)  # type: ignore[call-arg]
     preparation = Preparation(normalization, floor=job.floored, factors=factors)
-    return preparation if recipe.given_genes is None else preparation.selecting(recipe.given_genes)
+    return preparation if recipe.given_genes is None else preparation.with_genes(recipe.given_genes)
 
 
 def variable_genes(job: Job, preparation: Preparation, n_genes: int) -> np.ndarray:
@@ -233,7 +235,7 @@ def variable_genes(job: Job, preparation: Preparation, n_genes: int) -> np.ndarr
         if key is None:
             chosen = top_positions(dispersions(by_batch[0]), n_genes, with_ties=True)
         else:
-            varying = [batch if batch.squares.any() else None for batch in by_batch]
+            varying = [batch if batch.squared_deviations.any() else None for batch in by_batch]
             chosen = top_in_most_batches(_ranked(varying, job), n_genes)
     elif key is None:
         chosen = top_positions(_ranked(_scores(job, preparation), job)[0], n_genes)
@@ -255,15 +257,16 @@ def _scores(job: Job, preparation: Preparation) -> list[np.ndarray | None]:
     if method == "variance":
         if batches.codes is None and job.candidate_moments is not None:
             return [job.candidate_moments.variance]
-        by_batch = batches.moments(preparation.of(raw, np.float64))
-        return [batch.variance if batch.squares.any() else None for batch in by_batch]
+        by_batch = batches.moments(preparation.apply_to(raw, np.float64))
+        return [batch.variance if batch.squared_deviations.any() else None for batch in by_batch]
     by_batch = _moments_of_counts(job)
     if method == "seurat_v3":
         scores = standardized_variances(raw, batches, by_batch)
     else:
         variances = residual_variances(raw, batches, by_batch)
         scores = [
-            own if batch.squares.any() else None for own, batch in zip(variances, by_batch, strict=True)
+            own if batch.squared_deviations.any() else None
+            for own, batch in zip(variances, by_batch, strict=True)
         ]
     return [own if own is None or columns is None else own[columns] for own in scores]
 

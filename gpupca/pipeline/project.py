@@ -121,9 +121,9 @@ class NewSamples:
         check_values(model, dataset, self.positions)
         dtype = score_dtype(dataset.matrix, len(model.used))
         refuse_oversized_scores(len(dataset.samples), loadings.shape[1], dtype)
-        if fitted.correction is not None:
+        if fitted.residualize is not None:
             design = design_for_new(model.covariates, dataset.samples, dataset.name)
-            fitted = replace(fitted, correction=replace(fitted.correction, design=design))
+            fitted = replace(fitted, residualize=replace(fitted.residualize, design=design))
         with self._prepared(fitted) as (matrix, order):
             return scores_and_residuals(matrix, order, model.scaling, loadings, dtype)
 
@@ -132,15 +132,15 @@ class NewSamples:
         values, present = np.full((len(self.dataset.samples), len(genes)), np.nan), self.positions[genes] >= 0
         if present.any():
             distinct, asked = np.unique(genes[present], return_inverse=True)
-            with self._prepared(self.model.preparation.normalizing(distinct)) as (matrix, order):
+            with self._prepared(self.model.preparation.normalization_only(distinct)) as (matrix, order):
                 values[:, present] = matrix.run("Collecting genes", dense_rows).rows[
                     :, np.argsort(order)[asked]
                 ]
         return values
 
-    def normalizing(self) -> tuple[Dataset, Preparation]:
+    def normalized_input(self) -> tuple[Dataset, Preparation]:
         """The dataset cut to the model's input genes, and the fitted normalisation for those."""
-        return _aligned(self.model.preparation.normalizing(None), self.dataset, self.positions)[:2]
+        return _aligned(self.model.preparation.normalization_only(None), self.dataset, self.positions)[:2]
 
     @contextmanager
     def _prepared(self, fitted: Preparation) -> Iterator[tuple[Matrix, np.ndarray]]:
@@ -157,7 +157,7 @@ class NewSamples:
                 if not counts.has_negatives:
                     factors = counts.totals if method.scales_to_target else None
                     preparation = replace(preparation, floor=False, factors=factors)
-            yield preparation.of(raw, np.float64), order
+            yield preparation.apply_to(raw, np.float64), order
 
 
 def _summed_as_fitted(model: Model, dataset: Dataset, options: InputOptions) -> InputOptions:
@@ -165,7 +165,7 @@ def _summed_as_fitted(model: Model, dataset: Dataset, options: InputOptions) -> 
     columns = model.pseudobulk
     if not columns or options.pseudobulk or options.cells is False:
         return options
-    cells = options.cells or are_cells(RowSample.of(dataset.matrix), "counts", len(dataset.samples))
+    cells = options.cells or are_cells(RowSample.from_source(dataset.matrix), "counts", len(dataset.samples))
     if set(columns) <= set(dataset.samples):
         repeats = cells is not False and dataset.samples.duplicated(list(columns)).any()
         return replace(options, pseudobulk=columns) if repeats else options
@@ -229,7 +229,7 @@ def _aligned(
         normalization=fitted.normalization and fitted.normalization.for_genes(wanted),
         columns=columns if len(columns) < len(wanted) else None,
         clip=fitted.clip and fitted.clip.for_genes(order),
-        correction=fitted.correction and fitted.correction.for_genes(order),
+        residualize=fitted.residualize and fitted.residualize.for_genes(order),
         floor=fitted.normalization is not None,
     )
     return dataset, preparation, order

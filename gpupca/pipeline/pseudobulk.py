@@ -28,7 +28,7 @@ def check_can_sum(dataset: Dataset, columns: tuple[str, ...]) -> None:
         if column not in dataset.samples:
             titles = listing(dataset.samples.columns, 20) or "none"
             raise InputError(f"pseudobulk: {dataset.name} has no column '{column}'. Its columns: {titles}")
-    if "counts" not in (values := detect(RowSample.of(dataset.matrix))).kinds:
+    if "counts" not in (values := detect(RowSample.from_source(dataset.matrix))).kinds:
         raise InputError(
             f"pseudobulk sums counts, and {dataset.name} holds {values.describe()}. Choose the "
             "counts with layer"
@@ -83,7 +83,11 @@ def pseudobulk(
         samples = attach_sheet(samples, dataset.pending_sheet, dataset.name)
     quoted = joined(f"“{column}”" for column in columns)
     step = f"The {len(dataset.samples):,} cells were summed into {len(samples):,} samples by {quoted}."
-    return replace(dataset, matrix=DenseSource(counts), samples=samples).excluding_genes(excluded).after(step)
+    return (
+        replace(dataset, matrix=DenseSource(counts), samples=samples)
+        .excluding_genes(excluded)
+        .with_step(step)
+    )
 
 
 def refuse_oversized_sums(dataset: Dataset, n_samples: int, by: str, budget: int) -> None:

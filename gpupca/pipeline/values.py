@@ -26,12 +26,12 @@ from gpupca.preprocess.values.detect import (
     KIND_NAMES,
     UNLOGGED,
     Kind,
-    Values,
+    ValueKind,
     are_cells,
     detect,
 )
 from gpupca.preprocess.values.row_sample import RowSample
-from gpupca.preprocess.values.scale import Scale, contradiction
+from gpupca.preprocess.values.summary import ValueSummary, contradiction
 from gpupca.preprocess.values.traits import jumps_from_zero
 
 _QUICK_PASS = 2**25  # values; a larger matrix is searched only if its row sample shows any
@@ -44,7 +44,7 @@ class Inspection:
     """A few rows of a dataset, and what they show."""
 
     sample: RowSample
-    values: Values
+    values: ValueKind
     cells: bool | None  # whether the rows are single cells; None if neither the values nor the caller tell
     are_intensities: bool  # they will be logged, and lie far above 0 wherever they were detected at all
 
@@ -57,16 +57,16 @@ class Inspection:
         """What a model with this preparation remembers of the values, to compare new samples with."""
         if preparation.normalization is None and "other" in self.values.kinds:
             return InputValues()
-        scales = {"all": Scale.of(self.sample)}
+        scales = {"all": ValueSummary.from_sample(self.sample)}
         if preparation.columns is not None:
-            scales["used"] = Scale.of(self.sample.with_genes(preparation.columns))
+            scales["used"] = ValueSummary.from_sample(self.sample.with_genes(preparation.columns))
         known = {genes: scale for genes, scale in scales.items() if scale}
         return InputValues(kind=self.values.kind, cells=self.cells, scales=known)
 
 
 def inspect_values(dataset: Dataset, options: Options, *, quick: bool = False) -> Inspection:
     """Read a few rows, and judge them in the light of the options. With `quick`, fewer are read."""
-    sample = RowSample.of(dataset.matrix, quick=quick)
+    sample = RowSample.from_source(dataset.matrix, quick=quick)
     if options.pseudobulk:  # sums of few cells still look like cells
         values = replace(COUNTS, phrase="pseudobulk counts")
         return Inspection(sample, values, cells=False, are_intensities=False)
@@ -88,7 +88,7 @@ def inspect_values(dataset: Dataset, options: Options, *, quick: bool = False) -
     )
 
 
-def _are_cells(dataset: Dataset, sample: RowSample, values: Values) -> bool | None:
+def _are_cells(dataset: Dataset, sample: RowSample, values: ValueKind) -> bool | None:
     if are_taxa(dataset.genes.index):  # a microbiome's samples are as sparse as cells
         return False
     is_table = dataset.matrix.nnz is None and dataset.named_genes
@@ -106,8 +106,8 @@ def check_same_scale(parts: list[Dataset], *, as_given: bool) -> None:
     """Inputs on different scales would differ by that alone, along the first component."""
     found = []
     for number, (part, genes) in enumerate(zip(parts, shared_genes(parts), strict=True), 1):
-        sample = RowSample.of(part.matrix)
-        if scale := Scale.of(sample.with_genes(genes)):
+        sample = RowSample.from_source(part.matrix)
+        if scale := ValueSummary.from_sample(sample.with_genes(genes)):
             found.append(
                 (part.name if part.from_file else f"input {number}", detect(sample, titles_of(part)), scale)
             )
@@ -128,13 +128,15 @@ def check_same_scale(parts: list[Dataset], *, as_given: bool) -> None:
         return
 
 
-def genes_to_set_aside(dataset: Dataset, seen: Inspection, engine: Engine, *, as_given: bool) -> np.ndarray:
+def genes_to_set_aside(
+    dataset: Dataset, inspection: Inspection, engine: Engine, *, as_given: bool
+) -> np.ndarray:
     """The positions of the genes that have such values. `as_given` only names them."""
-    limit, none = seen.values.limit, np.empty(0, np.intp)
+    limit, none = inspection.values.limit, np.empty(0, np.intp)
     if limit is None:
         return none
-    shown = seen.sample.values[np.abs(seen.sample.values) > limit]
-    saw_all = seen.sample.n_samples == len(dataset.samples)
+    shown = inspection.sample.values[np.abs(inspection.sample.values) > limit]
+    saw_all = inspection.sample.n_samples == len(dataset.samples)
     if not shown.size and (saw_all or dataset.matrix.n_stored > _QUICK_PASS):
         return none
     raw = engine.open(dataset.matrix)
@@ -191,7 +193,7 @@ def check_coverage(model: Model, loadings: np.ndarray, present: np.ndarray, name
 def check_values(model: Model, dataset: Dataset, positions: np.ndarray) -> None:
     if not model.input_values.kind:
         return
-    sample, normalization = RowSample.of(dataset.matrix), model.preparation.normalization
+    sample, normalization = RowSample.from_source(dataset.matrix), model.preparation.normalization
     if model.input_values.kind == "counts" and _is_failed_library(sample):
         return
     values = detect(sample, titles_of(dataset))
@@ -202,7 +204,7 @@ def check_values(model: Model, dataset: Dataset, positions: np.ndarray) -> None:
             "all" if np.mean(positions >= 0) > 0.9 or "used" not in model.input_values.scales else "used"
         )
         genes = positions if compared == "all" else positions[model.used]
-        scale = Scale.of(sample.with_genes(genes[genes >= 0]))
+        scale = ValueSummary.from_sample(sample.with_genes(genes[genes >= 0]))
         trained = _trained_on(model, values)
         if (
             remark := contradiction(trained, model.input_values.scales.get(compared), values, scale)
@@ -223,8 +225,8 @@ def _is_failed_library(sample: RowSample) -> bool:
     )
 
 
-def _trained_on(model: Model, new: Values) -> Values:
-    trained = Values(cast(Kind, model.input_values.kind), KIND_NAMES[model.input_values.kind])
+def _trained_on(model: Model, new: ValueKind) -> ValueKind:
+    trained = ValueKind(cast(Kind, model.input_values.kind), KIND_NAMES[model.input_values.kind])
     if model.input_values.scales:
         return trained
     # Version 0.1.0 saved no scales. It mixed up fractional counts and FPKM, and called odd tables scaled.

@@ -134,7 +134,7 @@ def count_statistics(
 
 
 def scaled(moments: Moments, factor: float) -> Moments:
-    return Moments(moments.count, moments.mean * factor, moments.squares * factor**2)
+    return Moments(moments.count, moments.mean * factor, moments.squared_deviations * factor**2)
 
 
 def sample_totals(raw: Matrix) -> np.ndarray:

@@ -68,9 +68,11 @@ def unlogged_moments(
     if isinstance(normalization, LogNorm) and counts is not None:
         # Unlogged values are fractions times the target, so the first pass has measured them.
         by_batch = [scaled(batch, normalization.target_sum) for batch in counts.by_batch]
-        return by_batch if columns is None else [batch.of(columns) for batch in by_batch]
+        return by_batch if columns is None else [batch.take(columns) for batch in by_batch]
     unlog = _Unlog(preparation, (normalization.log_base if normalization else log_base) or math.e)
-    return batches.moments(raw.seen_as(np.float64, unlog, None if columns is None else len(columns)))
+    return batches.moments(
+        raw.map_source_blocks(np.float64, unlog, None if columns is None else len(columns))
+    )
 
 
 def dispersions(moments: Moments) -> np.ndarray:
@@ -91,7 +93,7 @@ def top_in_most_batches(by_batch: list[Moments], count: int) -> np.ndarray:
     for own, moments in zip(scores, by_batch, strict=True):
         # As in scanpy, a gene that a batch does not express takes no part in its bins, and scores 0.
         if (expressed := np.flatnonzero(moments.mean)).size:
-            own[expressed] = dispersions(moments.of(expressed))
+            own[expressed] = dispersions(moments.take(expressed))
             n_batches[expressed[top_positions(own[expressed], count, with_ties=True)]] += 1
     return np.sort(np.lexsort([-pd.DataFrame(scores).mean().fillna(-np.inf), -n_batches])[:count])
 
@@ -131,7 +133,9 @@ def standardized_variances(raw: Matrix, batches: Batches, moments: list[Moments]
     clipped = batches.finite_moments(raw, batches.run(raw, task))
     scores: list[np.ndarray | None] = []
     for batch, mean, trend, own in zip(moments, means, trends, clipped, strict=True):
-        squares = own.squares + own.count * (own.mean - mean) ** 2  # about the mean before clipping
+        squares = (
+            own.squared_deviations + own.count * (own.mean - mean) ** 2
+        )  # about the mean before clipping
         scores.append(None if trend is None else (batch.variance > 0) * squares / (own.count - 1) / trend)
     return scores
 

@@ -12,7 +12,7 @@ from gpupca.blocks.passes import Matrix, Sums
 from gpupca.preprocess.normalize.base import Normalization, Step
 
 
-def zero_negatives[Form: Block](backend: Backend, block: Form, rows: slice) -> Form:
+def zero_negatives[BlockT: Block](backend: Backend, block: BlockT, rows: slice) -> BlockT:
     """Zero in place of each negative value. Multiplying turns -Inf into NaN; a maximum would hide it."""
     return backend.map_values(block, lambda values: values * backend.xp.astype(values >= 0, values.dtype))
 
@@ -46,7 +46,7 @@ class Clip(Step):
 
 
 @dataclass(frozen=True, eq=False)
-class Correction(Step):
+class Residualize(Step):
     """Subtracts the covariates' effects, which makes a block dense. The solvers can do without that."""
 
     gene_fields = ("effects",)
@@ -67,7 +67,7 @@ class Preparation:
     clip: Clip | None = None
     floor: bool = False  # negative values become 0 before they are normalised
     factors: np.ndarray | None = None  # for normalising each sample; without them, a pass finds them
-    correction: Correction | None = None
+    residualize: Residualize | None = None
 
     def __call__(self, backend: Backend, block: Block, rows: slice) -> Block:
         if self.floor:
@@ -81,38 +81,42 @@ class Preparation:
             normalization = normalization and normalization.for_columns(self.columns)
         if normalization:
             block = normalization.apply(backend, block, factors)
-        if self.correction:
-            block = self.correction(backend, block, rows)
+        if self.residualize:
+            block = self.residualize(backend, block, rows)
         return self.clip.apply(backend, block) if self.clip else block
 
     @property
     def fills_zeros(self) -> bool:
         """Whether sparse blocks come out dense."""
-        return bool(self.correction or (self.normalization and not self.normalization.keeps_zeros))
+        return bool(self.residualize or (self.normalization and not self.normalization.keeps_zeros))
 
-    def selecting(self, columns: np.ndarray) -> "Preparation":
+    def with_genes(self, columns: np.ndarray) -> "Preparation":
         """With these as the used genes."""
-        normalization = self.normalization and self.normalization.after_selecting(columns)
+        normalization = self.normalization and self.normalization.with_selected_genes(columns)
         return replace(self, normalization=normalization, columns=columns)
 
-    def normalizing(self, columns: np.ndarray | None) -> "Preparation":
+    def normalization_only(self, columns: np.ndarray | None) -> "Preparation":
         """The normalisation alone, for any of the input's genes."""
         return Preparation(self.normalization, columns, floor=self.floor, factors=self.factors)
 
     def for_new_samples(self) -> "Preparation":
-        return replace(self, factors=None, correction=self.correction and Correction(self.correction.effects))
+        return replace(
+            self, factors=None, residualize=self.residualize and Residualize(self.residualize.effects)
+        )
 
-    def of(self, raw: Matrix, dtype: DTypeLike, *, keep: bool = False) -> Matrix:
-        idle = self.columns is None and not (self.normalization or self.correction or self.clip or self.floor)
+    def apply_to(self, raw: Matrix, dtype: DTypeLike, *, keep: bool = False) -> Matrix:
+        idle = self.columns is None and not (
+            self.normalization or self.residualize or self.clip or self.floor
+        )
         n_columns = None if self.columns is None else len(self.columns)
-        return raw.seen_as(dtype, None if idle else self, n_columns, keep)
+        return raw.map_source_blocks(dtype, None if idle else self, n_columns, keep)
 
-    def of_cached_counts(self, raw: Matrix, dtype: DTypeLike) -> Matrix:
+    def apply_to_cached_counts(self, raw: Matrix, dtype: DTypeLike) -> Matrix:
         """Cache the selected counts, which stay sparse, and not what a normalisation of those alone gives."""
-        selected = Preparation(columns=self.columns, floor=self.floor).of(raw, raw.dtype, keep=True)
+        selected = Preparation(columns=self.columns, floor=self.floor).apply_to(raw, raw.dtype, keep=True)
         normalization = self.normalization
         if normalization and self.columns is not None:
             normalization = normalization.for_columns(self.columns)
-        return selected.followed_by(
+        return selected.map_blocks(
             dtype, replace(self, normalization=normalization, columns=None, floor=False)
         )

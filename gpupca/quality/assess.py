@@ -17,7 +17,7 @@ from gpupca.quality.checks.sex import check_sex
 from gpupca.quality.clusters import describe_clusters
 from gpupca.quality.columns import Design, check_design
 from gpupca.quality.components import associate, describe_components
-from gpupca.quality.peers import choose_peers
+from gpupca.quality.replicates import choose_replicates
 from gpupca.quality.results import (
     Assessment,
     CheckResult,
@@ -87,10 +87,17 @@ def _check_samples(study: Study) -> tuple[list[CheckResult], np.ndarray, Separat
     repeats = _repeats(study, firsts)
     labels, doubted = check_mislabels(study, firsts)
     separation = check_separation(study, doubted, repeats)
-    peers = choose_peers(study, doubted)
-    outliers = check_outliers(study, peers, repeats)
-    results = [separation.result, labels, *outliers, duplicates, check_sex(study), check_depth(study, peers)]
-    return _with_components(results, study, peers.codes), doubted, separation
+    replicates = choose_replicates(study, doubted)
+    outliers = check_outliers(study, replicates, repeats)
+    results = [
+        separation.result,
+        labels,
+        *outliers,
+        duplicates,
+        check_sex(study),
+        check_depth(study, replicates),
+    ]
+    return _with_components(results, study, replicates.codes), doubted, separation
 
 
 def _repeats(study: Study, firsts: np.ndarray) -> np.ndarray:
@@ -99,9 +106,9 @@ def _repeats(study: Study, firsts: np.ndarray) -> np.ndarray:
     return repeats & (np.count_nonzero(~repeats) > 2 * max(len(condition.levels) if condition else 0, 2))
 
 
-def _with_components(results: list[CheckResult], study: Study, peers: np.ndarray) -> list[CheckResult]:
+def _with_components(results: list[CheckResult], study: Study, replicates: np.ndarray) -> list[CheckResult]:
     """Give each finding the two components on which its samples lie farthest from where they are expected."""
-    rows_of = pd.Series(np.arange(len(peers))).groupby(study.names, sort=False).indices
+    rows_of = pd.Series(np.arange(len(replicates))).groupby(study.names, sort=False).indices
     columns = {
         column.name: column.codes for column in filter(None, [*study.roles.groups, study.roles.subject])
     }
@@ -111,7 +118,7 @@ def _with_components(results: list[CheckResult], study: Study, peers: np.ndarray
         if not finding.samples:
             return finding
         if finding.column not in offsets:
-            codes = peers if finding.column is None else columns[finding.column]
+            codes = replicates if finding.column is None else columns[finding.column]
             means, sizes = level_means(study.scores, codes)
             has_peers = (codes >= 0) & (sizes[codes] > 1)
             offsets[finding.column] = study.scores - np.where(

@@ -59,7 +59,7 @@ class PoorCells:
     mito_limit: float
 
     @classmethod
-    def of(cls, metrics: pd.DataFrame) -> "PoorCells":
+    def from_metrics(cls, metrics: pd.DataFrame) -> "PoorCells":
         causes, limit = {}, np.inf
         if "mito_fraction" in metrics:
             mito = metrics["mito_fraction"].to_numpy()
@@ -251,7 +251,7 @@ def assess_cells(
         return assessment.with_results(untested), None, None
 
     metrics = pd.DataFrame({"depth": study.depth, "detected": study.detected, **fractions})
-    poor_cells = PoorCells.of(metrics)
+    poor_cells = PoorCells.from_metrics(metrics)
     clusters = with_islands(study.clusters, poor_cells, study.pca)
     by_cluster = tabulate(metrics, poor_cells, pd.Series(clusters + 1, name="cluster"))
     by_cluster["status"] = np.where(poor_cells.clusters(by_cluster), "warn", "pass")

@@ -64,7 +64,7 @@ def score_sets(
     sizes = np.diff(members.indptr)
     tested = np.flatnonzero((sizes >= FEWEST_GENES) & (sizes <= n_genes - FEWEST_GENES))
     names, members = names[tested], members[tested]
-    t, p = lean(members, profiles)
+    t, p = enrichment(members, profiles)
     leaning = [
         found
         for pc in range(n_comps)
@@ -79,7 +79,7 @@ def score_sets(
     return GeneSetScores(source, len(names), n_genes, n_comps, tuple(leaning), method)
 
 
-def lean(members: sparse.csr_array, profiles: GeneProfiles) -> tuple[np.ndarray, np.ndarray]:
+def enrichment(members: sparse.csr_array, profiles: GeneProfiles) -> tuple[np.ndarray, np.ndarray]:
     """The t statistics and two-sided p-values, as sets x components."""
     by_genes, by_samples = rank_sums(members, profiles.correlations), _regressions(members, profiles)
     agree = by_genes * by_samples > 0

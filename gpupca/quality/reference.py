@@ -263,7 +263,7 @@ class Reference:
     labels: list[pd.Series]  # the columns that new samples' labels are compared with, the main one first
 
     @classmethod
-    def of(
+    def from_fit(
         cls, pca: Decomposition, samples: Placed, design: Design, new_columns: Collection[str]
     ) -> "Reference":
         """Unless the design names the groups, they are those columns that the new samples have too."""

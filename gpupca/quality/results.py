@@ -182,7 +182,7 @@ class ReferenceSamples:
 
 
 @dataclass(frozen=True, eq=False)
-class Corrected:
+class CorrectedComponents:
     """The components of the same rows and genes, after `regress_out`. No verdict rests on them."""
 
     pca: Decomposition
@@ -204,7 +204,7 @@ class Evaluation:
     expression: pd.DataFrame | None = None  # rows x leading genes, normalised, the strongest first
     gene_sets: GeneSetScores | None = None
     reference: ReferenceSamples | None = None
-    corrected: Corrected | None = None
+    corrected: CorrectedComponents | None = None
     by_cluster: pd.DataFrame | None = None  # the cells' metrics in each cluster
     by_sample: pd.DataFrame | None = None  # and in each level of `subject`
     sums: Evaluation | None = None  # the cells summed by `subject`, whose verdicts `assessment` includes

@@ -68,7 +68,7 @@ def fraction(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
     return np.where(whole > 0, part, 0) / np.where(whole > 0, whole, 1)
 
 
-def extreme(deviations: np.ndarray, usual_sd: float) -> float:
+def bonferroni_cutoff(deviations: np.ndarray, usual_sd: float) -> float:
     """What the largest of these deviations from a median passes in 5% of clean cohorts.
 
     A few samples say little of their own spread, so it is never taken as less than `usual_sd`.

@@ -63,7 +63,7 @@ class Scaling:
 
 
 def _spread(moments: Moments, shift: np.ndarray) -> np.ndarray:
-    return (moments.squares + moments.count * (moments.mean - shift) ** 2) / (moments.count - 1)
+    return (moments.squared_deviations + moments.count * (moments.mean - shift) ** 2) / (moments.count - 1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,9 +72,9 @@ class Regression:
     solution: np.ndarray  # S
 
     @classmethod
-    def of(cls, design: DesignMatrix, removal: np.ndarray) -> Self:
+    def from_design(cls, design: DesignMatrix, removal: np.ndarray) -> Self:
         """`removal` takes the coefficients of the whole fit to those that are removed."""
-        square = design.square
+        square = design.cross_product
         values, vectors = _spectrum(square)
         solution = removal @ (vectors / values) @ vectors.T
         solution[:, 0] -= solution @ square[0] / square[0, 0]  # so that a constant gene has no effects
@@ -82,36 +82,36 @@ class Regression:
 
     def projector(self, *, center: bool) -> np.ndarray:
         """H, for which U H Uᵀ X is all that is subtracted from X."""
-        projector, sums = self.solution.copy(), self.design.square[0]
+        projector, sums = self.solution.copy(), self.design.cross_product[0]
         if center:
             projector[0] -= sums @ self.solution / sums[0]
             projector[0, 0] += 1 / sums[0]
         return projector
 
-    def fit(self, matrix: Matrix) -> "Effects":
+    def fit(self, matrix: Matrix) -> "FittedCoefficients":
         """One pass, which also measures the genes."""
         scratch = 8 * self.design.n_columns * matrix.shape[1]
         task = Pass("Fitting covariates", _add_moments_and_totals, scratch=scratch)
         outcome = matrix.run_pass(self.design.given_to(task))
         return self.effects(matrix.finite_moments(outcome), matrix.backend.to_host(outcome.sums["totals"]))
 
-    def effects(self, moments: Moments, totals: np.ndarray) -> "Effects":
+    def effects(self, moments: Moments, totals: np.ndarray) -> "FittedCoefficients":
         """From the genes' moments and UᵀX."""
-        square, n_samples = self.design.square, moments.count
-        size = np.sqrt(moments.squares + n_samples * moments.mean**2)
-        rounding = _ROUNDING * np.sqrt(moments.squares) * size
+        square, n_samples = self.design.cross_product, moments.count
+        size = np.sqrt(moments.squared_deviations + n_samples * moments.mean**2)
+        rounding = _ROUNDING * np.sqrt(moments.squared_deviations) * size
         # A constant gene gets no effects, whose rounding would give it a spread.
-        centered = (totals - np.outer(square[0], moments.mean)) * (moments.squares > rounding)
+        centered = (totals - np.outer(square[0], moments.mean)) * (moments.squared_deviations > rounding)
         effects = self.solution @ centered
         mean_effect = square[0] @ effects / n_samples
         left = centered - square @ effects + np.outer(square[0], mean_effect)
-        squares = moments.squares - np.einsum("ij,ij->j", effects, centered + left)
+        squares = moments.squared_deviations - np.einsum("ij,ij->j", effects, centered + left)
         corrected = Moments(n_samples, moments.mean - mean_effect, squares * (squares > rounding))
-        return Effects(self, effects.T, left, moments, corrected)
+        return FittedCoefficients(self, effects.T, left, moments, corrected)
 
 
 @dataclass(frozen=True, eq=False)
-class Effects:
+class FittedCoefficients:
     regression: Regression
     coefficients: np.ndarray  # B
     left: np.ndarray  # Uᵀ times the corrected and centred matrix: 0 unless terms are preserved
@@ -137,13 +137,13 @@ def _add_moments_and_totals(backend: Backend, block: Block, sums: Sums, design: 
 
 
 @dataclass(frozen=True, eq=False)
-class Subtraction:
+class FittedTerm:
     """Y is X after a conversion, and Z = Y - U Kᵀ is X - U Bᵀ on the same scale."""
 
     backend: Backend
     moments: Moments
     center: bool
-    effects: Effects | None
+    effects: FittedCoefficients | None
 
     @property
     def is_needed(self) -> bool:
@@ -157,12 +157,12 @@ class Subtraction:
         remaining[:, 0] -= conversion.arrays.get("shift", 0)
         return remaining if conversion.scale is None else remaining * conversion.scale[:, None]
 
-    def square(self, conversion: Conversion) -> tuple[np.ndarray, np.ndarray]:
+    def cross_product(self, conversion: Conversion) -> tuple[np.ndarray, np.ndarray]:
         """Thin L and R for which ZᵀZ = YᵀY - L Rᵀ."""
         remaining, effects = self.remaining(conversion), self.effects
         if effects is None:
             return remaining, remaining * self.moments.count
-        square = effects.regression.design.square
+        square = effects.regression.design.cross_product
         # ZᵀU, which preserved terms and a mean that is kept make differ from 0.
         overlap = effects.left.T + np.outer(effects.after.mean * (not self.center), square[0])
         overlap *= conversion.arrays.get("scale", np.ones(1))[:, None]

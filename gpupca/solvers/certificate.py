@@ -25,7 +25,7 @@ _LEAST_PROBE_NORM = 2.0
 
 
 @dataclass(frozen=True)
-class Goal:
+class StoppingCriteria:
     n_pairs: int
     n_vectors: int  # the extra ones widen the gap to the eigenvalues that are not resolved
     tolerance: float  # the error allowed in an eigenvector
@@ -47,29 +47,33 @@ class Certificate:
     residual: float  # the largest ‖Cv - λv‖ / λ among the components that the contract covers
 
 
-def allowed_residuals(values: np.ndarray, goal: Goal, extra_residual: float = math.inf) -> np.ndarray:
+def allowed_residuals(
+    values: np.ndarray, criteria: StoppingCriteria, extra_residual: float = math.inf
+) -> np.ndarray:
     """For the part of each residual outside the vectors' span, given the extra vectors' largest."""
-    scale, isolated = _scale_and_isolation(values, goal)
-    unresolved = min(values[goal.n_pairs], values[goal.n_vectors] + extra_residual)
-    wanted = values[: goal.n_pairs]
+    scale, isolated = _scale_and_isolation(values, criteria)
+    unresolved = min(values[criteria.n_pairs], values[criteria.n_vectors] + extra_residual)
+    wanted = values[: criteria.n_pairs]
     # Among close neighbours a vector is ill-defined, and only its residual has to be small.
-    for_vector = goal.tolerance * np.where(isolated, np.clip((wanted - unresolved) / scale, _APART, 1), 0.4)
+    for_vector = criteria.tolerance * np.where(
+        isolated, np.clip((wanted - unresolved) / scale, _APART, 1), 0.4
+    )
     # An eigenvalue's error is at most the residual, and at most its square over the gap. Gaps this small
     # need the nearest neighbour, since rough products cannot place the unresolved ones so finely.
-    error = goal.tolerance * _VALUE_TOLERANCE
-    for_value = np.maximum(error, np.sqrt(error * np.clip((wanted - values[goal.n_pairs]) / scale, 0, 1)))
+    error = criteria.tolerance * _VALUE_TOLERANCE
+    for_value = np.maximum(error, np.sqrt(error * np.clip((wanted - values[criteria.n_pairs]) / scale, 0, 1)))
     for_value[wanted < COVERED * values[0]] = math.inf
     return np.maximum(np.minimum(for_vector, for_value) * scale, _ROUNDING * values[0])
 
 
-def estimated_error_ratio(square: np.ndarray, values: np.ndarray, goal: Goal) -> float:
+def estimated_error_ratio(square: np.ndarray, values: np.ndarray, criteria: StoppingCriteria) -> float:
     """An iteration's largest error over what the goal allows, by its own products.
 
     `square` is RᵀR (vectors x vectors), where R holds the Ritz vectors' residuals over the first eigenvalue.
     """
-    k = goal.n_pairs
+    k = criteria.n_pairs
     extra = np.sqrt(np.diag(square)[k:].max(initial=0)) * values[0]
-    weights = values[0] / allowed_residuals(values, goal, extra)
+    weights = values[0] / allowed_residuals(values, criteria, extra)
     errors = square[:k, :k] * np.outer(weights, weights)
     # The certificate's probes see the covered residuals together, and so must this.
     covered = values[:k] >= COVERED * values[0]
@@ -77,17 +81,24 @@ def estimated_error_ratio(square: np.ndarray, values: np.ndarray, goal: Goal) ->
     return math.sqrt(max(together, np.diag(errors).max()))
 
 
-def probes(pairs: Eigenpairs, goal: Goal) -> np.ndarray:
+def probes(pairs: Eigenpairs, criteria: StoppingCriteria) -> np.ndarray:
     """A few random combinations of the vectors, whose residuals bound those of them all."""
-    weights = pairs.values[0] / allowed_residuals(pairs.values, goal)
-    return np.random.default_rng(goal.seed).standard_normal((goal.n_vectors, N_PROBES)) * weights[:, None]
+    weights = pairs.values[0] / allowed_residuals(pairs.values, criteria)
+    return (
+        np.random.default_rng(criteria.seed).standard_normal((criteria.n_vectors, N_PROBES))
+        * weights[:, None]
+    )
 
 
 def certify(
-    pairs: Eigenpairs, exact: Products, goal: Goal, backend: Backend, combinations: np.ndarray | None = None
+    pairs: Eigenpairs,
+    exact: Products,
+    criteria: StoppingCriteria,
+    backend: Backend,
+    combinations: np.ndarray | None = None,
 ) -> Certificate:
     """`exact` holds C times the vectors, or times those `combinations` that `probes` gave."""
-    k, inner = goal.n_pairs, exact.inner
+    k, inner = criteria.n_pairs, exact.inner
     values = np.append(np.diag(inner), pairs.values[-1] * (inner[0, 0] / pairs.values[0]))
     outside = exact.multiplied - pairs.vectors @ backend.asarray(
         inner if combinations is None else inner @ combinations
@@ -98,22 +109,25 @@ def certify(
         return Certificate(math.inf, math.inf)
     if combinations is None:
         norms = np.sqrt(np.diag(square)) * pairs.values[0]
-        allowed = allowed_residuals(values, goal, norms[k:].max(initial=0))
+        allowed = allowed_residuals(values, criteria, norms[k:].max(initial=0))
     else:
         bound = math.sqrt(np.linalg.norm(square, 2)) / _LEAST_PROBE_NORM
-        norms, allowed = bound * allowed_residuals(pairs.values, goal), allowed_residuals(values, goal)
+        norms, allowed = (
+            bound * allowed_residuals(pairs.values, criteria),
+            allowed_residuals(values, criteria),
+        )
 
     # Within the vectors' span the residuals are known term by term, and so is the gap of each term.
-    scale, isolated = _scale_and_isolation(values, goal)
+    scale, isolated = _scale_and_isolation(values, criteria)
     inside = (inner - np.diag(values[:-1]))[:, :k] / scale
     gaps = np.clip(np.abs(values[:-1, None] - values[:k]) / scale, _APART, 1)
-    errors = np.linalg.norm(inside / np.where(isolated, gaps, 0.4), axis=0) / goal.tolerance
+    errors = np.linalg.norm(inside / np.where(isolated, gaps, 0.4), axis=0) / criteria.tolerance
     residuals = np.hypot(np.linalg.norm(inside, axis=0), norms[:k] / scale)
     error_ratio = np.hypot(errors, norms[:k] / allowed).max()
     return Certificate(float(error_ratio), float(residuals[values[:k] >= COVERED * values[0]].max()))
 
 
-def _scale_and_isolation(values: np.ndarray, goal: Goal) -> tuple[np.ndarray, np.ndarray]:
-    scale = np.maximum(values[: goal.n_pairs], goal.floor * values[0])
-    steps = np.abs(np.diff(values[: goal.n_pairs + 1], prepend=math.inf))
+def _scale_and_isolation(values: np.ndarray, criteria: StoppingCriteria) -> tuple[np.ndarray, np.ndarray]:
+    scale = np.maximum(values[: criteria.n_pairs], criteria.floor * values[0])
+    steps = np.abs(np.diff(values[: criteria.n_pairs + 1], prepend=math.inf))
     return scale, np.minimum(steps[:-1], steps[1:]) >= _APART * scale

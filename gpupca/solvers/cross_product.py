@@ -49,7 +49,9 @@ class Conversion:
 
     def norm(self, moments: Moments) -> float:
         """The Frobenius norm of Y."""
-        squares = moments.squares + moments.count * (moments.mean - self.arrays.get("shift", 0)) ** 2
+        squares = (
+            moments.squared_deviations + moments.count * (moments.mean - self.arrays.get("shift", 0)) ** 2
+        )
         return float(np.sqrt((squares * self.arrays.get("scale", 1) ** 2).sum()))
 
     def suits(self, moments: Moments) -> bool:
@@ -64,8 +66,8 @@ class Conversion:
         shift[genes] = 0
         return replace(self, shift=shift if shift.any() else None)
 
-    def of(self, matrix: Matrix, *, keep: bool = False) -> Matrix:
-        return matrix.then(self, keep=keep) if self.arrays else matrix
+    def apply_to(self, matrix: Matrix, *, keep: bool = False) -> Matrix:
+        return matrix.map_blocks_for_passes(self, keep=keep) if self.arrays else matrix
 
     def __call__(self, backend: Backend, block: Block, rows: slice) -> Block:
         genes = rows if self.by_row else slice(None)
@@ -101,7 +103,7 @@ def sum_cross_product(
         rare = matrix.runner.worker.rates.rare_columns(density, n_rows)
     common = np.delete(np.arange(n_columns), rare)
     if conversion.by_row:
-        matrix, arguments = conversion.of(matrix), {}
+        matrix, arguments = conversion.apply_to(matrix), {}
     else:
         conversion = conversion.without_shift_of(rare)
         arguments = {name: values[common] for name, values in conversion.arrays.items()}
@@ -157,7 +159,7 @@ def _add_cross_product(
     dense = backend.convert(
         backend.take_columns(block, common) if rare.size else block, layout.precision, shift, scale
     )
-    backend.add_square(sums["common"], dense)
+    backend.add_cross_product(sums["common"], dense)
     if isinstance(block, Csr) and rare.size:
         assert isinstance(backend, Cpu)  # no other device has a rate for pairs, so none has rare columns
         backend.add_rare_products(sums["rare"], backend.take_columns(block, rare), dense)

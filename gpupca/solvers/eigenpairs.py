@@ -12,7 +12,7 @@ import numpy as np
 from gpupca.backend.arrays import Array
 from gpupca.backend.base import Backend
 from gpupca.errors import ConvergenceError
-from gpupca.solvers.certificate import Eigenpairs, Goal, estimated_error_ratio
+from gpupca.solvers.certificate import Eigenpairs, StoppingCriteria, estimated_error_ratio
 
 MOST_STEPS = 500
 _MOST_REPEATS = 4  # of orthogonalising a block
@@ -40,19 +40,19 @@ def expected_steps(n_pairs: int, width: int, tolerance: float) -> float:
 def leading_eigenpairs(
     multiply: Multiply,
     size: int,
-    goal: Goal,
+    criteria: StoppingCriteria,
     width: int,
     backend: Backend,
     start: tuple[Array, Array] | None = None,
 ) -> Eigenpairs:
     """`start` is `width` orthonormal vectors, and those multiplied. Without it, the start is random."""
-    xp, k, m = backend.xp, goal.n_pairs, goal.n_vectors
+    xp, k, m = backend.xp, criteria.n_pairs, criteria.n_vectors
     capacity = min(basis_size(m, width), size - 2 * width)
     if capacity < m + 3 * width:  # the basis would be most of the space, so take all of it at once
         return full_eigenpairs(multiply(xp.eye(size, device=backend.device)), m, backend)
 
     basis, projected = backend.zeros(capacity, size), backend.zeros(capacity, capacity)
-    block, multiplied = start or (random_block(size, width, goal.seed, backend), None)
+    block, multiplied = start or (random_block(size, width, criteria.seed, backend), None)
     filled, recent, next_check, error_ratio, best = 0, 0, 0, math.inf, (math.inf, 0)
     checks: list[tuple[int, float]] = []
     for step in range(MOST_STEPS):
@@ -71,20 +71,20 @@ def leading_eigenpairs(
         ritz = full_eigenpairs(projected[:filled, :filled], max(n_kept, k + width), backend)
         values = ritz.values[: m + 1]
         residuals = (remainder / values[0]) @ backend.to_host(ritz.vectors[newest, :m])
-        error_ratio = estimated_error_ratio(residuals.T @ residuals, values, goal)
+        error_ratio = estimated_error_ratio(residuals.T @ residuals, values, criteria)
         if error_ratio <= 1:
             # Among nearly equal eigenvalues, a barely converged one may be a mean of many.
             compared = k + width - 1 if error_ratio > _WELL_CONVERGED else k
-            if _may_hide_repeats(ritz.values[:compared], width, goal):
+            if _may_hide_repeats(ritz.values[:compared], width, criteria):
                 del basis, known
-                return leading_eigenpairs(multiply, size, goal, 2 * width, backend)
+                return leading_eigenpairs(multiply, size, criteria, 2 * width, backend)
             return Eigenpairs(values, known.T @ ritz.vectors[:, :m])
         checks.append((step, math.log10(error_ratio)))
         if error_ratio < best[0] / 2:
             best = error_ratio, step
-        elif step - best[1] > goal.patience:
+        elif step - best[1] > criteria.patience:
             break
-        next_check = step + _steps_to_next_check(checks, k / (k + 2 * width), filled, goal, backend)
+        next_check = step + _steps_to_next_check(checks, k / (k + 2 * width), filled, criteria, backend)
         if full:
             filled, recent = n_kept, 0
             basis[:filled, :] = ritz.vectors[:, :filled].T @ known
@@ -103,14 +103,18 @@ def full_eigenpairs(symmetric: Array, n_vectors: int, backend: Backend) -> Eigen
 
 
 def _steps_to_next_check(
-    checks: list[tuple[int, float]], least_steps_per_digit: float, filled: int, goal: Goal, backend: Backend
+    checks: list[tuple[int, float]],
+    least_steps_per_digit: float,
+    filled: int,
+    criteria: StoppingCriteria,
+    backend: Backend,
 ) -> int:
     """Checks cost at most as much as the steps between them, unless convergence is due sooner.
 
     `checks` holds the step of each so far, and the digits that were still missing then.
     """
     step, digits = checks[-1]
-    wait = backend.profile.rates.eigh_seconds(filled) / goal.step_seconds + 1
+    wait = backend.profile.rates.eigh_seconds(filled) / criteria.step_seconds + 1
     if len(checks) > 1 and (gained := checks[-2][1] - digits) > 0:
         wait = min(wait, math.ceil(digits / gained * (step - checks[-2][0])))
     return int(max(wait, digits * least_steps_per_digit))
@@ -169,10 +173,10 @@ def inverse_cholesky(square: np.ndarray, most_growth: float) -> np.ndarray | Non
     return inverse / norms[:, None] if np.abs(inverse).max() <= most_growth else None
 
 
-def _may_hide_repeats(values: np.ndarray, width: int, goal: Goal) -> bool:
+def _may_hide_repeats(values: np.ndarray, width: int, criteria: StoppingCriteria) -> bool:
     """A block finds at most `width` copies of an eigenvalue, so that many may mean that there are more."""
-    real = values[values > goal.floor * values[0]]
-    if len(real) < width or len(values) == width == goal.n_pairs:  # further copies would not be asked for
+    real = values[values > criteria.floor * values[0]]
+    if len(real) < width or len(values) == width == criteria.n_pairs:  # further copies would not be asked for
         return False
     return bool((real[width - 1 :] > 0.9999 * real[: len(real) - width + 1]).any())
 
@@ -182,28 +186,30 @@ def subspace_width(n_vectors: int) -> int:
     return n_vectors + n_vectors // 2
 
 
-def filtered_eigenpairs(multiply: Multiply, block: Array, goal: Goal, backend: Backend) -> Eigenpairs | None:
+def filtered_eigenpairs(
+    multiply: Multiply, block: Array, criteria: StoppingCriteria, backend: Backend
+) -> Eigenpairs | None:
     """A Ritz pair for each orthonormal column of `block` (size x width), once the leading ones meet the goal.
 
     None if the spectrum does not suit the filter, as when it ends in zeros or in a tight cluster.
     """
-    n_vectors = goal.n_vectors
+    n_vectors = criteria.n_vectors
     for _ in range(_MOST_ROUNDS):
         multiplied = multiply(block)
         rising, rotation = np.linalg.eigh(backend.to_host(block.T @ multiplied))
         values = rising[::-1]
-        if not values[-1] > goal.floor * values[0]:
+        if not values[-1] > criteria.floor * values[0]:
             return None
         rotation = rotation[:, ::-1]
         residuals = multiplied @ backend.asarray(rotation / values[0])
         residuals -= block @ backend.asarray(rotation * (values / values[0]))
         square = backend.to_host(residuals.T @ residuals)
         block = block @ backend.asarray(rotation)
-        error_ratio = estimated_error_ratio(square[:n_vectors, :n_vectors], values[: n_vectors + 1], goal)
+        error_ratio = estimated_error_ratio(square[:n_vectors, :n_vectors], values[: n_vectors + 1], criteria)
         if error_ratio <= 1:
             return Eigenpairs(values, block)
         errors = np.sqrt(np.diag(square)) * values[0] / values
-        degree = _degree(values, errors, error_ratio, goal.n_pairs)
+        degree = _degree(values, errors, error_ratio, criteria.n_pairs)
         block = _filtered(multiply, block, float(values[-1]), degree)
         for most_growth in (10 * _MOST_FILTER_GROWTH, 10):
             block = orthonormal(block, backend, most_growth)[0]

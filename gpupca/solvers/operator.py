@@ -19,7 +19,7 @@ from gpupca.backend.base import DOUBLE, HALF, SINGLE, Backend
 from gpupca.blocks.design_matrix import DesignMatrix, add_totals, times
 from gpupca.blocks.passes import PRODUCT_ROWS, Matrix, Moments, Pass, Sums, add_moments
 from gpupca.blocks.transpose import transposed_matrix
-from gpupca.solvers.centering import Effects, Subtraction
+from gpupca.solvers.centering import FittedCoefficients, FittedTerm
 from gpupca.solvers.cross_product import Conversion, CrossProduct, sum_cross_product
 
 # Centring after a product loses digits in proportion to the offset, so past these it is done first.
@@ -76,7 +76,7 @@ class Operator:
     moments: Moments  # of the genes of X
     inverse_scale: np.ndarray  # the diagonal of D
     center: bool
-    effects: Effects | None = None  # of the covariates that are removed
+    effects: FittedCoefficients | None = None  # of the covariates that are removed
     density: np.ndarray | None = None  # of each column of `matrix`; None if its blocks are dense
     by_rows: bool = False
 
@@ -116,9 +116,9 @@ class Operator:
             tile_rows=None if self.matrix.dtype == DOUBLE else PRODUCT_ROWS,
             rows_stay=self.by_rows and on_gpu,
         )
-        return self._multiply(conversion.of(self.matrix), conversion, vectors, task)
+        return self._multiply(conversion.apply_to(self.matrix), conversion, vectors, task)
 
-    def implicit_square(
+    def matvec(
         self, precision: np.dtype, reserved: int, label: str = "Iterating"
     ) -> Callable[[Array], Array] | None:
         """V -> MᵀM V, a pass a call. None if that precision does not suit the values."""
@@ -126,14 +126,14 @@ class Operator:
         if not self._suits(conversion) or (precision == SINGLE and self._is_sparse and conversion.arrays):
             return None  # float64 costs a sparse matrix less than being made dense
         # Float16 blocks are small and slow to make. Other shifted blocks would double the memory in use.
-        matrix = conversion.of(self.matrix, keep=precision == HALF)
+        matrix = conversion.apply_to(self.matrix, keep=precision == HALF)
         task = Pass(label, _add_products, {"wanted": _Wanted(precision)}, reserved=reserved, tile_rows=None)
         return lambda vectors: self._multiply(matrix, conversion, vectors, task).multiplied
 
     def sum_cross_product(
         self, precision: np.dtype, *, moments: bool = False, design: DesignMatrix | None = None
     ) -> CrossProduct:
-        """The pass behind `explicit_square`. It needs no effects and only estimates of the moments.
+        """The pass behind `cross_product`. It needs no effects and only estimates of the moments.
 
         So it can also gather those: the moments, and the totals of a design.
         """
@@ -147,7 +147,7 @@ class Operator:
             design=design,
         )
 
-    def explicit_square(self, precision: np.dtype, summed: CrossProduct | None = None) -> Array | None:
+    def cross_product(self, precision: np.dtype, summed: CrossProduct | None = None) -> Array | None:
         """MᵀM, which uses up `summed`. None if that precision cannot hold the values."""
         if summed is None or not self._suits(summed.conversion):
             if not self._suits(self._square_conversion(precision)):
@@ -160,11 +160,11 @@ class Operator:
             total = backend.xp.take(backend.xp.take(total, positions, axis=0), positions, axis=1)
         factors = self._factors(conversion)[self.non_constant]
         if self.by_rows:
-            total = self._subtraction.residuals(self._subtraction.residuals(total).T)
+            total = self._fitted_term.residuals(self._fitted_term.residuals(total).T)
             total *= float(factors[0]) ** 2
             return total
-        if self._subtraction.is_needed:
-            left, right = self._subtraction.square(conversion)
+        if self._fitted_term.is_needed:
+            left, right = self._fitted_term.cross_product(conversion)
             total -= backend.asarray(left[self.non_constant]) @ backend.asarray(right[self.non_constant]).T
         if (factors != 1).any():
             total *= (on_device := backend.asarray(factors))
@@ -189,14 +189,14 @@ class Operator:
         weights = None if half or (factors == 1).all() else factors
         arguments, per_row = dict(task.arguments), {}
         # Float16's shift leaves so little of B that it can be taken out afterwards.
-        in_pass = self._subtraction.is_needed and not self.by_rows and not half
+        in_pass = self._fitted_term.is_needed and not self.by_rows and not half
         if self.by_rows:
-            thin = self._subtraction.residuals(vectors, transposed=True)
+            thin = self._fitted_term.residuals(vectors, transposed=True)
             per_row = {} if weights is None else {"weights": weights[:, None]}
         else:
             thin = self.for_all_genes(vectors, weights)
         if in_pass:
-            remaining = backend.asarray(self._subtraction.remaining(conversion))
+            remaining = backend.asarray(self._fitted_term.remaining(conversion))
             arguments["fitted"] = remaining.T @ thin
         arguments["thin"] = backend.cast(thin, np.promote_types(conversion.precision, SINGLE))
         task = replace(task, arguments=arguments, per_row=per_row, scratch=16 * thin.shape[0] * thin.shape[1])
@@ -209,11 +209,11 @@ class Operator:
         if (multiplied := outcome.sums.get("multiplied", nothing)) is not nothing:
             if in_pass:
                 multiplied -= remaining @ outcome.sums["totals"]
-            elif self._subtraction.is_needed and not self.by_rows:
+            elif self._fitted_term.is_needed and not self.by_rows:
                 left, right = self._half_square_of_subtracted
                 multiplied -= left @ (right.T @ thin)
             multiplied = (
-                self._subtraction.residuals(multiplied)
+                self._fitted_term.residuals(multiplied)
                 if self.by_rows
                 else self._for_non_constant(multiplied, weights)
             )
@@ -255,12 +255,12 @@ class Operator:
         return self.inverse_scale / np.where(conversion.scale == 0, 1, conversion.scale)
 
     @cached_property
-    def _subtraction(self) -> Subtraction:
-        return Subtraction(self.matrix.backend, self.moments, self.center, self.effects)
+    def _fitted_term(self) -> FittedTerm:
+        return FittedTerm(self.matrix.backend, self.moments, self.center, self.effects)
 
     @cached_property
     def _half_square_of_subtracted(self) -> tuple[Array, ...]:
-        return tuple(map(self.matrix.backend.asarray, self._subtraction.square(self._half_conversion)))
+        return tuple(map(self.matrix.backend.asarray, self._fitted_term.cross_product(self._half_conversion)))
 
     @property
     def _is_sparse(self) -> bool:

@@ -70,7 +70,7 @@ class Costs:
         self._overhead = _LAUNCHES_PER_BLOCK * self.rates.launch * n_blocks
         self._overhead += work.recomputed * 10 * work.entries * self.rates.touch
 
-    def thin_pass(self, width: int, half: bool = False, *, exact: bool = False) -> float:
+    def matvec_pass(self, width: int, half: bool = False, *, exact: bool = False) -> float:
         """Both products with a thin matrix, in float16, in float64 if `exact`, or as the work begins."""
         work, rates = self.work, self.rates
         precision = DOUBLE if exact else self._precision
@@ -106,7 +106,7 @@ class Costs:
             seconds += 40 * work.stored * rates.touch
         return self._pass(seconds) + 100 * size**2 * rates.touch
 
-    def square_product(self, size: int, width: int) -> float:
+    def cross_product_matvec(self, size: int, width: int) -> float:
         """A cross-product that has been summed, times a thin matrix."""
         return self.algebra(width * size**2) + 2 * size**2 * self.driver.rates.touch
 
@@ -154,7 +154,7 @@ def choose_plan(work: Workload, solver: str, runner: Runner) -> tuple[Plan, floa
     costs = Costs(work, runner.worker, runner.backend.profile, runner.n_workers)
     plans = plans_that_fit(work, solver, runner)
     # Float16 needs more passes, which is a poor trade only if each reads a file or is no quicker.
-    if not costs.rereading and costs.thin_pass(_HALF_WIDTH, half=True) < costs.thin_pass(_HALF_WIDTH):
+    if not costs.rereading and costs.matvec_pass(_HALF_WIDTH, half=True) < costs.matvec_pass(_HALF_WIDTH):
         plans = [plan for plan in plans if plan.half] or plans
     best = min(plans, key=lambda plan: _seconds(plan, costs))
     step_seconds = _step_seconds(best, costs)
@@ -162,7 +162,7 @@ def choose_plan(work: Workload, solver: str, runner: Runner) -> tuple[Plan, floa
     if best.half and best.solver != "randomized":
         size = work.size(best.by_rows)
         lanczos_seconds = costs.lanczos(size, best.width, step_seconds, _REFINING_STEPS)
-        is_quicker = _FILTER_PRODUCTS * costs.square_product(size, best.width) < lanczos_seconds
+        is_quicker = _FILTER_PRODUCTS * costs.cross_product_matvec(size, best.width) < lanczos_seconds
     return replace(best, subspace_iteration=is_quicker), step_seconds
 
 
@@ -192,13 +192,13 @@ def rough_seconds(work: Workload, device: Profile) -> float:
     if device.kind == "gpu":  # whose plans are few, and may all be too large for what is free
         plans = _plans(replace(work, may_use_half=True), device, device)
         seconds = [_seconds(plan, costs) for plan in plans if plan.state_bytes <= device.memory * _USABLE]
-        return min(seconds, default=math.inf) + costs.thin_pass(work.n_comps, exact=True)
+        return min(seconds, default=math.inf) + costs.matvec_pass(work.n_comps, exact=True)
     size = work.size(by_rows)
     step = costs.step(size, _USUAL_WIDTH)
-    iterating = costs.lanczos(size, _USUAL_WIDTH, costs.thin_pass(_USUAL_WIDTH) + step)
+    iterating = costs.lanczos(size, _USUAL_WIDTH, costs.matvec_pass(_USUAL_WIDTH) + step)
     if size**2 > work.stored * work.n_comps:  # no cross-product can win, and pricing one takes a while
         return iterating
-    return min(iterating, costs.cross_product(by_rows, False) + costs.thin_pass(work.n_comps))
+    return min(iterating, costs.cross_product(by_rows, False) + costs.matvec_pass(work.n_comps))
 
 
 def _plans(work: Workload, device: Profile, driver: Profile) -> Iterator[Plan]:
@@ -227,22 +227,22 @@ def _lanczos_bytes(size: int, n_vectors: int, width: int) -> int:
 def _step_seconds(plan: Plan, costs: Costs) -> float:
     size = costs.work.size(plan.by_rows)
     if plan.solver == "randomized":
-        return costs.thin_pass(plan.width, plan.half) + costs.step(size, plan.width)
-    return costs.square_product(size, plan.width) + costs.step(size, plan.width)
+        return costs.matvec_pass(plan.width, plan.half) + costs.step(size, plan.width)
+    return costs.cross_product_matvec(size, plan.width) + costs.step(size, plan.width)
 
 
 def _seconds(plan: Plan, costs: Costs) -> float:
     """Without the pass for the scores, which every plan makes."""
     work, rates, size = costs.work, costs.driver.rates, costs.work.size(plan.by_rows)
     step, refining = _step_seconds(plan, costs), _REFINING_STEPS * plan.half
-    seconds = costs.thin_pass(plan.n_vectors) if plan.half else 0.0
+    seconds = costs.matvec_pass(plan.n_vectors) if plan.half else 0.0
     if plan.by_rows:
         seconds += costs.transposing + costs.algebra(4 * work.n_columns * work.n_comps**2)
         # The last pass multiplies both ways in full, as it does for float16 in any case.
         if not plan.half:
-            seconds += costs.thin_pass(1, exact=True) + costs.thin_pass(work.n_comps, exact=True) / 2
+            seconds += costs.matvec_pass(1, exact=True) + costs.matvec_pass(work.n_comps, exact=True) / 2
     if plan.solver == "randomized":
-        return seconds + costs.thin_pass(1) + costs.lanczos(size, plan.width, step, refining)
+        return seconds + costs.matvec_pass(1) + costs.lanczos(size, plan.width, step, refining)
     seconds += costs.cross_product(plan.by_rows, plan.half)
     if rates.decomposes_fully(size, work.n_comps):
         return seconds + rates.eigh_seconds(size) + refining * step

@@ -17,7 +17,7 @@ from gpupca.solvers.certificate import (
     TOLERANCE,
     Certificate,
     Eigenpairs,
-    Goal,
+    StoppingCriteria,
     certify,
     probes,
 )
@@ -51,7 +51,7 @@ class Certified:
 class Refinement:
     operator: Operator
     plan: Plan
-    goal: Goal
+    criteria: StoppingCriteria
     rows_dtype: np.dtype  # of the rows that the last pass gives
     summed: CrossProduct | None = None  # in the first precision, if that pass has been made
     _pairs: Eigenpairs | None = None  # the best so far
@@ -66,12 +66,14 @@ class Refinement:
         return self._run_in(precisions[-1])
 
     def _run_in(self, precision: np.dtype) -> Certified:
-        goal = replace(self.goal, patience=MOST_STEPS if precision == DOUBLE else _ROUGH_PATIENCE)
+        criteria = replace(self.criteria, patience=MOST_STEPS if precision == DOUBLE else _ROUGH_PATIENCE)
         # Smaller components than the contract covers are also made good, as far as float64 can.
-        required = replace(goal, tolerance=TOLERANCE, floor=COVERED if precision == DOUBLE else goal.floor)
+        required = replace(
+            criteria, tolerance=TOLERANCE, floor=COVERED if precision == DOUBLE else criteria.floor
+        )
         multiply, solve = self._solver(precision)
         if self._multiplied is None and precision == HALF:  # which never meets the contract unrefined
-            rough = solve(replace(goal, tolerance=_HALF_TOLERANCE))
+            rough = solve(replace(criteria, tolerance=_HALF_TOLERANCE))
             self._pairs = rough
             self._multiplied = self._steering_product(rough.vectors)
             # Tensor cores round toward zero, so all their sums fall short by about the same fraction.
@@ -81,9 +83,11 @@ class Refinement:
         error_ratio = math.inf
         while True:
             if self._multiplied is not None:
-                pairs = self._refined(multiply, goal)
+                pairs = self._refined(multiply, criteria)
             else:  # the bound from probes is about twice the truth
-                pairs = solve(replace(goal, tolerance=goal.tolerance / 2) if self._uses_probes else goal)
+                pairs = solve(
+                    replace(criteria, tolerance=criteria.tolerance / 2) if self._uses_probes else criteria
+                )
             if not self.operator.by_rows:  # the scores are written once, so they need their signs first
                 backend = self.operator.matrix.backend
                 pairs = replace(pairs, vectors=pairs.vectors * backend.asarray(signs(pairs.vectors, backend)))
@@ -99,33 +103,33 @@ class Refinement:
                 )
             error_ratio = certificate.error_ratio
 
-    def _solver(self, precision: np.dtype) -> tuple[Multiply, Callable[[Goal], Eigenpairs]]:
+    def _solver(self, precision: np.dtype) -> tuple[Multiply, Callable[[StoppingCriteria], Eigenpairs]]:
         """Products with MᵀM in that precision, and the way to its eigenpairs from nothing."""
         operator, plan, backend = self.operator, self.plan, self.operator.matrix.backend
         square = None
         if plan.solver == "randomized":
-            multiply = operator.implicit_square(precision, plan.state_bytes)
+            multiply = operator.matvec(precision, plan.state_bytes)
         else:
             summed, self.summed = self.summed, None
-            square = operator.explicit_square(precision, summed)
+            square = operator.cross_product(precision, summed)
             multiply = None if square is None else square.__matmul__
         if multiply is None:
             raise ConvergenceError(f"The values do not suit {precision.name}")
 
-        def solve(goal: Goal) -> Eigenpairs:
-            if square is not None and backend.profile.rates.decomposes_fully(operator.size, goal.n_pairs):
-                return full_eigenpairs(square, goal.n_vectors, backend)
-            width = subspace_width(goal.n_vectors)
+        def solve(criteria: StoppingCriteria) -> Eigenpairs:
+            if square is not None and backend.profile.rates.decomposes_fully(operator.size, criteria.n_pairs):
+                return full_eigenpairs(square, criteria.n_vectors, backend)
+            width = subspace_width(criteria.n_vectors)
             if plan.subspace_iteration and precision == HALF and width < operator.size:
-                self._subspace = random_block(operator.size, width, goal.seed, backend)
+                self._subspace = random_block(operator.size, width, criteria.seed, backend)
             try:
-                return self._filtered(multiply, goal) or leading_eigenpairs(
-                    multiply, operator.size, goal, plan.width, backend
+                return self._filtered(multiply, criteria) or leading_eigenpairs(
+                    multiply, operator.size, criteria, plan.width, backend
                 )
             except ConvergenceError:  # as among nearly equal eigenvalues
                 if square is None or precision != DOUBLE:
                     raise
-                return full_eigenpairs(square, goal.n_vectors, backend)
+                return full_eigenpairs(square, criteria.n_vectors, backend)
 
         return multiply, solve
 
@@ -135,12 +139,12 @@ class Refinement:
         It only steers the vectors. They are certified by the last pass, which is always in float64.
         """
         reserved = self.plan.state_bytes
-        multiply = self.operator.implicit_square(SINGLE, reserved, "Refining")
+        multiply = self.operator.matvec(SINGLE, reserved, "Refining")
         if multiply is None:
             return self._products(vectors, "Refining", multiplied=True).multiplied
         return multiply(vectors)
 
-    def _refined(self, multiply: Multiply, goal: Goal) -> Eigenpairs:
+    def _refined(self, multiply: Multiply, criteria: StoppingCriteria) -> Eigenpairs:
         """Iterate from the best vectors so far, with products that are exact wherever they involve those.
 
         The other directions get tiny weights, so their rough products hardly matter.
@@ -155,36 +159,36 @@ class Refinement:
             return multiplied @ inside + rough + vectors @ (multiplied.T @ outside - vectors.T @ rough)
 
         backend = self.operator.matrix.backend
-        return self._filtered(corrected, goal) or leading_eigenpairs(
-            corrected, self.operator.size, goal, goal.n_vectors, backend, (vectors, multiplied)
+        return self._filtered(corrected, criteria) or leading_eigenpairs(
+            corrected, self.operator.size, criteria, criteria.n_vectors, backend, (vectors, multiplied)
         )
 
-    def _filtered(self, multiply: Multiply, goal: Goal) -> Eigenpairs | None:
+    def _filtered(self, multiply: Multiply, criteria: StoppingCriteria) -> Eigenpairs | None:
         """The pairs by subspace iteration. None, from then on, if that is not in use or falls short."""
         if self._subspace is None:
             return None
-        found = filtered_eigenpairs(multiply, self._subspace, goal, self.operator.matrix.backend)
+        found = filtered_eigenpairs(multiply, self._subspace, criteria, self.operator.matrix.backend)
         if found is None:
             self._subspace = None
             return None
         self._subspace = found.vectors
-        return Eigenpairs(found.values[: goal.n_vectors + 1], found.vectors[:, : goal.n_vectors])
+        return Eigenpairs(found.values[: criteria.n_vectors + 1], found.vectors[:, : criteria.n_vectors])
 
-    def _last_pass(self, pairs: Eigenpairs, goal: Goal) -> tuple[Products, Certificate]:
+    def _last_pass(self, pairs: Eigenpairs, criteria: StoppingCriteria) -> tuple[Products, Certificate]:
         """The products and their certificate. Unless that passes, they hold all of MᵀM V."""
-        backend, rows = self.operator.matrix.backend, (goal.n_pairs, self.rows_dtype)
+        backend, rows = self.operator.matrix.backend, (criteria.n_pairs, self.rows_dtype)
         label = "Loadings" if self.operator.by_rows else "Scores"
         if not self._uses_probes:
             exact = self._products(pairs.vectors, label, rows=rows, multiplied=True)
-            return exact, certify(pairs, exact, goal, backend)
-        combinations = probes(pairs, goal)
+            return exact, certify(pairs, exact, criteria, backend)
+        combinations = probes(pairs, criteria)
         exact = self._products(pairs.vectors, label, rows=rows, multiplied=True, combinations=combinations)
-        if (certificate := certify(pairs, exact, goal, backend, combinations)).error_ratio <= 1:
+        if (certificate := certify(pairs, exact, criteria, backend, combinations)).error_ratio <= 1:
             return exact, certificate
         exact = replace(
             exact, multiplied=self._products(pairs.vectors, "Refining", multiplied=True).multiplied
         )
-        return exact, certify(pairs, exact, goal, backend)
+        return exact, certify(pairs, exact, criteria, backend)
 
     @property
     def _uses_probes(self) -> bool:
@@ -192,7 +196,7 @@ class Refinement:
         return (
             self._multiplied is None
             and not self.operator.by_rows
-            and N_PROBES < self.goal.n_pairs == self.goal.n_vectors
+            and N_PROBES < self.criteria.n_pairs == self.criteria.n_vectors
         )
 
     def _products(self, vectors: Array, label: str, **wanted: Any) -> Products:

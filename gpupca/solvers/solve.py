@@ -13,8 +13,8 @@ from gpupca.blocks.sources import Source
 from gpupca.blocks.transpose import transposes_freely
 from gpupca.errors import ConvergenceError, InputError
 from gpupca.messages import logger
-from gpupca.solvers.centering import Effects, Regression, Scaling
-from gpupca.solvers.certificate import COVERED, Goal
+from gpupca.solvers.centering import FittedCoefficients, Regression, Scaling
+from gpupca.solvers.certificate import COVERED, StoppingCriteria
 from gpupca.solvers.cross_product import CrossProduct
 from gpupca.solvers.eigenpairs import MOST_STEPS, inverse_cholesky
 from gpupca.solvers.operator import FirstBlock, Operator, first_block_statistics
@@ -55,7 +55,7 @@ class Solution:
     solver: str
     precision: str
     residual: float
-    effects: Effects | None
+    effects: FittedCoefficients | None
 
 
 def is_small(shape: tuple[int, int]) -> bool:
@@ -96,8 +96,10 @@ def solve(
 
     def solve_by(plan: Plan, step_seconds: float) -> Solution:
         usable = tuple(precision for precision in precisions if plan.half or precision != HALF)
-        goal = Goal(options.n_comps, plan.n_vectors, tolerance, options.seed, MOST_STEPS, step_seconds)
-        attempt = _Attempt(options, regression, plan, goal, matrix.dtype)
+        criteria = StoppingCriteria(
+            options.n_comps, plan.n_vectors, tolerance, options.seed, MOST_STEPS, step_seconds
+        )
+        attempt = _Attempt(options, regression, plan, criteria, matrix.dtype)
         # After a threaded call, BLAS threads spin for a while and take the cores from the next pass.
         light = plan.solver == "randomized" and plan.state_bytes / 8 * plan.width < _WORTH_BLAS_THREADS
         with backend.activate(backend.profile.compute_threads if light else 1):
@@ -128,7 +130,7 @@ class _Attempt:
     options: SolverOptions
     regression: Regression | None
     plan: Plan
-    goal: Goal
+    criteria: StoppingCriteria
     dtype: np.dtype  # of the scores
 
     def solve(
@@ -161,18 +163,20 @@ class _Attempt:
             corrected, center=center, scale=self.options.scale, resolution=self.options.resolution
         )
         operator = Operator(matrix, moments, scaling.inverse_scale, center, effects, first.density)
-        n_pairs, size = min(self.goal.n_pairs, operator.size), min(operator.size, matrix.shape[0])
-        goal = replace(self.goal, n_pairs=n_pairs, n_vectors=max(n_pairs, min(self.goal.n_vectors, size)))
+        n_pairs, size = min(self.criteria.n_pairs, operator.size), min(operator.size, matrix.shape[0])
+        criteria = replace(
+            self.criteria, n_pairs=n_pairs, n_vectors=max(n_pairs, min(self.criteria.n_vectors, size))
+        )
 
         backend = matrix.backend
         if self.plan.by_rows:
             transposed = operator.transposed(reserved)
             with closing(transposed.matrix.runner):
-                found = Refinement(transposed, self.plan, goal, DOUBLE).run(precisions)
+                found = Refinement(transposed, self.plan, criteria, DOUBLE).run(precisions)
             del transposed
             loadings, scores = _from_left_vectors(found, operator, self.dtype)
         else:
-            refinement = Refinement(operator, self.plan, goal, self.dtype, summed)
+            refinement = Refinement(operator, self.plan, criteria, self.dtype, summed)
             del summed  # so that it can be freed once it is used
             found = refinement.run(precisions)
             loadings, scores = operator.for_all_genes(found.vectors[:, :n_pairs]), found.exact.rows
@@ -189,7 +193,7 @@ class _Attempt:
             residual=found.residual,
             effects=effects,
         )
-        return _completed(solution, self.goal.n_pairs)
+        return _completed(solution, self.criteria.n_pairs)
 
     def _early_cross_product(
         self, matrix: Matrix, first: FirstBlock, precision: np.dtype
@@ -206,7 +210,7 @@ class _Attempt:
         operator = Operator(matrix, estimate, np.ones(matrix.shape[1]), center, density=first.density)
         return operator.sum_cross_product(precision, moments=True, design=design)
 
-    def _effects(self, matrix: Matrix, summed: CrossProduct | None) -> Effects | None:
+    def _effects(self, matrix: Matrix, summed: CrossProduct | None) -> FittedCoefficients | None:
         if self.regression is None:
             return None
         if summed is None or summed.moments is None or summed.totals is None:

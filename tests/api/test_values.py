@@ -214,9 +214,9 @@ def test_denormal_values_are_as_good_as_zeros(cpm, normalize):
 
 
 def test_a_job_looks_at_its_values_once(cpm, monkeypatch):
-    looks, original = [], RowSample.of
+    looks, original = [], RowSample.from_source
     monkeypatch.setattr(
-        RowSample, "of", lambda source, **how: looks.append(source) or original(source, **how)
+        RowSample, "from_source", lambda source, **how: looks.append(source) or original(source, **how)
     )
     cpm[2, 9] = np.nan
     gpupca.qc(cpm)

@@ -68,7 +68,7 @@ def test_operations(backend, block, values):
     )
     total = backend.zeros(n_columns, n_columns)
     for _ in range(2):
-        backend.add_square(total, shifted)
+        backend.add_cross_product(total, shifted)
     same(backend.xp.tril(total), np.tril(2 * (values - shift).T @ (values - shift)))
 
     for width in (1, 16, 50):
@@ -129,7 +129,7 @@ def test_float16_products(backend, block, values):
         assert np.abs(backend.to_host(array) - expected).max() <= 1e-3 * np.abs(expected).max()
 
     total = backend.zeros(values.shape[1], values.shape[1])
-    backend.add_square(total, half)
+    backend.add_cross_product(total, half)
     close(total, rounded.T @ rounded)
     for width in (1, 13, 64):
         for operand, transposed in ((rounded, False), (rounded.T, True)):

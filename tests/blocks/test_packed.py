@@ -23,13 +23,13 @@ def test_every_value_comes_back(form, dtype, odd):
     values[7, 290 : 290 + len(odd)] = odd
     block = Csr.from_scipy(form(values)) if form is sparse.csr_array else form(values)
     with np.errstate(invalid="ignore"):
-        back = Packed.of(block).unpacked()
+        back = Packed.from_block(block).unpacked()
     assert back.dtype == dtype
     np.testing.assert_array_equal(back.to_scipy().toarray() if isinstance(back, Csr) else back, values)
 
 
 def test_logged_values_do_not_pack():
-    assert Packed.of(np.log1p(COUNTS)) is None
+    assert Packed.from_block(np.log1p(COUNTS)) is None
 
 
 class CountingReads(CsrSource):
@@ -45,9 +45,9 @@ def test_counts_are_read_once_if_they_fit_packed(monkeypatch, memory, read_once)
     monkeypatch.setattr("gpupca.blocks.cache._SMALL_INPUT_BYTES", 0)
     source = CountingReads(sparse.csr_array(COUNTS.astype(np.float32)))
     assert 8 * source.nnz > 0.6 * memory
-    matrix = Matrix.of(LocalRunner(source, Cpu(Resources(threads=1, memory=memory))))
+    matrix = Matrix.from_runner(LocalRunner(source, Cpu(Resources(threads=1, memory=memory))))
     first, second = matrix.moments(), matrix.moments()
-    np.testing.assert_array_equal(first.squares, second.squares)
+    np.testing.assert_array_equal(first.squared_deviations, second.squared_deviations)
     np.testing.assert_allclose(second.variance, COUNTS.var(axis=0, ddof=1))
     assert (source.n_read == len(COUNTS)) == read_once
     assert source.n_read < 2 * len(COUNTS)

@@ -39,7 +39,7 @@ def test_progress_shows_on_the_driver(client, monkeypatch, caplog):
     with connect(client, None, None, SMALL_BLOCKS) as cluster, caplog.at_level(logging.INFO):
         runner = ClusterRunner(DenseSource(MATRIX), dense=False, cluster=cluster)
         with closing(runner):
-            Matrix.of(runner).run("Dawdling", _slowly, seconds=0.25)
+            Matrix.from_runner(runner).run("Dawdling", _slowly, seconds=0.25)
     shown = [record.args[1] for record in caplog.records if record.args and record.args[0] == "Dawdling"]
     assert any(0 < percent < 100 for percent in shown)
 

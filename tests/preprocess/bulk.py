@@ -60,7 +60,7 @@ def source_of(values):
 
 
 def matrix_of(values, backend=None):
-    return Matrix.of(LocalRunner(source_of(values), backend or Cpu(Resources()), dense=True))
+    return Matrix.from_runner(LocalRunner(source_of(values), backend or Cpu(Resources()), dense=True))
 
 
 def _in_small_blocks(counts):
@@ -94,7 +94,12 @@ def factors(rule, data):
 
 
 def normalized(rule, data):
-    return Preparation(rule).of(_raw(data), np.float64).run("Values", lambda backend, block, sums: block).rows
+    return (
+        Preparation(rule)
+        .apply_to(_raw(data), np.float64)
+        .run("Values", lambda backend, block, sums: block)
+        .rows
+    )
 
 
 def mirna_counts(n_samples, seed=0):

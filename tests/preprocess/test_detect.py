@@ -19,7 +19,7 @@ pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
 def verdict(values):
     source = values if isinstance(values, Source) else source_of(values)
-    sample = RowSample.of(source)
+    sample = RowSample.from_source(source)
     found = detect(sample)
     return "in doubt" if found.in_doubt else found.kind, are_cells(sample, found.kind, source.shape[0])
 

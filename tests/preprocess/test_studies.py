@@ -64,12 +64,12 @@ def check(forms, rng, *, cells=False):
     n_genes = next(iter(forms.values()))[1].shape[1]
     cuts = [np.arange(40), *(rng.choice(n_genes, 40, replace=False) for _ in range(3))]
     for name, (kind, values) in forms.items():
-        sample = RowSample.of(DenseSource(values))
+        sample = RowSample.from_source(DenseSource(values))
         found = detect(sample)
         assert (found.kind, found.in_doubt) == (kind, False), name
         assert are_cells(sample, kind, len(values)) == cells, name
         for genes in cuts:
-            found = detect(RowSample.of(DenseSource(values[:, genes])))
+            found = detect(RowSample.from_source(DenseSource(values[:, genes])))
             assert found.in_doubt or found.kind == kind, f"{name}, genes {genes}"
 
 

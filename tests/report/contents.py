@@ -15,7 +15,7 @@ from gpupca.quality.results import (
     CheckResult,
     Clustering,
     Component,
-    Corrected,
+    CorrectedComponents,
     Distances,
     Evaluation,
     Finding,
@@ -145,7 +145,7 @@ def make_reference_content(n=1):
 def make_corrected_content():
     content = make_paired_content()
     after = replace(content.pca, scores=content.pca.scores[:, ::-1], variance=content.pca.variance / 2)
-    return replace(content, corrected=Corrected(after, ("day",), ("tissue",), "The days now mix."))
+    return replace(content, corrected=CorrectedComponents(after, ("day",), ("tissue",), "The days now mix."))
 
 
 def make_cell_content():

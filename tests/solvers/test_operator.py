@@ -40,7 +40,7 @@ def test_products(center, regression, offset, by_rows, container, device):
     backend = engine.choose_backend(Resources(device, memory=10**6), cpu_seconds=0)
     source = as_source(container(values), memory=10**9, threads=1, where="the matrix")
     with backend.activate():
-        matrix = Matrix.of(LocalRunner(source, backend))
+        matrix = Matrix.from_runner(LocalRunner(source, backend))
         effects = removal.regression.fit(matrix) if regression else None
         density = first_block_statistics(matrix).density
         operator = Operator(matrix, matrix.moments(), scale, center, effects, density)
@@ -59,8 +59,8 @@ def test_products(center, regression, offset, by_rows, container, device):
             close(exact.inner, thin.T @ whole.T @ whole @ thin)
             close(exact.multiplied, whole.T @ whole @ thin)
             for precision in backend.profile.precisions:
-                close(operator.explicit_square(precision), whole.T @ whole, precision.name)
-                if (multiply := operator.implicit_square(precision, 0)) is not None:
+                close(operator.cross_product(precision), whole.T @ whole, precision.name)
+                if (multiply := operator.matvec(precision, 0)) is not None:
                     close(multiply(backend.asarray(thin)), whole.T @ whole @ thin, precision.name)
                 else:
                     assert (precision, container, offset) == (np.float32, sparse.csr_array, 500)

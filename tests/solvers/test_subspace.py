@@ -5,12 +5,12 @@ import pytest
 
 from gpupca.backend.limits import Resources
 from gpupca.pipeline import engine
-from gpupca.solvers.certificate import Goal
+from gpupca.solvers.certificate import StoppingCriteria
 from gpupca.solvers.eigenpairs import filtered_eigenpairs, random_block
 
 SIZE = 300
 RANKS = np.arange(1, SIZE + 1)
-GOAL = Goal(n_pairs=10, n_vectors=16, tolerance=1e-6, seed=0, patience=25, step_seconds=1)
+GOAL = StoppingCriteria(n_pairs=10, n_vectors=16, tolerance=1e-6, seed=0, patience=25, step_seconds=1)
 
 
 def solved(spectrum, device):

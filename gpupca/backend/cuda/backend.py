@@ -185,8 +185,8 @@ class Cuda(Backend):
     def upload(self, block: Block) -> Block:
         return _each_array(block, self.asarray) if is_on_gpu(values_of(block)) else super().upload(block)
 
-    def stream[Span](
-        self, read: Callable[[Span], Block], spans: Sequence[Span]
+    def stream[RowRange](
+        self, read: Callable[[RowRange], Block], spans: Sequence[RowRange]
     ) -> Generator[Block, None, None]:
         # A block's upload starts before the kernels of the one before are queued, so it runs beside them.
         uploads: deque[Any] = deque()
@@ -261,7 +261,7 @@ class Cuda(Backend):
     def fused(self, formula: Callable[..., Any]) -> Callable[..., Any]:
         return _fused(formula)
 
-    def add_square(self, total: Array, dense: Array) -> None:
+    def add_cross_product(self, total: Array, dense: Array) -> None:
         add_dense_cross_product(total, dense)
 
 
@@ -295,7 +295,7 @@ def probe(gpu: int) -> None:
     with backend.activate():
         (block,) = backend.stream(Csr.from_scipy, [sparse.csr_array(values, dtype=np.float32)])
         total = backend.zeros(*square.shape)
-        backend.add_square(total, backend.convert(block, np.float16, backend.asarray(shift)))
+        backend.add_cross_product(total, backend.convert(block, np.float16, backend.asarray(shift)))
         exact = backend.asarray(square)
         checks = {
             "column means": (backend.column_moments(block)[0], values.mean(axis=0), 1e-12),

@@ -14,14 +14,14 @@ from gpupca.backend.arrays import Csr
 from gpupca.blocks.cluster import tasks
 from gpupca.blocks.cluster.tasks import SLAB_BYTES, ResubmitError
 from gpupca.blocks.cluster.workers import Workers
-from gpupca.blocks.passes import Pass, PassResult, Span, View, cut_evenly
+from gpupca.blocks.passes import Pass, PassResult, RowRange, View, cut_evenly
 from gpupca.blocks.sources import (
     Columns,
     CsrSource,
     DenseSource,
     Filled,
-    RowRange,
     Rows,
+    RowSlice,
     Source,
     Stack,
     read_offsets,
@@ -65,7 +65,7 @@ class Futures:
             self._held.pop().release()
 
 
-def split_rows(source: Source, n_partitions: int) -> list[Span]:
+def split_rows(source: Source, n_partitions: int) -> list[RowRange]:
     """Up to `n_partitions` ranges with about as many values to read."""
     n_rows = source.shape[0]
     alignment = source.alignment if 10 * source.alignment * n_partitions <= n_rows else 1
@@ -76,13 +76,15 @@ def ship(source: Source, start: int, stop: int, worker: str | None, futures: Fut
     """A source of these rows alone that a worker can read, or a future of one."""
     if source.in_memory:
         offsets = read_offsets(source)[start : stop + 1]
-        spans = cut_evenly(offsets, int(offsets[-1] - offsets[0]) // _SLAB_VALUES + 1)
-        slabs = [futures.scatter(worker, _copied(source, start + low, start + high)) for low, high in spans]
+        row_ranges = cut_evenly(offsets, int(offsets[-1] - offsets[0]) // _SLAB_VALUES + 1)
+        slabs = [
+            futures.scatter(worker, _copied(source, start + low, start + high)) for low, high in row_ranges
+        ]
         return futures.submit(worker, Stack, slabs)
     if isinstance(source, DaskSource):
         shell, chunks = source.detached(start, stop, futures.client)
         whole = futures.submit(worker, DaskSource.attached, futures.scatter(worker, shell), chunks)
-        return futures.submit(worker, RowRange, whole, start, stop)
+        return futures.submit(worker, RowSlice, whole, start, stop)
     if isinstance(source, Columns):
         inner = ship(source.source, start, stop, worker, futures)
         return futures.submit(worker, Columns, inner, futures.scatter(worker, source.positions))
@@ -105,7 +107,7 @@ def ship(source: Source, start: int, stop: int, worker: str | None, futures: Fut
     import cloudpickle
 
     cloudpickle.dumps(source)  # a source that cannot be sent says why, and Dask would hide that
-    return RowRange(source, start, stop)
+    return RowSlice(source, start, stop)
 
 
 def _copied(source: Source, start: int, stop: int) -> Source:
@@ -118,7 +120,7 @@ class ClusterRunner:
         self.source, self._dense, self._cluster = source, dense, cluster
         self.backend, self.worker, self.n_workers = cluster.backend, cluster.profile, len(cluster.preferred)
         self._rows = split_rows(source, self.n_workers)
-        self._partitions: dict[Span, Any] = {}
+        self._partitions: dict[RowRange, Any] = {}
 
     def sibling(self, source: Source, *, dense: float) -> "ClusterRunner":
         return ClusterRunner(source, dense=dense, cluster=self._cluster)
@@ -147,8 +149,8 @@ class ClusterRunner:
     def _attempt(self, view: View, task: Pass, futures: Futures) -> PassResult:
         cluster, key = self._cluster, f"gpupca_request-{uuid.uuid4().hex}"
         cluster.refresh()
-        spans = self._rows[:1] if task.first_block_only else self._rows
-        preferred = dict(zip(spans, cluster.preferred, strict=False))
+        row_ranges = self._rows[:1] if task.first_block_only else self._rows
+        preferred = dict(zip(row_ranges, cluster.preferred, strict=False))
         common = tasks.Request(key, view, replace(task, per_row={}), cluster.devices, self.worker, preferred)
         request, outcomes, sums = futures.scatter(None, common, key), [], []
         for rows, worker in preferred.items():
@@ -162,7 +164,7 @@ class ClusterRunner:
             shown = 0
             for reports in self._until_done(total, futures):
                 done = {first_row: fraction for of, first_row, fraction in reports if of == key}
-                advance(steps := max(0, int(100 * sum(done.values()) / len(spans)) - shown))
+                advance(steps := max(0, int(100 * sum(done.values()) / len(row_ranges)) - shown))
                 shown += steps
             return PassResult(total.result(), self._stacked(preferred, outcomes, futures))
 
@@ -176,7 +178,7 @@ class ClusterRunner:
                     raise tasks.ResubmitError from None
                 yield reports
 
-    def _partition(self, rows: Span, worker: str | None, futures: Futures) -> Any:
+    def _partition(self, rows: RowRange, worker: str | None, futures: Futures) -> Any:
         held = self._partitions.get(rows)
         if held is None or held.status != "finished":
             if held is not None:
@@ -186,7 +188,7 @@ class ClusterRunner:
             self._partitions[rows] = futures.submit(worker, tasks.open_partition, *inputs, keep=True)
         return self._partitions[rows]
 
-    def _stacked(self, preferred: dict[Span, str | None], outcomes: list[Any], futures: Futures) -> Any:
+    def _stacked(self, preferred: dict[RowRange, str | None], outcomes: list[Any], futures: Futures) -> Any:
         rows, filled = None, 0
         for ((start, stop), worker), outcome in zip(preferred.items(), outcomes, strict=True):
             while filled < stop:

@@ -22,7 +22,7 @@ from gpupca.backend.base import Backend, Profile
 from gpupca.backend.choose import choose_backend
 from gpupca.backend.limits import Resources
 from gpupca.blocks.local import LocalRunner
-from gpupca.blocks.passes import Moments, Pass, PassResult, Span, Sums, View
+from gpupca.blocks.passes import Moments, Pass, PassResult, RowRange, Sums, View
 from gpupca.blocks.sources import Source
 from gpupca.errors import InputError, RunError
 
@@ -62,7 +62,7 @@ class Request:
     task: Pass
     devices: Devices
     profile: Profile
-    preferred: dict[Span, str | None]  # the worker that caches each partition
+    preferred: dict[RowRange, str | None]  # the worker that caches each partition
 
 
 @dataclass(repr=False)
@@ -70,7 +70,7 @@ class Partition:
     """A source of these `rows` of the matrix alone. Its runner caches blocks between passes."""
 
     source: Source
-    rows: Span
+    rows: RowRange
     dense: float
     runner: LocalRunner | None = None
 
@@ -90,7 +90,7 @@ def file_sizes(source: Source) -> dict[str, int | None]:
 
 
 def open_partition(
-    source: Source, rows: Span, dense: float, driver_sizes: dict[str, int | None]
+    source: Source, rows: RowRange, dense: float, driver_sizes: dict[str, int | None]
 ) -> Partition:
     from distributed import get_worker
 

@@ -123,6 +123,23 @@ class Comparison:
             found |= np.minimum(ranks[:, column] @ ranks, ranks[:, column] @ sizes) < -max(0.9, self.chance)
         return found
 
+    def may_be_deviations(self, suspects: np.ndarray, samples: np.ndarray) -> np.ndarray:
+        """A mask of the `suspects` that rise with the other samples' SD, where their mean is the same."""
+        found, n = np.zeros(len(samples), bool), samples.sum() - 1
+        if not suspects.any() or n < 3 or not self.is_unlogged[samples].all():
+            return found
+        rows = self._some[(self._some[:, samples] > 0).all(axis=1)]
+        rows = rows[evenly_spaced(len(rows), 500)]
+        if len(rows) < 50:
+            return found
+        rows = rows / np.where(samples, np.median(rows, axis=0), 1)
+        own, values = rows[:, suspects], rows[:, samples]
+        mean = (values.sum(axis=1, keepdims=True) - own).clip(1e-100) / n
+        square = ((values**2).sum(axis=1, keepdims=True) - own**2) / n
+        correlation = (_unit_ranks(own / mean) * _unit_ranks(square / mean**2)).sum(axis=0)
+        found[suspects] = correlation > max(CORRELATED, 0.3 + 4 / len(rows) ** 0.5)
+        return found
+
     def follows(self, column: int, samples: np.ndarray) -> bool:
         """Whether a column is higher where the samples are, by three standard errors over all genes."""
         pair = np.column_stack([self.values[:, column], np.nansum(self.values[:, samples], axis=1)])

@@ -183,7 +183,7 @@ def one_sample_measures(table: Table, options: ReadOptions) -> list[str]:
         return list(titles[is_measure])
     if headers.word_mask(headers.STATISTIC, titles).sum() > 1:  # a test's mean, as edgeR's `logCPM` is
         return []
-    has_genes = headers.means(headers.GENE, table.corner) or are_genes(table.rows.index[:_ROWS])
+    has_genes = headers.title_matches(headers.GENE, table.corner) or are_genes(table.rows.index[:_ROWS])
     if not (has_genes or len(table.rows) > _ROWS or options.orientation == "genes-in-rows"):
         return []
     # Two other columns that follow the measure are samples, which it summarises.
@@ -214,7 +214,7 @@ def long_form_keys(table: Table) -> tuple[pd.Series, pd.Series] | None:
         return None
     labels = [pd.Series(table.rows.index, table.rows.index, name=table.corner)]
     labels += [column for _, column in table.rows.items()]
-    genes = next((column for column in labels if headers.means(headers.GENE, column.name)), None)
+    genes = next((column for column in labels if headers.title_matches(headers.GENE, column.name)), None)
     if genes is None:
         genes = next((column for column in labels if are_genes(pd.Index(column[:_FIRST_ROWS]))), None)
     if genes is None and (is_measured or len(table.columns) == 1):
@@ -227,11 +227,12 @@ def long_form_keys(table: Table) -> tuple[pd.Series, pd.Series] | None:
         column
         for column in others
         if pd.Index(pd.factorize(column, use_na_sentinel=False)[0] * (n_genes + 1) + codes).is_unique
-        and 2 * len(genes) > n_genes * column.nunique() * (not headers.means(headers.SAMPLE, column.name))
+        and 2 * len(genes)
+        > n_genes * column.nunique() * (not headers.title_matches(headers.SAMPLE, column.name))
     ]
-    names_samples = any(headers.means(headers.SAMPLE, column.name) for column in others)
+    names_samples = any(headers.title_matches(headers.SAMPLE, column.name) for column in others)
     if keys and (names_samples or is_measured or len(table.columns) == 1):
-        return genes, max(keys, key=lambda column: headers.means(headers.SAMPLE, column.name))
+        return genes, max(keys, key=lambda column: headers.title_matches(headers.SAMPLE, column.name))
     if names_samples or (is_measured and pd.Series(codes).value_counts().nunique() == 1):
         raise InputError(
             f"{table.name} is in long form, with several rows for each of its {n_genes:,} genes, and no one "

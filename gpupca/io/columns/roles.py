@@ -316,6 +316,8 @@ def _judge(
         else:
             roles[column] = role_by_values(comparison, column, samples, has_sheet=bool(named.any()))
     if not named.any():
+        is_lone = (roles == Role.SAMPLE) & (weights == 1) & ((stems[:, None] == stems).sum(axis=1) == 1)
+        roles[comparison.may_be_deviations(is_lone, roles == Role.SAMPLE)] = Role.UNCLEAR
         aside = (roles == Role.ANNOTATION) & ~computed
         roles[are_rivals(comparison, aside, samples, weights)] = Role.UNCLEAR
         roles[are_second_set(comparison, ~samples & ~computed, samples)] = Role.SAMPLE

@@ -66,7 +66,7 @@ def annotated(dataset: Dataset, annotation: object) -> Dataset:
         for title, column in found.items()
     }
     step = f"Genes were annotated from {Path(source).name}."
-    return replace(dataset, genes=genes.assign(**columns)).after(step)
+    return replace(dataset, genes=genes.assign(**columns)).with_step(step)
 
 
 def _matching_table(
@@ -106,7 +106,7 @@ def _tables(annotation: str | PathLike[str] | pd.DataFrame) -> Iterator[pd.DataF
 
 def _may_name(title: object, column: pd.Series) -> bool:
     """Positions and row numbers would match some Entrez ids by chance."""
-    if headers.means(_PLACE, title):
+    if headers.title_matches(_PLACE, title):
         return False
     return not (title in ("", "X", "index", "Unnamed: 0") and list(column[:3]) in _FIRST_ROW_NUMBERS)
 

@@ -25,7 +25,7 @@ def read_gene_list(path: Path) -> list[str]:
         rows = [re.split("[,;\t]", line) for line in text if line.strip()]
     cells = rows[0] if len(rows) == 1 else [row[0] for row in rows]
     names = [name for cell in cells if (name := cleaned(cell).strip('"'))]
-    return names[1:] if names and headers.means(headers.GENE, names[0]) else names
+    return names[1:] if names and headers.title_matches(headers.GENE, names[0]) else names
 
 
 @dataclass(frozen=True, eq=False)

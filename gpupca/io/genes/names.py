@@ -43,7 +43,7 @@ def gene_names(genes: pd.DataFrame) -> list[pd.Index]:
 def gene_column(genes: pd.DataFrame, kind: re.Pattern[str], first: str = "") -> pd.Index | None:
     """As text, the column titled `first`, or else the first whose title is of that kind."""
     for title, column in sorted(genes.items(), key=lambda item: item[0] != first):
-        if headers.means(kind, title) and column.notna().any():
+        if headers.title_matches(kind, title) and column.notna().any():
             values = column.convert_dtypes().astype(object)  # ids with gaps were read as floats
             return pd.Index([str(value).strip() for value in values.where(column.notna(), "")], dtype=object)
     return None

@@ -43,7 +43,7 @@ class StoredArray(ABC):
 
     shape: tuple[int, ...]
     dtype: np.dtype  # native byte order
-    tile: tuple[int, ...] | None  # the shape that costs as much to read in part as whole
+    chunk_shape: tuple[int, ...] | None  # the shape that costs as much to read in part as whole
     paths: tuple[str, ...]
     where: str  # what messages call it
 
@@ -63,11 +63,11 @@ class _SharedTiles(StoredArray):
 
     def __init__(self, array: StoredArray, axis: int, n_bands: int) -> None:
         self.array, self.axis, self.n_bands = array, axis, n_bands
-        self.shape, self.dtype, self.tile = array.shape, array.dtype, array.tile
+        self.shape, self.dtype, self.chunk_shape = array.shape, array.dtype, array.chunk_shape
         self.paths, self.where = array.paths, array.where
         self._strip = [
             length if number == axis else length * -(-size // (length * _STRIPS))
-            for number, (size, length) in enumerate(zip(self.shape, self.tile or (), strict=True))
+            for number, (size, length) in enumerate(zip(self.shape, self.chunk_shape or (), strict=True))
         ]
         n_strips = prod(-(-self.shape[i] // length) for i, length in enumerate(self._strip) if i != axis)
         self._cell = lru_cache(n_bands * n_strips)(lambda numbers: Once[np.ndarray]())
@@ -94,7 +94,7 @@ class _SharedTiles(StoredArray):
 
 def band_bytes(array: StoredArray, axis: int) -> int:
     """The least that reading one whole position of `axis` inflates."""
-    height = min(array.tile[axis], array.shape[axis]) if array.tile else 1
+    height = min(array.chunk_shape[axis], array.shape[axis]) if array.chunk_shape else 1
     return height * prod(array.shape[:axis] + array.shape[axis + 1 :]) * array.dtype.itemsize
 
 
@@ -106,11 +106,11 @@ def bands_fit(array: StoredArray, axis: int, memory: int) -> bool:
 def for_reading_along(array: StoredArray, axis: int, memory: int) -> StoredArray:
     """`array`, prepared for neighbouring ranges of `axis` being read at about the same time."""
     band = band_bytes(array, axis)
-    if not array.tile or band <= _TALL_BYTES:
+    if not array.chunk_shape or band <= _TALL_BYTES:
         return array
     if 2 * band > max(memory, 16 * _TALL_BYTES):
         raise InputError(
-            f"{array.where} is stored in chunks of {array.tile}, so that {band / 1e9:.2f} GB must be "
+            f"{array.where} is stored in chunks of {array.chunk_shape}, so that {band / 1e9:.2f} GB must be "
             "unpacked at a time. Raise `memory`, or save it in smaller chunks"
         )
     return _SharedTiles(array, axis, min(_MOST_BANDS, max(1, memory // 4 // band)))
@@ -133,7 +133,7 @@ class StoredDense(Source):
         self.array, self.axis, self.memory, self.dtype = array, axis, memory, array.dtype
         self._reader = for_reading_along(array, axis, memory)
         self.shape = array.shape[axis], array.shape[1 - axis]
-        self.alignment = max(1, min(array.tile[axis], self.shape[0])) if array.tile else 1
+        self.alignment = max(1, min(array.chunk_shape[axis], self.shape[0])) if array.chunk_shape else 1
 
     def read(self, start: int, stop: int) -> np.ndarray:
         rows, columns = slice(start, stop), slice(0, self.shape[1])

@@ -45,7 +45,7 @@ class Contiguous:
 class Chunked:
     """A dataset stored as tiles of equal shape, each perhaps shuffled and deflated."""
 
-    tile: tuple[int, ...]
+    chunk_shape: tuple[int, ...]
     dtype: np.dtype
     fill: Any
     filters: tuple[int, ...]  # in the order of writing
@@ -58,7 +58,7 @@ class Chunked:
             return
         wanted = -(-_BATCH_BYTES // self._tile_bytes)
         batches: list[list[tuple[slice, slice, slice]]] = []
-        for span, length in zip(box[::-1], self.tile[::-1], strict=True):
+        for span, length in zip(box[::-1], self.chunk_shape[::-1], strict=True):
             batches.insert(0, _batches(span, length, wanted))
             wanted = -(-wanted // (-(-span.stop // length) - span.start // length))
         for place in product(*batches):
@@ -67,7 +67,7 @@ class Chunked:
 
     @property
     def _tile_bytes(self) -> int:
-        return prod(self.tile) * self.dtype.itemsize
+        return prod(self.chunk_shape) * self.dtype.itemsize
 
     def _read_tiles(self, file: FileIO, grid: np.ndarray) -> np.ndarray:
         """A rectangle of tiles, joined into one array."""
@@ -76,15 +76,15 @@ class Chunked:
         joined = np.frombuffer(b"".join([self._inflate(*chunk) for chunk in stored]), np.uint8)
         if _SHUFFLE in self.filters:
             joined = _unshuffle(joined.reshape(len(entries), self.dtype.itemsize, -1))
-        tiles = joined.view(self.dtype).reshape(*grid.shape[:-1], *self.tile)
-        if len(self.tile) == 1:
+        tiles = joined.view(self.dtype).reshape(*grid.shape[:-1], *self.chunk_shape)
+        if len(self.chunk_shape) == 1:
             return tiles.ravel()
-        return tiles.swapaxes(1, 2).reshape(len(grid) * self.tile[0], -1)
+        return tiles.swapaxes(1, 2).reshape(len(grid) * self.chunk_shape[0], -1)
 
     def _inflate(self, stored: Any, skipped: int) -> Any:
         """A tile's bytes, shuffled if the dataset is, even where this tile skipped that filter."""
         if stored is None:
-            stored, skipped = np.full(self.tile, self.fill, self.dtype).tobytes(), -1
+            stored, skipped = np.full(self.chunk_shape, self.fill, self.dtype).tobytes(), -1
         size, filters = self._tile_bytes, self.filters
         if _DEFLATE in filters and not skipped >> (len(filters) - 1) & 1:
             stored = isal_zlib.decompress(stored, bufsize=size)
@@ -96,7 +96,7 @@ class Chunked:
 
     def _read_raw(self, file: FileIO, span: slice, out: np.ndarray) -> None:
         """Unfiltered chunks of a vector go straight to their place, each run of neighbours in one call."""
-        (length,) = self.tile
+        (length,) = self.chunk_shape
         offsets, sizes, _ = self.index[span.start // length : -(-span.stop // length)].T
         if ((sizes != 0) & (sizes != self._tile_bytes)).any():
             raise ValueError("a chunk has the wrong size")

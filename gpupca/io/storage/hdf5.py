@@ -83,10 +83,14 @@ def _is_open_as(path: Path, descriptor: int) -> bool:
 
 class _Hdf5Dataset(StoredArray):
     def __init__(self, dataset: h5py.Dataset, where: str) -> None:
-        self.shape, self.dtype, self.tile = dataset.shape, dataset.dtype.newbyteorder("="), dataset.chunks
+        self.shape, self.dtype, self.chunk_shape = (
+            dataset.shape,
+            dataset.dtype.newbyteorder("="),
+            dataset.chunks,
+        )
         self.paths, self.where = (), where
-        if self.tile is None and dataset.ndim == 2:
-            self.tile = 1, max(1, _SHORTEST_READ // self.dtype.itemsize)
+        if self.chunk_shape is None and dataset.ndim == 2:
+            self.chunk_shape = 1, max(1, _SHORTEST_READ // self.dtype.itemsize)
         load_filters(dataset, where)
         check_sources(dataset, where)
 

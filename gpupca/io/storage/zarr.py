@@ -125,7 +125,7 @@ class ZarrArray(StoredArray):
 
     def __init__(self, array: zarr.Array, where: str) -> None:
         self.array, self.where = array, where
-        self.shape, self.dtype, self.tile = array.shape, array.dtype.newbyteorder("="), array.chunks
+        self.shape, self.dtype, self.chunk_shape = array.shape, array.dtype.newbyteorder("="), array.chunks
         path = store_path(array)
         self.paths = () if path is None else (str(path),)
         self._first_stamps = Once[dict[str, _Stamp]]()

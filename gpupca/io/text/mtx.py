@@ -65,7 +65,7 @@ def one_layer_each(paths: list[Path], layer: str | None) -> list[Path]:
     return [path for path in paths if path not in unwanted]
 
 
-def beside(matrix: Path, kinds: tuple[str, ...]) -> Path | None:
+def companion_file(matrix: Path, kinds: tuple[str, ...]) -> Path | None:
     """The companion file with the matrix's name, or its prefix, or else none, as when samples share one."""
     siblings = sorted(matrix.parent.iterdir())
     for prefix in (matrix.name.partition(".mtx")[0], _prefix_and_layer(matrix)[0], ""):
@@ -77,7 +77,7 @@ def beside(matrix: Path, kinds: tuple[str, ...]) -> Path | None:
 
 
 def companion(matrix: Path, kinds: tuple[str, ...]) -> Path:
-    if (path := beside(matrix, kinds)) is None:
+    if (path := companion_file(matrix, kinds)) is None:
         prefix = _prefix_and_layer(matrix)[0]
         raise InputError(f"{matrix} needs {prefix + '_' * bool(prefix)}{kinds[0]}.tsv beside it")
     return path
@@ -95,7 +95,7 @@ def is_matrix_market(file: TextFile) -> bool:
 def read_matrix_market(file: TextFile, options: ReadOptions) -> Dataset:
     gene_file, cell_file = (companion(file.path, kinds) for kinds in (GENES, CELLS))
     genes, cells = _read_list(gene_file, ("gene_name", "feature_type")), _read_list(cell_file, ())
-    if "gene_name" not in genes and (symbols := beside(file.path, ("genes.names",))):
+    if "gene_name" not in genes and (symbols := companion_file(file.path, ("genes.names",))):
         names = _read_list(symbols, ()).index
         genes = genes.assign(gene_name=names) if len(names) == len(genes) else genes
     if "genome" not in genes and (genomes := genes.index.str.extract(_GENOME, expand=False)).nunique() > 1:

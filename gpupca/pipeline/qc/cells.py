@@ -99,7 +99,7 @@ def _with_totals(
     return backend.xp.concat([backend.row_sums(block)[:, None], counts], axis=1)
 
 
-class Mixtures:
+class Composition:
     """Each cell's sample and type. One pass, by `measure` or `measure_and_sum`, comes before `checked`."""
 
     def __init__(self, samples: pd.Categorical, types: pd.Series) -> None:
@@ -109,7 +109,7 @@ class Mixtures:
         self._expected = np.empty((0, 0))  # each sample's counts
 
     @classmethod
-    def of_labels(cls, cells: Dataset, summed_by: tuple[str, ...]) -> "Mixtures | None":
+    def from_labels(cls, cells: Dataset, summed_by: tuple[str, ...]) -> "Composition | None":
         """None unless a column gives the cells' types."""
         samples = sample_of_each_cell(cells.samples, summed_by)
         column = type_column(cells.samples, sample_table(cells.samples, samples))
@@ -133,7 +133,7 @@ class Mixtures:
         if self._types.any():
             raw = engine.open(DenseSource(np.delete(self._expected, excluded_genes, axis=1)))
             order = np.arange(len(pca.loadings))
-            matrix = model.preparation.of(raw, np.float64)
+            matrix = model.preparation.apply_to(raw, np.float64)
             expected = scores_and_residuals(matrix, order, model.scaling, pca.loadings, np.dtype(float))[0]
             result = check_composition(pca.scores, expected, self._cells)
         else:
@@ -177,7 +177,7 @@ def _add_types(
 def evaluate_cells(job: Job, design: Design) -> tuple[Evaluation, Job]:
     """Fit and check the cells. Their first pass also counts their classes of genes, and sums each sample."""
     dataset = job.dataset
-    are_counts = job.recipe.held == "counts"
+    are_counts = job.recipe.value_kind == "counts"
     samples = _samples_of(dataset, design) if are_counts else None
     if samples is not None:
         refuse_oversized_sums(dataset, len(samples.categories), f"'{design.subject}'", job.engine.host_memory)
@@ -222,10 +222,10 @@ def with_sample_checks(evaluation: Evaluation, job: Job, design: Design) -> Eval
     dataset = summed(cells, samples, job.raw.backend.to_host(job.counts.also.sums["counts"]))
     say(f"Summed the cells into {len(dataset.samples):,} samples by '{design.subject}', to check those too.")
     clusters = assessment.metrics["cluster"].astype("category").cat.rename_categories("cluster {}".format)
-    mixtures = Mixtures.of_labels(cells, (str(design.subject),)) or Mixtures(samples, clusters)
-    mixtures.measure(job.raw)
+    composition = Composition.from_labels(cells, (str(design.subject),)) or Composition(samples, clusters)
+    composition.measure(job.raw)
     sums = _evaluate_sums(dataset, job.recipe.options, design, job.engine)
-    sums = mixtures.checked(sums, job.engine, dataset.excluded_genes)
+    sums = composition.checked(sums, job.engine, dataset.excluded_genes)
     # The cells' own checks of batches stand.
     kinds = (*SAMPLE_KINDS, COMPOSITION)
     results = [_among_cells(result) for result in sums.assessment.results if result.check.kind in kinds]

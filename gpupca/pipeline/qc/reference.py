@@ -46,7 +46,7 @@ def evaluate_against(
     shared = [name for name in (*design.groups, design.subject) if name in old.samples]
     check_design(design, pd.DataFrame(columns=list(dict.fromkeys([*columns, *shared]))))
     given = replace(design, groups=design.groups or model.groups, subject=model.subject or design.subject)
-    reference = Reference.of(old, fitted, given, columns)
+    reference = Reference.from_fit(old, fitted, given, columns)
     with new_samples(model, dataset, replace(options, missing="drop"), len(old.variance)) as new:
         scores, residuals = new.scores(old.loadings)
         deviations = model.baseline.deviations(new.values(model.baseline.genes)) if model.baseline else None
@@ -122,7 +122,7 @@ def _fitted_samples(old: Decomposition, model: Model, name: str) -> Placed:
 
 def _as_fitted(new: NewSamples, old: Decomposition, options: Options) -> Job:
     """The new samples as the reference's normalisation gives them, to be compared with one another."""
-    dataset, preparation = new.normalizing()
+    dataset, preparation = new.normalized_input()
     inspection = inspect_values(dataset, replace(options, normalize=old.method.normalize))
     if not new.options.pseudobulk and len(dataset.samples) >= _FEWEST_CELLS and inspection.cells:
         raise InputError(

@@ -17,13 +17,13 @@ from gpupca.pipeline.load import leave_out, read, screened
 from gpupca.pipeline.options import Options
 from gpupca.pipeline.prepare import with_regression
 from gpupca.pipeline.pseudobulk import check_can_sum, columns_after_summing, pseudobulk
-from gpupca.pipeline.qc.cells import Mixtures, evaluate_cells, with_sample_checks
+from gpupca.pipeline.qc.cells import Composition, evaluate_cells, with_sample_checks
 from gpupca.pipeline.qc.samples import evaluate_lone_sample, evaluate_samples, with_passes
 from gpupca.pipeline.qc.study import load_gene_sets, score_gene_sets
 from gpupca.quality.assess import check_design
 from gpupca.quality.columns import Design
 from gpupca.quality.components import associate, variance_explained
-from gpupca.quality.results import Assessment, Corrected, Evaluation
+from gpupca.quality.results import Assessment, CorrectedComponents, Evaluation
 from gpupca.solvers.centering import ConstantError
 
 _NOT_REMOVED = "The batch effect was not removed for the report."
@@ -48,7 +48,7 @@ def evaluate(data: Any, options: Options, design: Design, gene_sets: object = No
         dataset = leave_out(dataset, options, engine)
         if not summed_by:
             return dataset
-        composition = Mixtures.of_labels(dataset, summed_by)
+        composition = Composition.from_labels(dataset, summed_by)
         sum_counts = composition.measure_and_sum if composition else None
         return screened(pseudobulk(dataset, summed_by, engine, sum_counts), options)
 
@@ -87,7 +87,9 @@ def with_correction(evaluation: Evaluation, job: Job, options: Options) -> Evalu
         say(f"{_NOT_REMOVED} {error}.")
         return evaluation
     after = replace(pca, samples=before.samples, genes=before.genes)
-    corrected = Corrected(after, removing.regress_out, removing.preserve, _summary(before, after, assessment))
+    corrected = CorrectedComponents(
+        after, removing.regress_out, removing.preserve, _summary(before, after, assessment)
+    )
     return replace(evaluation, corrected=corrected, corrected_fit=(pca, model))
 
 
@@ -101,17 +103,17 @@ def _removal(pca: Decomposition, assessment: Assessment, options: Options) -> Op
     labels = {*options.categorical, *groups, assessment.batch} & {*removed, *preserved} - {*options.numeric}
     removing = replace(options, regress_out=removed, preserve=preserved, categorical=tuple(labels))
     try:
-        removal = check_regression(pca.samples, removing)
+        covariate_model = check_regression(pca.samples, removing)
     except InputError as error:
         if not options.regress_out:
             say(f"{_NOT_REMOVED} {error}.")
             return None
         say(f"The group is not preserved in the corrected components. {error}.")
         removing = replace(removing, preserve=())
-        removal = check_regression(pca.samples, removing)
+        covariate_model = check_regression(pca.samples, removing)
     # The removal takes up dimensions, so there may be fewer components than were asked for.
-    assert removal is not None
-    fits = len(pca.variance) < len(pca.samples) - removal.dimensions
+    assert covariate_model is not None
+    fits = len(pca.variance) < len(pca.samples) - covariate_model.dimensions
     return removing if fits else replace(removing, n_comps=None)
 
 

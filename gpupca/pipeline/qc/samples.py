@@ -37,11 +37,11 @@ def fit_for_checks(
     """
 
     def stages(job: Job) -> tuple[Job, Decomposition, Model]:
-        if job.recipe.normalization is not None or job.recipe.held in UNLOGGED:
+        if job.recipe.normalization is not None or job.recipe.value_kind in UNLOGGED:
             job = measure(job, count_detected=True, also=also(job.dataset) if also else None)
         else:
             job = measure(job)
-            candidates = Preparation(columns=job.recipe.given_genes).of(job.raw, np.float64)
+            candidates = Preparation(columns=job.recipe.given_genes).apply_to(job.raw, np.float64)
             job = replace(job, candidate_moments=candidates.moments())
         job = prepare(job)
         return job, *solve_components(job)

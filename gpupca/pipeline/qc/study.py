@@ -50,8 +50,8 @@ def study_of(job: Job, pca: Decomposition, design: Design, *, cells: bool) -> St
         replace(pca, genes=_with_text_index(pca.genes), samples=_with_text_index(pca.samples)),
         design,
         cells,
-        log_scale=recipe.normalize != "none" or recipe.held == "logged",
-        depth=counts.totals if counts and recipe.held == "counts" else None,
+        log_scale=recipe.normalize != "none" or recipe.value_kind == "logged",
+        depth=counts.totals if counts and recipe.value_kind == "counts" else None,
         detected=counts.detected if counts else None,
     )
     return study if cells else _with_expression(study, job)
@@ -81,7 +81,7 @@ def _with_expression(study: Study, job: Job) -> Study:
 
 def _on_log_scale(job: Job) -> tuple[Job, Preparation]:
     """The normalisation of the fit. If its values are no logarithms, another stands in."""
-    normalised = job.preparation.normalizing(job.recipe.given_genes)
+    normalised = job.preparation.normalization_only(job.recipe.given_genes)
     if normalised.normalization is None or normalised.normalization.log_base or job.counts is None:
         return job, normalised
     method = normalization_named(LOGS_OF_COUNTS)
@@ -94,7 +94,7 @@ def _choose_genes(
     job: Job, normalised: Preparation, depth: np.ndarray | None
 ) -> tuple[np.ndarray, np.ndarray]:
     """The genes to compare samples on, most variable first, and those whose raw counts are kept."""
-    variance = (job.candidate_moments or normalised.of(job.raw, np.float64).moments()).variance
+    variance = (job.candidate_moments or normalised.apply_to(job.raw, np.float64).moments()).variance
     candidates = np.arange(len(variance)) if normalised.columns is None else normalised.columns
     n_genes = _affordable_genes(job.raw, len(candidates), with_counts=depth is not None)
     expressed, counted = np.flatnonzero(variance > 0), np.empty(0, np.intp)
@@ -128,7 +128,7 @@ def _spaced(positions: np.ndarray, most: int) -> np.ndarray:
 def _find_sex_genes(job: Job) -> dict[str, np.ndarray]:
     """The positions of each kind of sex gene. A whole chromosome gives its most expressed genes."""
     genes, known = job.dataset.genes, job.counts
-    if known is None and job.recipe.held != "logged":
+    if known is None and job.recipe.value_kind != "logged":
         return {}
     markers = classes.y_markers(genes)
     masks = {
@@ -146,9 +146,9 @@ def _collect(raw: Matrix, normalised: Preparation, compared: np.ndarray, as_read
     first, first_order = np.unique(compared, return_inverse=True)
     second, second_order = np.unique(as_read, return_inverse=True)
     order = np.append(first_order, len(first) + second_order)
-    transform = _BesideInput(normalised.normalizing(first), second)
+    transform = _BesideInput(normalised.normalization_only(first), second)
     task = Pass("Collecting genes", _reordered, {"order": order}, reserved=4 * len(order) * raw.shape[0])
-    return raw.seen_as(np.float32, transform, len(first) + len(second)).run_pass(task).rows
+    return raw.map_source_blocks(np.float32, transform, len(first) + len(second)).run_pass(task).rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -193,14 +193,14 @@ def score_gene_sets(sets: GeneSets, job: Job, scores: np.ndarray) -> GeneSetScor
         say(f"Gene sets were not tested, because that takes at least {_FEWEST_SAMPLES} samples.")
         return None
     expressed = _expressed(job)
-    preparation = job.preparation.normalizing(None).selecting(expressed)
+    preparation = job.preparation.normalization_only(None).with_genes(expressed)
     genes, raw = job.dataset.genes.iloc[expressed], job.raw
     with ExitStack() as stack:
         if preparation.fills_zeros and raw.runner.source.nnz is not None:
             # The fit's blocks were cut for fewer dense genes.
             runner = stack.enter_context(closing(raw.runner.sibling(raw.runner.source, dense=1)))
-            raw = Matrix.of(runner, raw.log)
-        matrix, seed = preparation.of(raw, np.float64), job.recipe.options.seed
+            raw = Matrix.from_runner(runner, raw.log)
+        matrix, seed = preparation.apply_to(raw, np.float64), job.recipe.options.seed
         scored, profiles = _profiles(matrix, scores[:, :_COMPONENTS], labels_of(genes), seed)
     return score_sets(sets.source, sets.names, _members(sets, genes[scored]), profiles)
 
@@ -215,7 +215,9 @@ def _expressed(job: Job) -> np.ndarray:
     counts, recipe = job.counts, job.recipe
     if counts is None or recipe.normalization is None:
         return np.arange(job.raw.shape[1])
-    bulk_counts = recipe.held == "counts" and recipe.inspection is not None and not recipe.inspection.cells
+    bulk_counts = (
+        recipe.value_kind == "counts" and recipe.inspection is not None and not recipe.inspection.cells
+    )
     means = counts.fractions.mean * counts.totals.mean()
     return np.flatnonzero(
         means >= min(_EXPRESSED_COUNT if bulk_counts else _EXPRESSED_OTHERWISE, means.mean())
@@ -242,7 +244,7 @@ def _profiles(
     scored = moments.variance > (_ROUNDING * moments.mean) ** 2
     scored[by_level[labels[by_level].duplicated()]] = False
     products, sums = (matrix.backend.to_host(outcome.sums[name]) for name in ("products", "groups"))
-    lengths = np.sqrt(moments.squares[scored])[:, None]
+    lengths = np.sqrt(moments.squared_deviations[scored])[:, None]
     genes = (sums.T - np.outer(moments.mean, sizes))[scored] / lengths / np.sqrt(sizes)
     components = np.array([np.bincount(groups, column) for column in scores.T]) / np.sqrt(sizes)
     return scored, GeneProfiles(labels.to_numpy()[scored], products[scored] / lengths, genes, components)

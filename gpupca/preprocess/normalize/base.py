@@ -109,7 +109,7 @@ class Normalization(Step, ABC):
         """The fitted rule, and the `sample_factors` of these samples, so that no pass computes them again."""
         return cls(), None
 
-    def after_selecting(self, columns: np.ndarray) -> Self:
+    def with_selected_genes(self, columns: np.ndarray) -> Self:
         """The rule once these genes have been selected. Most look at all genes in any case."""
         return self
 

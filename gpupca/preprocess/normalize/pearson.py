@@ -45,7 +45,7 @@ class Pearson(Normalization):
     def fit(cls, raw: Matrix, counts: CountStatistics) -> tuple[Self, None]:
         return cls(counts.genes.mean, np.ones(raw.shape[1], bool), math.sqrt(raw.shape[0])), None
 
-    def after_selecting(self, columns: np.ndarray) -> Self:
+    def with_selected_genes(self, columns: np.ndarray) -> Self:
         assert self.counted is not None
         return replace(self, counted=np.isin(np.arange(len(self.counted)), columns))
 

@@ -180,7 +180,7 @@ def _add_counts(backend: Backend, block: Block, sums: Sums, genes: tuple[int, ..
 METHOD = Vst
 
 
-def whole_counts[Form: Block](backend: Backend, block: Form) -> Form:
+def whole_counts[BlockT: Block](backend: Backend, block: BlockT) -> BlockT:
     """Estimated counts are rounded, as they are on their way from tximport into DESeq2."""
     return backend.map_values(block, backend.xp.round)
 

@@ -40,7 +40,7 @@ _LARGE_STUDY = 2000  # so many samples are more likely deeply read cells than sh
 
 
 @dataclass(frozen=True)
-class Values:
+class ValueKind:
     """What a matrix holds."""
 
     kind: Kind  # the likeliest
@@ -57,30 +57,32 @@ class Values:
         return self.phrase.format({None: "", True: "single-cell ", False: "bulk "}[cells])
 
 
-COUNTS = Values("counts", "{}counts")
-_FRACTIONAL = Values("counts", "{}counts (fractional)")
+COUNTS = ValueKind("counts", "{}counts")
+_FRACTIONAL = ValueKind("counts", "{}counts (fractional)")
 _UNNORMALISED = replace(_FRACTIONAL, alternatives=("abundance",))  # depth needs correcting either way
-EQUAL_TOTALS = Values("abundance", "{}values scaled to equal totals, such as CPM or TPM")
-_ABUNDANCE = Values("abundance", "unlogged {}abundances, such as CPM, FPKM or intensities")
+EQUAL_TOTALS = ValueKind("abundance", "{}values scaled to equal totals, such as CPM or TPM")
+_ABUNDANCE = ValueKind("abundance", "unlogged {}abundances, such as CPM, FPKM or intensities")
 _ABUNDANCE_OR_COUNTS = replace(_ABUNDANCE, alternatives=("counts",))  # where both give the same picture
-_LOGGED = Values("logged", "{}values on a log scale")
+_LOGGED = ValueKind("logged", "{}values on a log scale")
 _SIGNED_LOGS = replace(_LOGGED, alternatives=("scaled",))  # a few samples of centred values are not centred
-_SCALED = Values("scaled", "centred or scaled {}values")
-_OTHER = Values("other", "measurements other than counts or abundances")
-_LOGGED_OR_NOT = Values("abundance", "values that may or may not be logged", ("logged", "other"), True)
-_INTENSITIES_OR_NOT = Values(
+_SCALED = ValueKind("scaled", "centred or scaled {}values")
+_OTHER = ValueKind("other", "measurements other than counts or abundances")
+_LOGGED_OR_NOT = ValueKind("abundance", "values that may or may not be logged", ("logged", "other"), True)
+_INTENSITIES_OR_NOT = ValueKind(
     "abundance",
     "either unlogged intensities less their background or other values",
     ("logged", "scaled", "other"),
     True,
 )
-_GENES_OR_NOT = Values("abundance", "a few variables that may or may not be genes", ("counts", "other"), True)
-_NORMALISED_OR_NOT = Values(
+_GENES_OR_NOT = ValueKind(
+    "abundance", "a few variables that may or may not be genes", ("counts", "other"), True
+)
+_NORMALISED_OR_NOT = ValueKind(
     "abundance", "either fractional counts or normalised abundances", ("counts",), True
 )
 
 
-def detect(sample: RowSample, titles: Sequence[str] = ()) -> Values:
+def detect(sample: RowSample, titles: Sequence[str] = ()) -> ValueKind:
     """`titles` are the samples' names in the input. They tell only fractional counts from abundances."""
     found = _from_values(sample)
     if found in (_FRACTIONAL, _UNNORMALISED, _NORMALISED_OR_NOT) and titles:
@@ -91,7 +93,7 @@ def detect(sample: RowSample, titles: Sequence[str] = ()) -> Values:
     return found
 
 
-def _from_values(sample: RowSample) -> Values:
+def _from_values(sample: RowSample) -> ValueKind:
     if not sample.n_samples:
         return _OTHER
     limit = max(_LARGEST_LOG, 2 * sample.level)
@@ -140,7 +142,7 @@ def _is_centred(sample: RowSample) -> bool:
     return bool(np.median(sample.means[varying] ** 2 / sample.variances[varying]) < 0.25)
 
 
-def _of_positive_values(sample: RowSample, limit: float) -> Values:
+def _of_positive_values(sample: RowSample, limit: float) -> ValueKind:
     if np.mean(traits.is_whole(sample.positive)) > 0.99:
         return _of_whole_numbers(sample)
     if sample.n_genes < FEW_GENES and traits.has_whole_variables(sample):
@@ -162,7 +164,7 @@ def _of_positive_values(sample: RowSample, limit: float) -> Values:
     return _as_logs(sample, limit) or _of_unlogged_fractions(sample)
 
 
-def _of_whole_numbers(sample: RowSample) -> Values:
+def _of_whole_numbers(sample: RowSample) -> ValueKind:
     if sample.positive.max() == 1:
         return replace(COUNTS, alternatives=("abundance", "logged", "scaled"))
     # A pseudocount raises every mean and no variance.
@@ -181,7 +183,7 @@ def _of_whole_numbers(sample: RowSample) -> Values:
     return replace(EQUAL_TOTALS, alternatives=("counts",)) if per_million else COUNTS
 
 
-def _as_logs(sample: RowSample, limit: float) -> Values | None:
+def _as_logs(sample: RowSample, limit: float) -> ValueKind | None:
     """None unless they may be logs, which are small, have a short tail, and are no noisier when higher."""
     if sample.level > _LARGEST_LOG_INTENSITY:
         return None
@@ -212,7 +214,7 @@ def _as_logs(sample: RowSample, limit: float) -> Values | None:
     return _LOGGED if fits and not (is_faint and traits.relative_noise(body) > 0.08) else _LOGGED_OR_NOT
 
 
-def _of_unlogged_fractions(sample: RowSample) -> Values:
+def _of_unlogged_fractions(sample: RowSample) -> ValueKind:
     # Abundances have a long tail. Without one, they could only be a choice of equally bright genes.
     if (tail := traits.tail_length(sample)) < _LONG_TAIL and traits.genes_are_alike(sample):
         return _OTHER

@@ -23,7 +23,7 @@ class RowSample:
     matrix: sparse.csr_array  # float64, without stored zeros
 
     @classmethod
-    def of(cls, source: Source, *, quick: bool = False) -> Self:
+    def from_source(cls, source: Source, *, quick: bool = False) -> Self:
         """About half a million values and at least 24 rows; if `quick`, an eighth of that."""
         n_values, n_rows = (2**16, 3) if quick else (2**19, 24)
         blocks = (source.read_on_host(start, stop) for start, stop in _ranges(source, n_values, n_rows))

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from gpupca.quality.peers import Peers
+from gpupca.quality.replicates import Replicates
 from gpupca.quality.results import CheckResult, Finding, Severity, conclude, not_testable
-from gpupca.quality.statistics import extreme, level_medians
+from gpupca.quality.statistics import bonferroni_cutoff, level_medians
 from gpupca.quality.study import Study
 
 WARN_DEPTH, FAIL_DEPTH = 0.25, 0.1  # of the median
@@ -12,16 +12,16 @@ WARN_DETECTED = 0.67  # of the peers' median, since tissues differ in how many g
 USUAL_DEPTH_SD, USUAL_DETECTED_SD = 0.25, 0.05  # of the logarithms
 
 
-def check_depth(study: Study, peers: Peers) -> CheckResult:
+def check_depth(study: Study, replicates: Replicates) -> CheckResult:
     depth, detected = study.depth, study.detected
     if depth is None and detected is None:
         return not_testable("low_depth", "The input is not counts, so it does not show sequencing depth.")
     found: dict[int, tuple[Severity, str]] = {}
     seen = []
     if detected is not None:
-        usual = level_medians(detected, peers.codes)
+        usual = level_medians(detected, replicates.codes)
         for row in _far_below(detected / usual, study.present, WARN_DETECTED, USUAL_DETECTED_SD):
-            title = peers.titles[peers.codes[row]]
+            title = replicates.titles[replicates.codes[row]]
             found[row] = "warn", f"shows {detected[row]:,.0f} genes, against {usual[row]:,.0f} in {title}"
         seen.append(f"{detected.min():,.0f} to {detected.max():,.0f} genes detected")
     if depth is not None and study.present.any():
@@ -44,6 +44,6 @@ def _far_below(ratio: np.ndarray, present: np.ndarray, limit: float, usual_sd: f
     """Rows below the limit, and lower than the cohort's own spread explains."""
     if not present.any():
         return []
-    by_chance = np.exp(-extreme(np.log(ratio[present]), usual_sd))
+    by_chance = np.exp(-bonferroni_cutoff(np.log(ratio[present]), usual_sd))
     # However widely depths vary, a fifth of the limit is too little.
     return np.flatnonzero(present & (ratio <= np.clip(by_chance, limit / 5, limit))).tolist()

@@ -10,7 +10,7 @@ from typing import Self
 
 import numpy as np
 
-from gpupca.quality.peers import Peers
+from gpupca.quality.replicates import Replicates
 from gpupca.quality.statistics import members, subset
 from gpupca.quality.study import Study
 
@@ -34,7 +34,7 @@ class _Group:
     variance: float
 
     @classmethod
-    def of(cls, points: np.ndarray, rows: np.ndarray, seed: int) -> Self:
+    def from_points(cls, points: np.ndarray, rows: np.ndarray, seed: int) -> Self:
         values = points[rows[subset(len(rows), MOST_REFERENCES, seed)]]
         profile = np.median(values, axis=0)
         squares = np.median((values - profile) ** 2, axis=0)
@@ -43,13 +43,15 @@ class _Group:
         )
 
 
-def find_mixtures(study: Study, peers: Peers) -> dict[int, str]:
+def find_mixtures(study: Study, replicates: Replicates) -> dict[int, str]:
     """For each row that looks mixed, the rest of a sentence about it."""
-    points, sets = study.variable, members(np.where(peers.assumed, -1, peers.codes))
+    points, sets = study.variable, members(np.where(replicates.assumed, -1, replicates.codes))
     if not study.log_scale or points.shape[1] < 4 * MARKERS:
         return {}
     groups = {
-        code: _Group.of(points, rows, study.design.seed) for code, rows in sets.items() if len(rows) > 1
+        code: _Group.from_points(points, rows, study.design.seed)
+        for code, rows in sets.items()
+        if len(rows) > 1
     }
     sources = sorted(groups, key=lambda code: -len(sets[code]))
     found = [
@@ -59,7 +61,7 @@ def find_mixtures(study: Study, peers: Peers) -> dict[int, str]:
         for mixed in _mixed(points, own, groups[source])
     ]
     return {  # the clearest comes last, and stays
-        row: f"may be a mixture: genes typical of {peers.titles[source]} have risen "
+        row: f"may be a mixture: genes typical of {replicates.titles[source]} have risen "
         f"{fraction:.0%} of the way to their level there."
         for _, row, fraction, source in sorted(found)
     }

@@ -8,9 +8,23 @@ from scipy.cluster import hierarchy
 
 from gpupca.messages import joined, listing
 from gpupca.quality.checks.mixtures import find_mixtures
-from gpupca.quality.peers import LARGE_SET, MOST_REFERENCES, Peers, Spacing, peer_distances, prediction_errors
+from gpupca.quality.replicates import (
+    LARGE_SET,
+    MOST_REFERENCES,
+    Replicates,
+    Spacing,
+    peer_distances,
+    prediction_errors,
+)
 from gpupca.quality.results import CheckResult, Finding, conclude, not_testable
-from gpupca.quality.statistics import MOST_TOGETHER, extreme, fraction, members, squared_distances, subset
+from gpupca.quality.statistics import (
+    MOST_TOGETHER,
+    bonferroni_cutoff,
+    fraction,
+    members,
+    squared_distances,
+    subset,
+)
 from gpupca.quality.study import Study
 
 LEAST_SAMPLES = 4
@@ -24,9 +38,11 @@ SUBGROUP_WITHIN = 10  # among fewer peers, three strays would be one another's u
 GENES_NAMED, MOST_AGREEING = 5, 20
 
 
-def check_outliers(study: Study, peers: Peers, repeats: np.ndarray) -> tuple[CheckResult, CheckResult]:
+def check_outliers(
+    study: Study, replicates: Replicates, repeats: np.ndarray
+) -> tuple[CheckResult, CheckResult]:
     """The outlier and subgroup checks. `repeats` marks the duplicates that another sample stands for."""
-    codes = np.where(repeats, -1, peers.codes)
+    codes = np.where(repeats, -1, replicates.codes)
     cohort = np.flatnonzero(codes >= 0)
     spacing = (
         peer_distances(study.variable, codes, study.design.seed) if len(cohort) >= LEAST_SAMPLES else None
@@ -34,17 +50,19 @@ def check_outliers(study: Study, peers: Peers, repeats: np.ndarray) -> tuple[Che
     if spacing is None or not (ratios := spacing.ratio[spacing.ratio > 0]).size:
         reason = f"It takes {LEAST_SAMPLES} or more samples that are not all copies."
         return not_testable("outlier", reason), not_testable("subgroup", reason)
-    by_chance = np.exp(extreme(np.log(ratios), USUAL_SD))
+    by_chance = np.exp(bonferroni_cutoff(np.log(ratios), USUAL_SD))
     limit = min(max(FAR + FAR_IF_FEW / len(ratios), by_chance), ALWAYS_FAR)
     errors = prediction_errors(study.expression, codes)
     outliers: dict[int, Finding] = {}
     subgroups = []
     for code, rows in members(codes).items():
-        alone, together = _PeerSet(study, spacing, errors, limit, cohort, rows, peers.titles[code]).judge()
+        alone, together = _PeerSet(
+            study, spacing, errors, limit, cohort, rows, replicates.titles[code]
+        ).judge()
         outliers |= alone
         subgroups += together
     in_subgroups = {name for finding in subgroups for name in finding.samples}
-    for row, evidence in find_mixtures(study, peers).items():
+    for row, evidence in find_mixtures(study, replicates).items():
         if row in outliers:
             outliers[row] = replace(outliers[row], message=f"{outliers[row].message} It {evidence}")
         elif study.names[row] not in in_subgroups:
@@ -147,8 +165,8 @@ class _PeerSet:
 
     def _outlier(self, row: int, party: np.ndarray, cause: str) -> Finding:
         names, ratio, lone = self.study.names, self.spacing.ratio[row], len(self.rows) == 1
-        peers = "the others" if lone else self.title
-        message = f"{names[row]} lies {ratio:.1f} times as far from {peers} as is usual"
+        replicates = "the others" if lone else self.title
+        message = f"{names[row]} lies {ratio:.1f} times as far from {replicates} as is usual"
         if self._unpredicted(row):
             message += f", and is {self.errors[row]:.1f} times as hard to predict from the others"
         message += ". It is the only sample with its label." if lone else f".{cause}"

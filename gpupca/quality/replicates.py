@@ -25,13 +25,13 @@ LEAST_GENES = 200  # for the errors to be steady
 
 
 @dataclass(frozen=True, eq=False)
-class Peers:
+class Replicates:
     codes: np.ndarray  # -1 for a sample that is compared with none
     titles: tuple[str, ...]  # of each set, such as "the samples labelled kidney"
     assumed: np.ndarray  # True where a sample had no set of its own and joined the nearest set
 
 
-def choose_peers(study: Study, doubted: np.ndarray) -> Peers:
+def choose_replicates(study: Study, doubted: np.ndarray) -> Replicates:
     """The groups, unless the clusters are far tighter, as when treatments span several tissues."""
     group, clusters = _replicated_group(study), study.clusters
     codes = None if group is None else group.without(doubted).codes
@@ -43,7 +43,9 @@ def choose_peers(study: Study, doubted: np.ndarray) -> Peers:
         codes = np.where(((sizes < 3) & (sizes < 0.05 * len(clusters)))[clusters], -1, clusters)
         titles = [f"the samples of cluster {number + 1}" for number in range(len(sizes))]
         titles = titles if len(sizes) > 1 else ["the other samples"]
-    return Peers(np.where(study.present, _join_nearest(study.scores, codes), -1), tuple(titles), codes < 0)
+    return Replicates(
+        np.where(study.present, _join_nearest(study.scores, codes), -1), tuple(titles), codes < 0
+    )
 
 
 def _replicated_group(study: Study) -> Factor | None:
@@ -93,8 +95,8 @@ def peer_distances(expression: np.ndarray, codes: np.ndarray, seed: int) -> Spac
     distance, ratio = np.full((2, len(codes)), np.nan)
     spacing = Spacing(expression, _gene_spread(expression, codes, seed), distance, ratio)
 
-    def measure(rows: np.ndarray, peers: np.ndarray) -> np.ndarray:
-        references = spacing.points(peers[subset(len(peers), MOST_REFERENCES, seed)])
+    def measure(rows: np.ndarray, replicates: np.ndarray) -> np.ndarray:
+        references = spacing.points(replicates[subset(len(replicates), MOST_REFERENCES, seed)])
         parts = np.split(rows, range(ROWS_AT_ONCE, len(rows), ROWS_AT_ONCE))
         return np.concatenate([_distance_to_peers(spacing.points(part), references) for part in parts])
 

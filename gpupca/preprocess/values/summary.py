@@ -5,13 +5,13 @@ from typing import Self
 
 import numpy as np
 
-from gpupca.preprocess.values.detect import MANY_GENES, UNLOGGED, Values
+from gpupca.preprocess.values.detect import MANY_GENES, UNLOGGED, ValueKind
 from gpupca.preprocess.values.row_sample import RowSample
 from gpupca.preprocess.values.traits import is_whole
 
 
 @dataclass(frozen=True, eq=False)
-class Scale:
+class ValueSummary:
     """`level` and `whole` hold the lowest, the median and the highest of the samples."""
 
     level: np.ndarray  # see `RowSample.levels`
@@ -21,7 +21,7 @@ class Scale:
     n_genes: int
 
     @classmethod
-    def of(cls, sample: RowSample) -> Self | None:
+    def from_sample(cls, sample: RowSample) -> Self | None:
         if not (rows := sample.by_sample):
             return None
         whole = [np.count_nonzero(is_whole(row)) / len(row) for row in rows]
@@ -29,7 +29,7 @@ class Scale:
         level, whole_range = (np.quantile(values, [0, 0.5, 1]) for values in (sample.levels, whole))
         return cls(level, whole_range, float(spread), float(np.median(sample.totals)), sample.n_genes)
 
-    def includes(self, other: "Scale", margin: float) -> bool:
+    def includes(self, other: "ValueSummary", margin: float) -> bool:
         """Whether the other's typical sample could be one of these."""
         return bool(
             self.level[0] / margin <= other.level[1] <= self.level[2] * margin
@@ -38,7 +38,12 @@ class Scale:
 
 
 def contradiction(
-    ours: Values, our_scale: Scale | None, theirs: Values, their_scale: Scale | None, *, joining: bool = False
+    ours: ValueKind,
+    our_scale: ValueSummary | None,
+    theirs: ValueKind,
+    their_scale: ValueSummary | None,
+    *,
+    joining: bool = False,
 ) -> str | None:
     """None unless the two clearly differ. Then a remark on how, which is empty if their kinds say it.
 
@@ -71,7 +76,7 @@ def contradiction(
     return f"{remark}." if comparable and many_genes and min(ratio, high.total / low.total) > 8 else None
 
 
-def _differ_in_base(low: Scale, high: Scale, many_genes: bool) -> bool:
+def _differ_in_base(low: ValueSummary, high: ValueSummary, many_genes: bool) -> bool:
     """Another base multiplies the level and the spread alike: by 1.44 for 2 and e, by 2.3 or 3.3 for 10."""
     if min(low.spread, high.spread) <= 0:
         return False
