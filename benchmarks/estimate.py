@@ -232,7 +232,7 @@ def _allocated(stages: list[Stage]) -> float:
 
 def _fetching_seconds(work: Workload, data: Tiled) -> float:
     """For each stored value, on all threads: reading it from any file, and checking its index."""
-    source = CsrSource(data.chunk_shape)
+    source = CsrSource(data.tile)
     start = time.thread_time()
     source.read(0, source.shape[0])
     checking = (time.thread_time() - start) / source.nnz / _HOST_THREADS
@@ -245,7 +245,7 @@ def _host_seconds(work: Workload, data: Tiled, folder: Path) -> float:
 
     def call() -> float:
         real = sparse.csr_matrix(
-            data.chunk_shape[: int(2**20 / n_genes / work.density)]
+            data.tile[: int(2**20 / n_genes / work.density)]
         )  # for the look at the values
         empty = sparse.csr_matrix((n_rows - real.shape[0], n_genes), dtype=np.float32)
         matrix = sparse.vstack([real, empty], format="csr")

@@ -150,7 +150,7 @@ class _References:
 
     def __init__(self, data: Tiled, holds_counts: bool) -> None:
         self._repeats = data.repeats
-        self._tile = lognorm(data.tile.astype(np.float64)) if holds_counts else data.chunk_shape
+        self._tile = lognorm(data.tile.astype(np.float64)) if holds_counts else data.tile
         self._known: dict[bytes, tuple[np.ndarray, np.ndarray]] = {}
 
     def errors(self, variance: np.ndarray, loadings: np.ndarray, genes: np.ndarray) -> Errors:
