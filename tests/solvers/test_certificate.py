@@ -42,7 +42,7 @@ def test_wrong_rough_products_do_not_reach_the_result(solver, error, device, mon
 
         return products
 
-    for name in ("explicit_square", "implicit_square"):
+    for name in ("cross_product", "matvec"):
         monkeypatch.setattr(Operator, name, spoilt(getattr(Operator, name)))
     matrix = structured(700, 600).astype(np.float32)
     Reference(matrix).check(gpupca.pca(matrix, 20, solver=solver, device=device))
