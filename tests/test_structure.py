@@ -101,3 +101,15 @@ def test_no_module_imports_itself_by_way_of_others():
             nearest = next((m for m in (".".join(name), ".".join(name[:-1])) if m in graph), module)
             imported.update({nearest} - {module})
     assert len(list(TopologicalSorter(graph).static_order())) == len(graph)
+
+
+@pytest.mark.parametrize("part", PARTS)
+def test_files_stay_readable(part):
+    """None is over 500 lines, and each class and each public function has a docstring."""
+    for path in (ROOT / part).rglob("*.py") if (ROOT / part).is_dir() else [ROOT / f"{part}.py"]:
+        source = path.read_text(encoding="utf-8")
+        tree = ast.parse(source)
+        classes = [node for node in ast.walk(tree) if isinstance(node, ast.ClassDef)]
+        public = [node for node in tree.body if isinstance(node, ast.FunctionDef) and node.name[0] != "_"]
+        assert len(source.splitlines()) <= 500, path
+        assert [node.name for node in classes + public if not ast.get_docstring(node)] == [], path

@@ -49,7 +49,9 @@ def read_table(path, **options):
 @pytest.mark.parametrize("name", [None, "out.h5ad", "out.tsv", "out.csv"])
 def test_every_output_holds_all_genes(cells, name, tmp_path, device, monkeypatch):
     monkeypatch.setattr("gpupca.pipeline.normalized._MOST_VALUES", 500)
-    monkeypatch.setattr("gpupca.pipeline.normalized.plan_spans", lambda *_, **__: [(0, 9), (9, 40), (40, 70)])
+    monkeypatch.setattr(
+        "gpupca.pipeline.normalized.plan_row_ranges", lambda *_, **__: [(0, 9), (9, 40), (40, 70)]
+    )
     written = gpupca.normalize(cells, name and tmp_path / name, device=device, **LOGNORM)
     if name in (None, "out.h5ad"):
         written = anndata.read_h5ad(tmp_path / name) if name else written

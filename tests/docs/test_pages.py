@@ -71,3 +71,11 @@ def test_every_keyword_of_the_scanpy_stand_in_is_explained():
 
 def test_the_changelog_has_this_version():
     assert f"\n## {gpupca.__version__}\n" in text("CHANGELOG.md")
+
+
+def test_the_architecture_names_files_that_exist():
+    named = re.findall(r"[\w/]+(?:\.py|\.cu|/(?=`))", text("docs/architecture.md"))
+    absent = [
+        name for name in named if not any((folder / name).exists() for folder in (ROOT, ROOT / "gpupca"))
+    ]
+    assert absent == ["preprocess/normalize/NAME.py"]
