@@ -41,7 +41,10 @@ _QUANTIFICATIONS = ("quant.sf", "abundance.tsv")
 def open_dataset(
     data: Any, options: ReadOptions, check_parts: Callable[[list[Dataset]], None] | None = None
 ) -> Dataset:
-    """`data` is a path, a matrix in memory, or a list of either, which `check_parts` sees once they join."""
+    """Reads a path, a matrix in memory, or a list of either, as one dataset (n_samples, n_genes).
+
+    If there are several inputs, `check_parts` is called with them once they have been joined.
+    """
     if options.orientation not in get_args(Orientation):
         raise InputError(
             f"`orientation` may be {listing(get_args(Orientation))}; not {options.orientation!r}"
@@ -51,8 +54,9 @@ def open_dataset(
     options = replace(options, sample_sheet=sheet.table if sheet else None, samples=patterns)
     datasets = _read_each(_as_list(data), options)
     for dataset in datasets:
-        if 0 in (shape := dataset.matrix.shape):
-            raise InputError(f"{dataset.name} is empty: it has {shape[0]:,} samples and {shape[1]:,} genes")
+        n_samples, n_genes = dataset.matrix.shape
+        if n_samples == 0 or n_genes == 0:
+            raise InputError(f"{dataset.name} is empty: it has {n_samples:,} samples and {n_genes:,} genes")
     dataset = join(datasets)
     if check_parts is not None and len(datasets) > 1:
         check_parts(datasets)
@@ -69,7 +73,7 @@ def _is_path(item: object) -> bool:
 
 
 def _as_list(data: Any) -> list[Any]:
-    """Nested lists of numbers are one matrix; other lists hold inputs."""
+    """Gives the inputs as a list. Nested lists of numbers are one matrix; other lists hold inputs."""
     if not isinstance(data, list | tuple):
         return [data]
     if not data:
@@ -93,6 +97,7 @@ def _read_each(items: list[Any], options: ReadOptions) -> list[Dataset]:
 
 
 def _reader(item: Any) -> Callable[[Any, ReadOptions], Dataset] | None:
+    """Gives the function that reads the item, or None for a text file."""
     if not _is_path(item):
         return from_container
     if is_binary(item):
@@ -103,6 +108,7 @@ def _reader(item: Any) -> Callable[[Any, ReadOptions], Dataset] | None:
 
 
 def _files(path: Path) -> list[Path]:
+    """Gives the files, or the store, that a path stands for. It refuses one that cannot be read."""
     try:
         path = path.expanduser()
         if path.is_dir():
@@ -128,13 +134,14 @@ def _with_unique_names(samples: pd.DataFrame, name: str) -> pd.DataFrame:
 
 
 def files_in(folder: Path) -> list[Path]:
-    """Those of the folder itself, or else of the folders in it."""
+    """Finds the matrices or quantifications in the folder itself, or else in the folders in it."""
     for pattern in ("*", "*/*"):  # Cell Ranger 2 adds a folder for the genome
         paths = sorted(path for path in folder.glob(pattern) if path.name[0] != ".")
-        unpacked = set(paths)
-        paths = [path for path in paths if not (path.suffix == ".gz" and path.with_suffix("") in unpacked)]
+        present = set(paths)
+        paths = [path for path in paths if not (path.suffix == ".gz" and path.with_suffix("") in present)]
         matrices = [path for path in paths if is_matrix_name(path)]
-        if len(folders := sorted({path.parent.name for path in matrices})) > 1:
+        folders = sorted({path.parent.name for path in matrices})
+        if len(folders) > 1:
             raise InputError(f"{folder} holds a matrix in each of {listing(folders)}: give those you want")
         if found := matrices or [path for path in paths if path.name.removesuffix(".gz") in _QUANTIFICATIONS]:
             return found
@@ -145,33 +152,35 @@ def files_in(folder: Path) -> list[Path]:
 
 
 def join(datasets: Sequence[Dataset]) -> Dataset:
+    """Stacks the datasets' samples on the genes that they share. A column says where each came from."""
     first = datasets[0]
     if len(datasets) == 1:
         return first
-    labels = _labels(datasets)
+    labels = _input_labels(datasets)
     positions = shared_genes(datasets)
     _say_losses(datasets, labels, positions.shape[1])
-    matrix = stack([_columns(dataset.matrix, at) for dataset, at in zip(datasets, positions, strict=True)])
+    matrices = [_take_genes(dataset.matrix, own) for dataset, own in zip(datasets, positions, strict=True)]
     return Dataset(
-        matrix,
-        _samples([dataset.samples for dataset in datasets], labels),
-        first.genes.iloc[positions[0]],
-        f"{first.name} and {len(datasets) - 1:,} more",
+        matrix=stack(matrices),
+        samples=_stacked_samples([dataset.samples for dataset in datasets], labels),
+        genes=first.genes.iloc[positions[0]],
+        name=f"{first.name} and {len(datasets) - 1:,} more",
         from_file=any(dataset.from_file for dataset in datasets),
         named_genes=first.named_genes,
         log_base=next(filter(None, (dataset.log_base for dataset in datasets)), None),
     )
 
 
-def _labels(datasets: Sequence[Dataset]) -> list[str]:
+def _input_labels(datasets: Sequence[Dataset]) -> list[str]:
     if all(dataset.from_file for dataset in datasets):
         return made_unique(distinct_names([str(Path(dataset.name).absolute()) for dataset in datasets]))
     return [f"input_{number}" for number in range(1, len(datasets) + 1)]
 
 
 def shared_genes(datasets: Sequence[Dataset]) -> np.ndarray:
-    """Where each input has each shared gene, in the order of the first."""
-    first, sizes = datasets[0], [len(dataset.genes) for dataset in datasets]
+    """Gives the positions (n_inputs, n_shared) of the shared genes in each input, in the first's order."""
+    first = datasets[0]
+    sizes = [len(dataset.genes) for dataset in datasets]
     if not all(dataset.named_genes for dataset in datasets) and len(set(sizes)) > 1:
         raise InputError(
             f"Arrays have no gene names to be joined by, and their widths differ: {listing(sizes)}"
@@ -180,7 +189,8 @@ def shared_genes(datasets: Sequence[Dataset]) -> np.ndarray:
         return np.broadcast_to(np.arange(sizes[0]), (len(datasets), sizes[0]))
     positions = np.array([match_genes(first.genes, dataset.genes) for dataset in datasets])
     still_shared = np.logical_and.accumulate(positions >= 0)
-    if not (shared := still_shared[-1]).any():
+    shared = still_shared[-1]
+    if not shared.any():
         other = datasets[int(np.argmin(still_shared.any(axis=1)))]
         raise InputError(
             f"The inputs share no genes: {first.name} has {listing(first.genes.index, 3)}, "
@@ -196,21 +206,20 @@ def _say_losses(datasets: Sequence[Dataset], labels: list[str], n_shared: int) -
         for size, label in zip(sizes, labels, strict=True)
         if size > n_shared
     ]
-    say(
-        f"Joined {len(datasets):,} inputs on their {n_shared:,} shared genes."
-        + (
+    message = f"Joined {len(datasets):,} inputs on their {n_shared:,} shared genes."
+    if losses:
+        message += (
             f" Genes left out because another input lacks them or their name repeats: {listing(losses)}."
-            if losses
-            else ""
         )
-    )
+    say(message)
 
 
-def _columns(matrix: Source, positions: np.ndarray) -> Source:
+def _take_genes(matrix: Source, positions: np.ndarray) -> Source:
     return matrix if np.array_equal(positions, np.arange(matrix.shape[1])) else Columns(matrix, positions)
 
 
-def _samples(tables: list[pd.DataFrame], labels: list[str]) -> pd.DataFrame:
+def _stacked_samples(tables: list[pd.DataFrame], labels: list[str]) -> pd.DataFrame:
+    """Stacks the inputs' tables of samples, and tells apart equal names by their input's label."""
     sizes = [len(table) for table in tables]
     stacked = pd.concat([table.dropna(axis=1, how="all") for table in tables])
     source = pd.Categorical.from_codes(
@@ -220,7 +229,8 @@ def _samples(tables: list[pd.DataFrame], labels: list[str]) -> pd.DataFrame:
         say(f"The inputs' own column {SOURCE!r} is kept as 'input_{SOURCE}'.")
         stacked = stacked.rename(columns={SOURCE: f"input_{SOURCE}"})
     samples = table_of(stacked.index, [*stacked.items(), (SOURCE, source)])
-    if not (clashing := samples.index.duplicated(keep=False)).any():
+    clashing = samples.index.duplicated(keep=False)
+    if not clashing.any():
         return samples
     names = samples.index.to_numpy(copy=True)
     prefixes = names[clashing] + "-" if max(sizes) > 1 else ""  # a file of one sample is the better name

@@ -28,11 +28,16 @@ _ENDING = re.compile(rf"(\.({_EXTENSIONS})|(^|[._-])({_STOCK_NAMES})|[._-]?(Read
 
 
 def _parts(path: str) -> list[str]:
-    """Split on either kind of slash, because a table may come from another system."""
-    return [stem for part in re.split(r"[/\\]", path) if (stem := _ENDING.sub("", part)).strip(".")] or [path]
+    """Gives the path's folders and file name, without extensions and stock names.
+
+    It splits on either kind of slash, because a table may come from another system.
+    """
+    stems = [_ENDING.sub("", part) for part in re.split(r"[/\\]", path)]
+    return [stem for stem in stems if stem.strip(".")] or [path]
 
 
 def without_extensions(path: str) -> str:
+    """Gives the last part of the path that is more than extensions and a program's stock name."""
     return _parts(path)[-1]
 
 
@@ -58,6 +63,7 @@ def one_or_several(given: object) -> list[object]:
 
 
 def checked_patterns(samples: object) -> tuple[str, ...] | None:
+    """Gives the option `samples` as strings, or None if it is empty. Other types are refused."""
     given = one_or_several(samples)
     for pattern in given:
         if isinstance(pattern, bool) or not isinstance(pattern, str | int | np.integer):
@@ -66,7 +72,7 @@ def checked_patterns(samples: object) -> tuple[str, ...] | None:
 
 
 def matching(names: pd.Index, patterns: Sequence[str] | None) -> np.ndarray:
-    """A mask of the names that are among `patterns`, or fit one as a file name would."""
+    """Gives a mask (n_names,) of the names that are among `patterns`, or fit one as a file name would."""
     if patterns is None:
         return np.zeros(len(names), bool)
     names = names.astype(str)
@@ -79,21 +85,29 @@ def matching(names: pd.Index, patterns: Sequence[str] | None) -> np.ndarray:
 
 
 def is_wild(pattern: str) -> bool:
+    """Whether the pattern holds a wildcard of the shell."""
     return any(character in pattern for character in "*?[")
 
 
 def with_chosen_samples(dataset: Dataset, patterns: Sequence[str]) -> Dataset:
-    """Samples go by their names, or by those that they had in the input. Each pattern must match."""
+    """Gives the dataset with only the samples that match `patterns`, each of which must match some.
+
+    Samples go by their names, or by those that they had in the input.
+    """
     samples = dataset.samples
-    known = [samples.index, *([pd.Index(samples[INPUT_NAME])] if INPUT_NAME in samples else [])]
-    names = known[0].append(known[1:]).astype(str)
-    unmatched = [p for p in patterns if p not in names and not (is_wild(p) and matching(names, [p]).any())]
+    input_names = [pd.Index(samples[INPUT_NAME])] if INPUT_NAME in samples else []
+    names = samples.index.append(input_names).astype(str)
+    unmatched = [
+        pattern
+        for pattern in patterns
+        if pattern not in names and not (is_wild(pattern) and matching(names, [pattern]).any())
+    ]
     if unmatched:
         raise InputError(
             f"`samples`: nothing in {dataset.name} matches {listing(map(repr, unmatched))}. "
             f"The samples read are {listing(samples.index)}"
         )
-    chosen = np.logical_or.reduce(matching(names, patterns).reshape(len(known), -1))
+    chosen = np.logical_or.reduce(matching(names, patterns).reshape(1 + len(input_names), -1))
     if chosen.all():
         return dataset
     say(f"Kept the {chosen.sum():,} of {len(chosen):,} samples that `samples` names.")

@@ -30,8 +30,12 @@ _SYMBOL_KINDS = re.compile(
     re.I,
 )
 WIDE = 100  # columns; a narrower table with samples in rows may hold variables of any kind
-_MANY = 1000
-_FOR_A_SHARE, _FOR_RARE_NAMES = 200, 5000  # names that are looked at
+_MANY = 1000  # rows or columns; an axis that alone has more holds the genes
+# How many names are looked at.
+_FOR_A_SHARE = 200
+_FOR_RARE_NAMES = 5000
+
+_Verdict = tuple[bool, str]  # whether the genes are in rows, and the evidence for it
 
 
 def has_genes_in_rows(
@@ -42,8 +46,9 @@ def has_genes_in_rows(
     options: ReadOptions,
     values: np.ndarray | None = None,
 ) -> bool:
-    """`rows` holds the names and annotations of the rows; `corner` is the title over those names.
+    """Decides whether a table's rows are genes, and says why. It raises if nothing shows it.
 
+    `rows` holds the names and annotations of the rows, and `corner` is the name of the column of those names.
     `values` (n_rows, n_columns) are the table's numbers, if they are at hand.
     """
     if options.orientation != "auto":
@@ -66,30 +71,31 @@ def has_genes_in_rows(
 
 
 def annotation_columns(titles: pd.Index, options: ReadOptions) -> np.ndarray:
-    """Which columns are annotations going by their titles, before the orientation is known."""
+    """Gives a mask (n_columns,) of the columns named as annotations, before the orientation is known."""
     across_genes = options.orientation != "genes-in-rows" and are_genes(titles)  # of which GC is one
     # In a narrow table, `age` or `dose` may well be one of the variables.
     is_wide = options.orientation != "genes-in-rows" and len(titles) > WIDE
     of_genes = options.orientation != "samples-in-rows" and not across_genes
     known = headers.annotation_mask(list(titles), of_genes=of_genes, of_samples=across_genes or is_wide)
     if known[1:].any():  # a sample may be called `End` or `GC`
-        known[1:] &= ~(
-            titles.isin(options.samples or ()) | listed_in(options.sample_sheet, titles, exactly=True)
-        )[1:]
+        is_sample = titles.isin(options.samples or ()) | listed_in(options.sample_sheet, titles, exactly=True)
+        known[1:] &= ~is_sample[1:]
     return known
 
 
-def _unless_tied(for_rows: bool, for_columns: bool, evidence: str) -> tuple[bool, str] | None:
+def _unless_tied(for_rows: bool, for_columns: bool, evidence: str) -> _Verdict | None:
+    """Gives a verdict if the evidence speaks for genes in rows or for genes in columns, but not both."""
     return None if for_rows == for_columns else (for_rows, evidence)
 
 
-def _by_choice(rows: pd.Index, columns: pd.Index, options: ReadOptions) -> tuple[bool, str] | None:
+def _by_choice(rows: pd.Index, columns: pd.Index, options: ReadOptions) -> _Verdict | None:
     in_columns, in_rows = (bool(matching(names, options.samples).any()) for names in (columns, rows))
     return _unless_tied(in_columns, in_rows, "`samples`")
 
 
-def _by_sheet(rows: pd.Index, columns: pd.Index, options: ReadOptions) -> tuple[bool, str] | None:
-    if not isinstance(sheet := options.sample_sheet, pd.DataFrame):
+def _by_sheet(rows: pd.Index, columns: pd.Index, options: ReadOptions) -> _Verdict | None:
+    sheet = options.sample_sheet
+    if not isinstance(sheet, pd.DataFrame):
         return None
     in_columns, in_rows = (
         bool(2 * listed_in(sheet, names).sum() > min(len(names), max(len(sheet), 2)))
@@ -98,32 +104,39 @@ def _by_sheet(rows: pd.Index, columns: pd.Index, options: ReadOptions) -> tuple[
     return _unless_tied(in_columns, in_rows, "the sample sheet")
 
 
-def _by_known_genes(rows: pd.Index, columns: pd.Index, genes: pd.Index | None) -> tuple[bool, str] | None:
+def _by_known_genes(rows: pd.Index, columns: pd.Index, genes: pd.Index | None) -> _Verdict | None:
     if genes is None:
         return None
     return _unless_tied(genes.isin(rows).mean() > 0.5, genes.isin(columns).mean() > 0.5, "the model's genes")
 
 
-def _by_names(rows: pd.DataFrame, columns: pd.Index) -> tuple[bool, str] | None:
+def _by_names(rows: pd.DataFrame, columns: pd.Index) -> _Verdict | None:
     rows_are_genes = are_genes(rows.index) or gene_symbols(rows) is not None
-    return _unless_tied(rows_are_genes, are_genes(columns), "its gene identifiers") or _unless_tied(
-        _share(_SAMPLE_ID, columns) > 0.5, _share(_SAMPLE_ID, rows.index) > 0.5, "its sample identifiers"
-    )
+    if by_genes := _unless_tied(rows_are_genes, are_genes(columns), "its gene identifiers"):
+        return by_genes
+    columns_are_samples = _share(_SAMPLE_ID, columns) > 0.5
+    rows_are_samples = _share(_SAMPLE_ID, rows.index) > 0.5
+    return _unless_tied(columns_are_samples, rows_are_samples, "its sample identifiers")
 
 
 def _by_shape(
     rows: pd.DataFrame, columns: pd.Index, corner: str, values: np.ndarray | None
-) -> tuple[bool, str] | None:
-    """The corner title counts too, but it often survives transposing, so it cannot overrule the shape."""
+) -> _Verdict | None:
+    """Judges by the table's shape and by the name in its corner, unless they disagree.
+
+    That name often survives transposing, so it cannot overrule the shape.
+    """
     by_shape = _unless_tied(len(rows) > _MANY, len(columns) > _MANY, "its shape")
     if by_shape is None and values is not None:
         by_shape = _unless_tied(_are_profiles(values), _are_profiles(values.T), "its shape and values")
-    by_title = _unless_tied(
+    by_corner = _unless_tied(
         headers.title_matches(headers.GENE, corner),
         headers.title_matches(headers.SAMPLE, corner),
         f"the title {corner!r}",
     )
-    return None if by_shape and by_title and by_shape[0] != by_title[0] else by_shape or by_title
+    if by_shape and by_corner and by_shape[0] != by_corner[0]:
+        return None
+    return by_shape or by_corner
 
 
 def _are_profiles(values: np.ndarray) -> bool:
@@ -139,29 +152,34 @@ def _are_profiles(values: np.ndarray) -> bool:
     return bool(np.median(between_columns) > CORRELATED and logs.mean(axis=1).var() > logs.mean(axis=0).var())
 
 
-def _spread(names: pd.Index, about: int) -> list[str]:
+def _some_names(names: pd.Index, about: int) -> list[str]:
     return list(map(str, names[:: max(1, len(names) // about)].tolist()))
 
 
 def _share(pattern: re.Pattern[str], names: pd.Index) -> float:
-    sample = _spread(names, _FOR_A_SHARE)
+    """Gives the fraction of some evenly spaced names that begin with the pattern."""
+    sample = _some_names(names, _FOR_A_SHARE)
     return sum(pattern.match(name) is not None for name in sample) / max(len(sample), 1)
 
 
 def is_gene_id(name: str) -> bool:
+    """Whether the name is a database's id of a gene or probe, or a symbol of a well-known kind."""
     return bool(_GENE_ID.match(name) or _SYMBOL_KINDS.fullmatch(name))
 
 
 def are_barcodes(names: pd.Index) -> bool:
+    """Whether most of the names are cell barcodes."""
     return _share(_BARCODE, names) > 0.5
 
 
 def are_taxa(names: pd.Index) -> bool:
+    """Whether most of the names are those of microbial taxa or amplicons."""
     return _share(_TAXON, names) > 0.5
 
 
 def are_genes(names: pd.Index) -> bool:
+    """Whether most of the names are gene ids, or they include symbols of several well-known kinds."""
     if _share(_GENE_ID, names) > 0.5:
         return True
-    matches = map(_SYMBOL_KINDS.fullmatch, _spread(names, _FOR_RARE_NAMES))
+    matches = map(_SYMBOL_KINDS.fullmatch, _some_names(names, _FOR_RARE_NAMES))
     return len({match.lastindex for match in matches if match}) >= 4

@@ -8,9 +8,9 @@ import numpy as np
 
 from gpupca.io.columns.compare import evenly_spaced, ordinary
 
-_ROWS = 600
-_MOST_VALUES = 2**18
-_FEWEST_ROWS = 8
+_ROWS = 600  # on which a summary must hold
+_MOST_VALUES = 2**18  # among which those rows are sought
+_FEWEST_ROWS = 8  # for a match to mean anything
 _SCREENED_ROWS = 6  # nearly every guess fails on these, and the rest are tried on all
 _MOST_FOR_RUNS = 24  # columns, of which every run of neighbours is tried as a group
 _MOST_SUBSETS = 300  # of one size
@@ -20,17 +20,16 @@ _RELATIVE_ERROR = 1e-3  # of numbers printed to four digits
 def derived_columns(
     values: np.ndarray, sources: np.ndarray, suspects: np.ndarray, groups: list[list[int]]
 ) -> np.ndarray:
-    """A mask of the `suspects` that summarise two or more of the `sources`, to within their rounding.
+    """Gives a mask of the `suspects` that summarise two or more of the `sources`, to within their rounding.
 
-    `groups` hold the positions of columns that may have been summarised together. A copy of a column is not
-    derived: it is a duplicated sample, which the checks must see.
+    `values` is (n_genes, n_columns), and all three masks are (n_columns,). `groups` hold the positions of
+    columns that may have been summarised together. A copy of a column is not derived: it is a duplicated
+    sample, which the checks must see.
     """
     if not suspects.any():
         return suspects
-    rows = values[evenly_spaced(len(values), max(100, min(4 * _ROWS, _MOST_VALUES // len(sources))))].astype(
-        float
-    )
-    rows = ordinary(rows)
+    n_rows = max(100, min(4 * _ROWS, _MOST_VALUES // len(sources)))
+    rows = ordinary(values[evenly_spaced(len(values), n_rows)].astype(float))
     rows = rows[np.isfinite(rows[:, sources]).all(axis=1)]
     rows = rows[np.ptp(rows[:, sources], axis=1) > 0]
     rows = rows[evenly_spaced(len(rows), _ROWS)]
@@ -42,7 +41,8 @@ def derived_columns(
     rows = np.nan_to_num(rows)
     steps = _rounding_steps(rows)
     # One summary can hide another, so the search goes on among the sources that remain.
-    while (rest := sources & ~derived).sum() > 1:
+    while (sources & ~derived).sum() > 1:
+        rest = sources & ~derived
         averaged = dict(_weighted_means(rows, steps, rest, suspects & ~derived))
         groups = [*groups, *averaged.values()]
         found = _statistics(rows, steps, rest, suspects & ~derived, groups)
@@ -54,7 +54,7 @@ def derived_columns(
 
 
 def _rounding_steps(rows: np.ndarray) -> np.ndarray:
-    """For each column, the last decimal place that it uses."""
+    """Gives the last decimal place that each column uses (n_columns,), or 0 if it uses more than six."""
     steps = np.zeros(rows.shape[1])
     for decimals in range(6, -1, -1):
         steps[np.isclose(rows, rows.round(decimals), rtol=1e-9, atol=0).all(axis=0)] = 10.0**-decimals
@@ -76,7 +76,7 @@ def _is_telling(rows: np.ndarray, column: int, tolerance: float, terms: np.ndarr
 def _weighted_means(
     rows: np.ndarray, steps: np.ndarray, sources: np.ndarray, suspects: np.ndarray
 ) -> Iterator[tuple[int, list[int]]]:
-    """Each column that is a mean or sum of sources, perhaps normalised first, with their positions."""
+    """Yields each column that is a mean or sum of sources, perhaps normalised first, and their positions."""
     if len(rows) < 2 * sources.sum() or (rows[:, sources] < 0).mean() > 0.25:
         # Too few genes to pin down the weights; or centred values, of which any mixture may be a sample.
         return
@@ -91,7 +91,9 @@ def _weighted_means(
         weights[others] = nnls(scaled[:, others], scaled[:, column], maxiter=100 * len(sources))[0]
         parts = weights * np.abs(rows).mean(axis=0)
         terms = parts > 0.01 * parts.max()
-        tolerance = steps[column] + weights @ steps * (steps[sources] < 1).all()  # counts are exact
+        tolerance = steps[column]
+        if (steps[sources] < 1).all():  # counts are exact
+            tolerance = tolerance + weights @ steps
         if (
             terms.sum() >= 2
             and _agrees(rows[:, column], rows @ weights, tolerance).mean() > 0.98
@@ -124,18 +126,22 @@ def _statistics(
 ) -> np.ndarray:
     """A mask of the suspects that equal a statistic of a group of sources."""
     found = np.zeros(len(sources), bool)
-    tolerance = 0.51 * steps + steps[sources].max() * (steps[sources] < 1).all()
+    tolerance = 0.51 * steps
+    if (steps[sources] < 1).all():  # counts are exact
+        tolerance += steps[sources].max()
     brightest = np.argsort(np.abs(rows[:, sources]).sum(axis=1))[-max(_SCREENED_ROWS, len(rows) // 10) :]
     screened = rows[brightest[evenly_spaced(len(brightest), _SCREENED_ROWS)]]
     columns = np.flatnonzero(suspects & (np.abs(screened) > 5 * tolerance).any(axis=0))
-    for subsets in _subsets(sources, groups) if len(columns) else ():
+    if not len(columns):
+        return found
+    for subsets in _subsets(sources, groups):
         guesses = _summaries(screened[:, subsets])[..., None]  # statistics x rows x subsets x 1
         n_agreeing = _agrees(screened[:, None, columns], guesses, tolerance[columns]).sum(axis=1)
         is_term = (subsets[..., None] == columns).any(axis=1)
         passed = np.argwhere((n_agreeing >= len(screened) - 1) & ~is_term)[:_MOST_SUBSETS]
-        for statistic, terms, column in (
-            (first, subsets[second], columns[third]) for first, second, third in passed
-        ):
+        for statistic, subset, suspect in passed:
+            terms = subsets[subset]
+            column = columns[suspect]
             expected = _summaries(rows[:, terms])[statistic]
             if _agrees(rows[:, column], expected, tolerance[column]).mean() > 0.98:
                 found[column] |= _is_telling(rows, column, tolerance[column], terms)
@@ -161,11 +167,13 @@ def _subsets(sources: np.ndarray, groups: list[list[int]]) -> list[np.ndarray]:
 def _summaries(terms: np.ndarray) -> np.ndarray:
     """The usual statistics over the last axis, stacked on a new first one."""
     n = terms.shape[-1]
-    ordered, total = np.sort(terms), terms.sum(axis=-1)
-    lowest, highest = ordered[..., 0], ordered[..., -1]
+    ordered = np.sort(terms)
+    total = terms.sum(axis=-1)
+    lowest = ordered[..., 0]
+    highest = ordered[..., -1]
     median = (ordered[..., n // 2] + ordered[..., (n - 1) // 2]) / 2
-    squares = ((terms - total[..., None] / n) ** 2).sum(axis=-1)
-    variances = [squares / (n - 1), squares / n]
+    squared_deviations = ((terms - total[..., None] / n) ** 2).sum(axis=-1)
+    variances = [squared_deviations / (n - 1), squared_deviations / n]
     deviations = np.sqrt([*variances, variances[0] / n])
     geometric_mean = (np.abs(terms) ** (1 / n)).prod(axis=-1)
     levels = [total, total / n, median, geometric_mean, lowest, highest]

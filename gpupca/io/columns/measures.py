@@ -18,41 +18,46 @@ from gpupca.messages import listing, say
 
 Measures = dict[str, dict[str, int]]  # for each measure, the column of each sample
 
-UNNAMED = "unnamed"  # the measure of columns whose title is only the sample's name
-_MOST_TITLES = 10_000  # more are single cells
-_MOST_AFFIXES = 40
-_ROWS = 1000
+UNNAMED = "unnamed"  # the measure of columns that are named only after their sample
+_ROWS = 1000  # that are looked at
 
-_MOST_COLUMNS = 20
+# Several measures of each sample.
+_MOST_SEARCHED_COLUMNS = 10_000  # more are single cells
+_MOST_AFFIXES = 40  # that are tried as measures
 
-_MOST_NUMERIC = 12  # columns; a table with more has one for each sample or gene
-_FIRST_ROWS = 1000
-_ADVICE = "Pivot it to a row for each gene and a column for each sample"
+# A table of one sample.
+_MOST_ONE_SAMPLE_COLUMNS = 20
+
+# A table in long form.
+_MOST_LONG_FORM_COLUMNS = 12  # of numbers; a table with more has one for each sample or gene
+_FIRST_ROWS = 1000  # in which a column's names are tested for being genes
+_PIVOT_ADVICE = "Pivot it to a row for each gene and a column for each sample"
 
 
-def find_measures(titles: Sequence[str], values: np.ndarray) -> Measures:
-    """The measures that the titles repeat for each sample, or nothing.
+def find_measures(column_names: Sequence[str], values: np.ndarray) -> Measures:
+    """Finds the measures that the column names repeat for each sample, if any.
 
-    `ctrl_1`, `ctrl_2`, `drug_1`, `drug_2` repeat in the same way. So the parts that differ must name units,
-    or the values must be the same numbers, rescaled or logged.
+    `values` is (n_genes, n_columns). `ctrl_1`, `ctrl_2`, `drug_1`, `drug_2` repeat in the same way. So the
+    parts that differ must name units, or the values must be the same numbers, rescaled or logged.
     """
-    if len(titles) > _MOST_TITLES:
+    if len(column_names) > _MOST_SEARCHED_COLUMNS:
         return {}
-    distinct = {tuple(grid): grid for grid in _grids(titles)}.values()
+    distinct = {tuple(grid): grid for grid in _grids(column_names)}.values()
     grids = [grid for grid in distinct if _name_units(grid) or _are_rescaled(grid, values)]
     return max(grids, key=lambda grid: (min(map(len, grid.values())), len(grid)), default={})
 
 
 def preferred(measures: Iterable[str], values: Iterable[np.ndarray]) -> str:
-    """Counts first, then other abundances, then the first. `values` holds a column of each measure."""
+    """Chooses the measure to read: counts first, then other abundances, then the first.
+
+    `values` holds a column (n_genes,) of each measure.
+    """
 
     def rank(measure: str, column: np.ndarray) -> tuple[bool, ...]:
         present = column[np.isfinite(column)]
         is_whole = bool((present == np.rint(present)).all())
         names_unit = measure == UNNAMED or headers.has_word(headers.UNIT, measure)
-        is_statistic = headers.has_word(headers.STATISTIC, measure) or headers.has_word(
-            headers.SPREAD, measure
-        )
+        is_statistic = any(headers.has_word(kind, measure) for kind in (headers.STATISTIC, headers.SPREAD))
         is_counts = headers.has_word(headers.COUNTS, measure)
         return (
             not is_statistic,
@@ -67,6 +72,7 @@ def preferred(measures: Iterable[str], values: Iterable[np.ndarray]) -> str:
 
 
 def named_measure(measures: list[str], layer: str, name: str) -> str:
+    """Gives the measure that `layer` names, apart from case and punctuation. Errors call the table `name`."""
     alike = [measure for measure in measures if headers.words(measure) == headers.words(layer)]
     if not alike:
         raise choose_layer(f"{name} has no measure {layer!r}", measures)
@@ -74,7 +80,10 @@ def named_measure(measures: list[str], layer: str, name: str) -> str:
 
 
 def are_test_results(measures: Measures, values: np.ndarray) -> bool:
-    """Whether they repeat for each comparison, as a fold change and a p-value do, and not for each sample."""
+    """Whether the measures repeat for each comparison, as fold changes and p-values do, not each sample.
+
+    `values` is (n_genes, n_columns).
+    """
     if any(headers.has_word(headers.UNIT, measure) for measure in measures):
         return False
     if UNNAMED not in measures:
@@ -86,9 +95,10 @@ def are_test_results(measures: Measures, values: np.ndarray) -> bool:
 
 
 def pass_for_other_samples(measures: Measures, values: np.ndarray) -> tuple[str, str] | None:
-    """Two measures whose columns agree as samples do, but share none of their noise, as one sample's would.
+    """Finds two measures whose columns agree as samples do but, unlike one sample's, share no noise.
 
-    So it is with `DMSO_1`, `DMSO_2`, `TPM_1` and `TPM_2`, where TPM is a drug.
+    So it is with `DMSO_1`, `DMSO_2`, `TPM_1` and `TPM_2`, where TPM is a drug. `values` is (n_genes,
+    n_columns).
     """
     for one, other in combinations(measures, 2):
         names = [name for name in measures[one] if name in measures[other]][:2]
@@ -108,22 +118,26 @@ def _compared(values: np.ndarray, columns: list[int]) -> Comparison:
     return Comparison(values[evenly_spaced(len(values), _ROWS), columns].astype(float))
 
 
-def _grids(titles: Sequence[str]) -> Iterator[Measures]:
-    """Sets of prefixes, or of suffixes, that go with the same names."""
+def _grids(column_names: Sequence[str]) -> Iterator[Measures]:
+    """Yields the sets of prefixes, or of suffixes, that go with the same sample names."""
     for is_suffix in (True, False):
         by_affix: Measures = defaultdict(dict)
-        for column, title in enumerate(titles):
-            for gap in headers.WORD_GAP.finditer(title):
-                before, after = title[: gap.start()], title[gap.end() :]
+        for column, name in enumerate(column_names):
+            for gap in headers.WORD_GAP.finditer(name):
+                before = name[: gap.start()]
+                after = name[gap.end() :]
                 if before and after:
-                    by_affix[after if is_suffix else before][before if is_suffix else after] = column
+                    affix = after if is_suffix else before
+                    sample = before if is_suffix else after
+                    by_affix[affix][sample] = column
         repeated = [affix for affix, columns in by_affix.items() if len(columns) > 1]
         affixes = sorted(repeated, key=lambda affix: -len(by_affix[affix]))[:_MOST_AFFIXES]
         for anchor in affixes:
             names = by_affix[anchor]
             grid = {affix: by_affix[affix] for affix in affixes if _mostly_same(by_affix[affix], names)}
-            plain = {title: column for column, title in enumerate(titles) if title in names}
-            grid |= {UNNAMED: plain} if _mostly_same(plain, names) else {}
+            plain = {name: column for column, name in enumerate(column_names) if name in names}
+            if _mostly_same(plain, names):
+                grid[UNNAMED] = plain
             if len(grid) > 1:
                 yield dict(sorted(grid.items(), key=lambda item: min(item[1].values())))
 
@@ -133,6 +147,7 @@ def _mostly_same(one: dict[str, int], other: dict[str, int]) -> bool:
 
 
 def _name_units(grid: Measures) -> bool:
+    """Whether the measures' names differ by a unit or a p-value, or by the spread of a shared unit."""
     words = [set(headers.words(measure)) for measure in grid]
     shared = set.intersection(*words)
     differing = " ".join(set.union(*words) - shared)
@@ -145,7 +160,8 @@ def _name_units(grid: Measures) -> bool:
 def _are_rescaled(grid: Measures, values: np.ndarray) -> bool:
     """Whether one measure is another times a factor for each gene and one for each sample, or its log."""
     first, second, *_ = grid.values()
-    if len(names := [name for name in first if name in second][:2]) < 2:
+    names = [name for name in first if name in second][:2]
+    if len(names) < 2:
         return False
     columns = [measure[name] for measure in (first, second) for name in names]
     four = values[evenly_spaced(len(values), _ROWS), columns]
@@ -156,32 +172,44 @@ def _are_rescaled(grid: Measures, values: np.ndarray) -> bool:
         return True
     logs = np.log(four[np.argsort(four[:, 0])[len(four) // 2 :]])  # faint genes are rounded coarsely
     fold_change = logs[:, 0] - logs[:, 1]
-    return _spread(fold_change - (logs[:, 2] - logs[:, 3])) < min(0.003, 0.02 * _spread(fold_change))
+    return _median_deviation(fold_change - (logs[:, 2] - logs[:, 3])) < min(
+        0.003, 0.02 * _median_deviation(fold_change)
+    )
 
 
 def _is_log_of(one: np.ndarray, other: np.ndarray) -> bool:
-    """Either way round. Any log keeps the genes' order, which no replicate does, and shortens the tail."""
+    """Whether either column is a log of the other.
+
+    Any log keeps the genes' order, which no replicate does, and shortens the tail.
+    """
     shorter, longer = sorted(column.max() / np.median(column) for column in (one, other))
     return bool(longer > 2 * shorter and (np.diff(other[np.lexsort((other, one))]) >= 0).all())
 
 
-def _spread(values: np.ndarray) -> float:
+def _median_deviation(values: np.ndarray) -> float:
     return float(np.median(np.abs(values - np.median(values))))
 
 
 def one_sample_measures(table: Table, options: ReadOptions) -> list[str]:
-    """The titles of the measures, if the table holds a single sample."""
-    titles = table.columns.index
-    if len(titles) > _MOST_COLUMNS or not titles.is_unique or matching(titles, options.samples).any():
+    """Gives the names of the columns that are measures if the table holds a single sample, else none."""
+    column_names = table.columns.index
+    if (
+        len(column_names) > _MOST_ONE_SAMPLE_COLUMNS
+        or not column_names.is_unique
+        or matching(column_names, options.samples).any()
+    ):
         return []
-    words = [headers.words(title) for title in titles]
+    words = [headers.words(name) for name in column_names]
     shared = set(words[0]).intersection(*words)  # the sample's name, as in `S1_TPM` and `S1_FPKM`
-    own = [" ".join(word for word in title if word not in shared) for title in words]
-    is_measure = headers.measure_mask(list(titles)) | (headers.measure_mask(own) & bool(shared))
-    is_measure |= len(titles) == 1 and headers.is_placeholder(titles[0])
+    own = [" ".join(word for word in own_words if word not in shared) for own_words in words]
+    is_measure = headers.measure_mask(list(column_names))
+    if shared:
+        is_measure |= headers.measure_mask(own)
+    if len(column_names) == 1 and headers.is_placeholder(column_names[0]):
+        is_measure[0] = True
     if is_measure.all() or not is_measure.any():
-        return list(titles[is_measure])
-    if headers.word_mask(headers.STATISTIC, titles).sum() > 1:  # a test's mean, as edgeR's `logCPM` is
+        return list(column_names[is_measure])
+    if headers.word_mask(headers.STATISTIC, column_names).sum() > 1:  # a test's mean, as edgeR's `logCPM` is
         return []
     has_genes = headers.title_matches(headers.GENE, table.corner) or are_genes(table.rows.index[:_ROWS])
     if not (has_genes or len(table.rows) > _ROWS or options.orientation == "genes-in-rows"):
@@ -189,76 +217,96 @@ def one_sample_measures(table: Table, options: ReadOptions) -> list[str]:
     # Two other columns that follow the measure are samples, which it summarises.
     correlation = Comparison(table.values[evenly_spaced(len(table.rows), _ROWS)].astype(float)).correlation
     follows = (correlation[is_measure] > CORRELATED).any(axis=0) & ~is_measure
-    # A title such as `FPKM_conf_lo` only qualifies a measure.
-    qualifies = headers.word_mask(headers.VARIANT, titles)
-    is_measure |= qualifies & headers.word_mask(headers.COUNTS, titles)
-    return list(titles[is_measure]) if (follows & ~qualifies).sum() < 2 else []
+    # A name such as `FPKM_conf_lo` only qualifies a measure.
+    qualifies = headers.word_mask(headers.VARIANT, column_names)
+    is_measure |= qualifies & headers.word_mask(headers.COUNTS, column_names)
+    return list(column_names[is_measure]) if (follows & ~qualifies).sum() < 2 else []
 
 
 def chosen_column(table: Table, measures: list[str], layer: str | None) -> int:
-    """The position of the measure to read. `layer` may name any column."""
-    titles = list(table.columns.index)
+    """Gives the position of the measure to read. `layer` may name any column."""
+    column_names = list(table.columns.index)
     if layer is not None:
-        return titles.index(named_measure(titles, layer, table.name))
-    measure = preferred(measures, (table.values[:, titles.index(title)] for title in measures))
-    if len(titles) > 1:
+        return column_names.index(named_measure(column_names, layer, table.name))
+    measure = preferred(measures, (table.values[:, column_names.index(name)] for name in measures))
+    if len(column_names) > 1:
         # Without the file's name, this is said once for a hundred files.
-        say(f"Read the column {measure!r}. `layer` chooses among {listing(titles, 8)}.")
-    return titles.index(measure)
+        say(f"Read the column {measure!r}. `layer` chooses among {listing(column_names, 8)}.")
+    return column_names.index(measure)
 
 
 def long_form_keys(table: Table) -> tuple[pd.Series, pd.Series] | None:
-    """The gene and the sample of each row, if the table is in long form."""
-    is_measured = any(map(headers.is_measure, table.columns.index[:_MOST_NUMERIC]))
-    if len(table.columns) > _MOST_NUMERIC or not (is_measured or len(table.rows.columns)):
+    """Gives each row's gene and sample, both (n_rows,), if the table is in long form, else None."""
+    is_measured = any(map(headers.is_measure, table.columns.index[:_MOST_LONG_FORM_COLUMNS]))
+    if len(table.columns) > _MOST_LONG_FORM_COLUMNS or not (is_measured or len(table.rows.columns)):
         return None
+    has_value_column = is_measured or len(table.columns) == 1
     labels = [pd.Series(table.rows.index, table.rows.index, name=table.corner)]
     labels += [column for _, column in table.rows.items()]
-    genes = next((column for column in labels if headers.title_matches(headers.GENE, column.name)), None)
+    genes = _gene_column(labels, may_guess=has_value_column)
     if genes is None:
-        genes = next((column for column in labels if are_genes(pd.Index(column[:_FIRST_ROWS]))), None)
-    if genes is None and (is_measured or len(table.columns) == 1):
-        genes = max(labels, key=pd.Series.nunique)
-    if genes is None or not 1 < (n_genes := genes.nunique()) <= 0.6 * len(genes):
         return None
-    codes = pd.factorize(genes, use_na_sentinel=False)[0]
+    n_genes = genes.nunique()
+    if not 1 < n_genes <= 0.6 * len(genes):
+        return None
+    gene_codes = pd.factorize(genes, use_na_sentinel=False)[0]
     others = [column for column in labels if column is not genes and 1 < column.nunique() <= len(genes) / 2]
-    keys = [
-        column
-        for column in others
-        if pd.Index(pd.factorize(column, use_na_sentinel=False)[0] * (n_genes + 1) + codes).is_unique
-        and 2 * len(genes)
-        > n_genes * column.nunique() * (not headers.title_matches(headers.SAMPLE, column.name))
-    ]
-    names_samples = any(headers.title_matches(headers.SAMPLE, column.name) for column in others)
-    if keys and (names_samples or is_measured or len(table.columns) == 1):
-        return genes, max(keys, key=lambda column: headers.title_matches(headers.SAMPLE, column.name))
-    if names_samples or (is_measured and pd.Series(codes).value_counts().nunique() == 1):
+    keys = [column for column in others if _is_sample_key(column, gene_codes, n_genes)]
+    names_samples = any(map(_is_called_sample, others))
+    if keys and (names_samples or has_value_column):
+        return genes, max(keys, key=_is_called_sample)
+    if names_samples or (is_measured and pd.Series(gene_codes).value_counts().nunique() == 1):
         raise InputError(
             f"{table.name} is in long form, with several rows for each of its {n_genes:,} genes, and no one "
-            f"column tells those rows apart. {_ADVICE}"
+            f"column tells those rows apart. {_PIVOT_ADVICE}"
         )
     return None
 
 
+def _gene_column(labels: list[pd.Series], *, may_guess: bool) -> pd.Series | None:
+    """Finds the column of genes by its name, else by its cells, else as the most varied if `may_guess`."""
+    for column in labels:
+        if headers.title_matches(headers.GENE, column.name):
+            return column
+    for column in labels:
+        if are_genes(pd.Index(column[:_FIRST_ROWS])):
+            return column
+    return max(labels, key=pd.Series.nunique) if may_guess else None
+
+
+def _is_called_sample(column: pd.Series) -> bool:
+    return headers.title_matches(headers.SAMPLE, column.name)
+
+
+def _is_sample_key(column: pd.Series, gene_codes: np.ndarray, n_genes: int) -> bool:
+    """Whether a column tells each gene's rows apart, and is named for samples or fills most of the matrix."""
+    pair_codes = pd.factorize(column, use_na_sentinel=False)[0] * (n_genes + 1) + gene_codes
+    if not pd.Index(pair_codes).is_unique:
+        return False
+    return _is_called_sample(column) or 2 * len(column) > n_genes * column.nunique()
+
+
 def long_form_measures(table: Table, layer: str | None) -> list[str]:
-    """The titles of the columns that may hold the values."""
-    titles = list(table.columns.index)
-    measures = [title for title in titles if headers.is_measure(title)]
-    if not measures and len(titles) > 1 and layer is None:
-        raise choose_layer(f"{table.name} is in long form, and has several columns of numbers", titles)
-    return measures or titles
+    """Gives the names of the columns that may hold the values of a table in long form."""
+    column_names = list(table.columns.index)
+    measures = [name for name in column_names if headers.is_measure(name)]
+    if not measures and len(column_names) > 1 and layer is None:
+        raise choose_layer(f"{table.name} is in long form, and has several columns of numbers", column_names)
+    return measures or column_names
 
 
 def pivoted(table: Table, column: int, genes: pd.Series, samples: pd.Series) -> Table:
-    """Genes by samples, from the values of one column."""
-    (gene_codes, gene_names), (sample_codes, sample_names) = (
-        pd.factorize(key, use_na_sentinel=False) for key in (genes, samples)
-    )
-    if (n_absent := len(gene_names) * len(sample_names) - len(genes)) > 0:
+    """Pivots the values at position `column` to a table (n_genes, n_samples). No pair may be lacking.
+
+    `genes` and `samples` are (n_rows,), as from `long_form_keys`.
+    """
+    gene_codes, gene_names = pd.factorize(genes, use_na_sentinel=False)
+    sample_codes, sample_names = pd.factorize(samples, use_na_sentinel=False)
+    n_absent = len(gene_names) * len(sample_names) - len(genes)
+    if n_absent > 0:
         raise InputError(
             f"{table.name} is in long form, and lacks a row for {n_absent:,} pairs of {genes.name!r} and "
-            f"{samples.name!r}, which could be zeros or missing values. {_ADVICE}"
+            f"{samples.name!r}, which could be zeros or missing values. {_PIVOT_ADVICE}"
         )
     values = np.empty((len(gene_names), len(sample_names)), table.values.dtype)
     values[gene_codes, sample_codes] = table.values[:, column]
@@ -268,12 +316,13 @@ def pivoted(table: Table, column: int, genes: pd.Series, samples: pd.Series) -> 
         f"{table.name} is in long form. Made a table of {table.columns.index[column]!r} by {genes.name!r} "
         f"and {samples.name!r}, whose samples are {listing(sample_names, 3)}."
     )
-    rows, columns = _constant(rest, gene_codes, gene_names), _constant(rest, sample_codes, sample_names)
-    return Table(table.name, values, rows, columns)
+    rows = _constant_annotations(rest, gene_codes, gene_names)
+    columns = _constant_annotations(rest, sample_codes, sample_names)
+    return Table(name=table.name, values=values, rows=rows, columns=columns)
 
 
-def _constant(annotations: pd.DataFrame, codes: np.ndarray, names: pd.Index) -> pd.DataFrame:
+def _constant_annotations(annotations: pd.DataFrame, codes: np.ndarray, names: pd.Index) -> pd.DataFrame:
     """The annotations that have one value for each of `names`."""
     groups = annotations.groupby(codes)
-    kept = [title for title in annotations if (groups[title].nunique(dropna=False) == 1).all()]
+    kept = [name for name in annotations if (groups[name].nunique(dropna=False) == 1).all()]
     return table_of(names, groups.head(1)[kept].items())

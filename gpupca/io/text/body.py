@@ -1,4 +1,4 @@
-"""A text table's body: described from its first rows, parsed in pieces, and made into a `Table`."""
+"""A text table's body: described from its first rows, parsed in blocks, and made into a `Table`."""
 
 import csv
 import io
@@ -32,22 +32,23 @@ from gpupca.missing import MISSING_NUMBER
 from gpupca.progress import progress
 from gpupca.threads import ordered_map
 
-_PIECE_BYTES = 2**22
-_PIECE_BYTES_A_COLUMN = 512  # Arrow spends about as long on setting up a column as on parsing this much
-_WIDE = 500  # columns
-_GROWTH = 12  # the working memory of a piece, as a multiple of its text
+_BLOCK_BYTES = 2**22
+_BLOCK_BYTES_A_COLUMN = 512  # Arrow spends about as long on setting up a column as on parsing this much
+_WIDE = 500  # columns, from which on a table's numbers are parsed as one column
+_GROWTH = 12  # the working memory of a block, as a multiple of its text
 _LINES_A_CELL = 100  # the most that a quoted cell is expected to span
-
-_CELLS = 50_000  # enough to tell the decimal mark
+_SAMPLED_CELLS = 50_000  # enough to tell the decimal mark
 
 
 class ParsedRows(NamedTuple):
-    labels: np.ndarray  # the cells of the text columns
-    values: np.ndarray  # those of the numeric columns
+    """Some rows of a table, as an array of their text and an array of their numbers."""
+
+    labels: np.ndarray  # (n_rows, n_text_columns), of strings
+    values: np.ndarray  # (n_rows, n_numeric_columns)
 
 
 class WordsAmongNumbers(InputError):
-    """Reads as the first of its faults, which are the first in each of some columns."""
+    """Cells that are not numbers. `faults` holds the first of each column; the message is the first's."""
 
     def __init__(self, faults: dict[int, InputError]) -> None:
         super().__init__(*next(iter(faults.values())).args)
@@ -61,19 +62,22 @@ class Body:
     file: TextFile
     skipped_lines: int
     header: list[str]
-    numeric: np.ndarray  # a mask of the columns
+    numeric: np.ndarray  # (n_columns,), a mask
     delimiter: str
     decimal: str
-    end_mark: str | None = None
+    end_mark: str | None = None  # text at which the table ends, if the file goes on
 
     def read(self, options: ReadOptions) -> ParsedRows:
-        """Values come as float32 while that is exact, as it is for counts."""
-        labels, stored, dtype = [], bytearray(), np.dtype(np.float32)
+        """Parses all the rows. Values come as float32 while that is exact, as it is for counts."""
+        labels = []
+        stored = bytearray()
+        dtype = np.dtype(np.float32)
         percent = 0
         with progress(f"Reading {self.file.path.name}", 100) as advance:
-            for rows, fraction in self._parsed_pieces(options):
+            for rows, fraction in self._parsed_blocks(options):
                 if rows.values.itemsize > dtype.itemsize:
-                    stored, dtype = _widened(stored), rows.values.dtype
+                    stored = _widened(stored)
+                    dtype = rows.values.dtype
                 # A bytearray grows in place, so the matrix is never held twice.
                 stored += np.ascontiguousarray(rows.values, dtype).reshape(-1).data
                 labels.append(rows.labels)
@@ -94,75 +98,89 @@ class Body:
                 "to h5ad, which is streamed"
             )
 
-    def _parsed_pieces(self, options: ReadOptions) -> Iterator[tuple[ParsedRows, float]]:
-        """Each piece in order, with the fraction of the file that ends with it."""
+    def _parsed_blocks(self, options: ReadOptions) -> Iterator[tuple[ParsedRows, float]]:
+        """Yields each block of rows in order, with the fraction of the file that ends with it."""
         room = options.memory // (4 * _GROWTH)
         n_columns = 1 if self._labels_of_wide_row else len(self.header)
-        size = max(2**16, min(room, max(_PIECE_BYTES, _PIECE_BYTES_A_COLUMN * n_columns)))
+        size = max(2**16, min(room, max(_BLOCK_BYTES, _BLOCK_BYTES_A_COLUMN * n_columns)))
         threads = max(1, min(options.threads, room // size))
 
         def numbered(text: IO[str]) -> Iterator[tuple[bytes, int, float]]:
             line = self.skipped_lines + 1
-            for piece in self._pieces(text, size):
-                yield piece, line, self.file.fraction_read()
-                line += _count(piece, "\n")
+            for block in self._blocks(text, size):
+                yield block, line, self.file.fraction_read()
+                line += _count(block, "\n")
+
+        def parse(item: tuple[bytes, int, float]) -> tuple[ParsedRows, float]:
+            block, first_line, fraction = item
+            return self._parse(block, first_line), fraction
 
         with self.file.open() as text:
-            deque(islice(text, self.skipped_lines), maxlen=0)
-            yield from ordered_map(lambda item: (self._parse(*item[:2]), item[2]), numbered(text), threads)
+            deque(islice(text, self.skipped_lines), maxlen=0)  # skips them without holding them
+            yield from ordered_map(parse, numbered(text), threads)
 
-    def _pieces(self, text: IO[str], size: int) -> Iterator[bytes]:
-        while piece := (text.read(size) + text.readline()).encode():
-            if _count(piece, '"') % 2:  # the piece may end inside a quoted cell
+    def _blocks(self, text: IO[str], size: int) -> Iterator[bytes]:
+        """Yields blocks of whole rows, of about `size` characters each, up to the end mark."""
+        while block := (text.read(size) + text.readline()).encode():
+            if _count(block, '"') % 2:  # the block may end inside a quoted cell
                 for line in islice(text, _LINES_A_CELL):
-                    piece += line.encode()
+                    block += line.encode()
                     if line.count('"') % 2:
                         break
-            if self.end_mark and (end := piece.find(self.end_mark.encode())) >= 0:
-                yield piece[:end].rstrip(b'"')
+            if self.end_mark and (end := block.find(self.end_mark.encode())) >= 0:
+                yield block[:end].rstrip(b'"')
                 return
-            yield piece
+            yield block
 
-    def _parse(self, piece: bytes, line: int) -> ParsedRows:
+    def _parse(self, block: bytes, line: int) -> ParsedRows:
+        """Parses a block that starts at `line`, without its blank rows, as float32 if that is exact."""
         try:
-            labels, values = self._as_one_column(piece) or self._with_arrow(piece, self.numeric)
+            labels, values = self._as_one_column(block) or self._with_arrow(block, self.numeric)
         except pa.ArrowInvalid:
-            labels, values = self._with_arrow(self._tidied(piece, line), self.numeric)
-        if (blank := (labels == "").all(axis=1)).any():
+            labels, values = self._with_arrow(self._tidied(block, line), self.numeric)
+        blank = (labels == "").all(axis=1)
+        if blank.any():
             blank &= np.isnan(values).all(axis=1)
-            labels, values = labels[~blank], values[~blank]
+            labels = labels[~blank]
+            values = values[~blank]
         with np.errstate(over="ignore"):
             narrow = values.astype(np.float32)
-        return ParsedRows(labels, narrow if ((narrow == values) | np.isnan(narrow)).all() else values)
+        is_exact = ((narrow == values) | np.isnan(narrow)).all()
+        return ParsedRows(labels, narrow if is_exact else values)
 
     @cached_property
     def _labels_of_wide_row(self) -> re.Pattern[bytes] | None:
-        """Matches the text cells of a line, if the table is wide and has them all first."""
+        """A pattern for the text cells of a line; None unless the table is wide and has them all first."""
         n_labels = np.count_nonzero(~self.numeric)
         if len(self.header) < _WIDE or not n_labels or self.numeric[:n_labels].any():
             return None
         mark = re.escape(self.delimiter)
         return re.compile(rf'(?:(?:(?:"[^"]*")+|[^"{mark}]*){mark}){{{n_labels}}}'.encode())
 
-    def _as_one_column(self, piece: bytes) -> ParsedRows | None:
-        """Arrow spends time and memory on each column, so it gets a wide table's numbers as a single one.
+    def _as_one_column(self, block: bytes) -> ParsedRows | None:
+        """Parses a wide table's numbers as a single column. Gives None if the block's lines do not allow it.
 
-        That saves a quarter of the time at 3,000 columns, and over 40% at 20,000.
+        Arrow spends time and memory on each column, so this saves a quarter of the time at 3,000 columns, and
+        over 40% at 20,000.
         """
         if self._labels_of_wide_row is None:
             return None
-        n_values, labels, numbers = np.count_nonzero(self.numeric), [], []
-        for line in piece.removesuffix(b"\n").split(b"\n"):
+        n_values = np.count_nonzero(self.numeric)
+        labels = []
+        numbers = []
+        for line in block.removesuffix(b"\n").split(b"\n"):
             if not (found := self._labels_of_wide_row.match(line)):
                 return None
-            labels.append(found[0] + b"0")
+            labels.append(found[0] + b"0")  # Arrow is given one number to end the line
             numbers.append(line[found.end() :])
         joined = np.frombuffer(b"\n".join([*numbers, b""]), np.uint8)
         marks = joined == ord(self.delimiter)
         starts = np.cumsum([0, *(len(line) + 1 for line in numbers)])
         if any(np.count_nonzero(marks[start:stop]) != n_values - 1 for start, stop in pairwise(starts)):
             return None
-        column = joined ^ marks * np.uint8(ord(self.delimiter) ^ ord("\n"))  # each delimiter ends a line
+        # XOR turns each delimiter into a newline, without a branch for each byte.
+        to_newline = np.uint8(ord(self.delimiter) ^ ord("\n"))
+        column = joined ^ (marks * to_newline)
         values = self._with_arrow(column.data, np.array([True]), skip_empty=False).values
         named = self._with_arrow(b"\n".join(labels), self.numeric[: len(self.header) - n_values + 1])
         return ParsedRows(named.labels, values.reshape(len(numbers), n_values))
@@ -170,7 +188,9 @@ class Body:
     def _with_arrow(
         self, text: bytes | memoryview, numeric: np.ndarray, *, skip_empty: bool = True
     ) -> ParsedRows:
-        number, word = pa.float64(), pa.string()
+        """Parses text with Arrow: the columns in the mask `numeric` as float64, and the others as strings."""
+        number = pa.float64()
+        word = pa.string()
         types = {str(column): number if is_numeric else word for column, is_numeric in enumerate(numeric)}
         table = pyarrow.csv.read_csv(
             pa.BufferReader(text or b"\n"),
@@ -190,11 +210,12 @@ class Body:
         (batch,) = table.select(np.flatnonzero(numeric).tolist()).combine_chunks().to_batches()
         return ParsedRows(labels, batch.to_tensor(null_to_nan=True).to_numpy())
 
-    def _tidied(self, piece: bytes, first_line: int) -> bytes:
-        """The piece without stray spaces and empty rows. Arrow does not say where a fault is; this does."""
-        text, columns = io.StringIO(), np.flatnonzero(self.numeric)
+    def _tidied(self, block: bytes, first_line: int) -> bytes:
+        """Gives the block without stray spaces and empty rows. Unlike Arrow, it says where a fault is."""
+        text = io.StringIO()
+        columns = np.flatnonzero(self.numeric)
         writer = csv.writer(text, delimiter=self.delimiter, lineterminator="\n")
-        rows = list(split_rows(io.StringIO(piece.decode()), self.delimiter, first_line))
+        rows = list(split_rows(io.StringIO(block.decode()), self.delimiter, first_line))
         # Some programs end a line at its last filled cell. One short line in a full table is a fault, though,
         # and so is a last line that breaks off.
         n_needed = int(columns[-1]) + 1
@@ -203,7 +224,7 @@ class Body:
         )
         faults: dict[int, InputError] = {}
         for row in rows:
-            is_cut = row is rows[-1] and not piece.endswith(b"\n")
+            is_cut = row is rows[-1] and not block.endswith(b"\n")
             least = n_needed if is_cut or not has_blanks else 0
             cells = fitted(row, len(self.header), self.file.name, least=least)
             for column in columns.tolist():
@@ -215,6 +236,7 @@ class Body:
         return text.getvalue().encode()
 
     def not_a_number(self, row: str, column: int | np.integer, cell: str) -> InputError:
+        """Gives the error for a cell that is not a number. `row` is its place in words, such as "line 7"."""
         advice = (
             f"Write numbers in plain digits, with {self.decimal!r} as decimal mark and no thousands separator"
             if is_number_like(cell)
@@ -224,23 +246,27 @@ class Body:
         return InputError(f"{place}: {cell[:40]!r} is not a number. {advice}")
 
 
-def _count(piece: bytes, character: str) -> int:
-    """Faster than `bytes.count`, and releases the GIL."""
-    return int(np.count_nonzero(np.frombuffer(piece, np.uint8) == ord(character)))
+def _count(block: bytes, character: str) -> int:
+    """Counts a character in the block. It is faster than `bytes.count`, and releases the GIL."""
+    return int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord(character)))
 
 
 def _widened(stored: bytearray) -> bytearray:
+    """Gives the bytes of float32 values as those of float64 ones."""
     wide = bytearray(2 * len(stored))
     np.frombuffer(wide, np.float64)[:] = np.frombuffer(stored, np.float32)
     return wide
 
 
 def describe_body(file: TextFile, layout: Layout, numeric: np.ndarray, end_mark: str | None = None) -> Body:
-    """The rows under the layout's header, of which the `numeric` columns are the matrix."""
+    """Describes the rows under the layout's header, and finds their decimal mark.
+
+    The columns in the mask `numeric` (n_columns,) are the matrix.
+    """
     line, header = layout.header
     if not numeric.any():
         raise InputError(f"{file.name} has no column of numbers: its first row is {header[:5]!r:.200}")
-    step = max(1, len(header) * len(layout.rows) // _CELLS)
+    step = max(1, len(header) * len(layout.rows) // _SAMPLED_CELLS)
     columns = np.flatnonzero(numeric).tolist()
     sample = [
         (row.line, column, row.cells[column])
@@ -250,34 +276,52 @@ def describe_body(file: TextFile, layout: Layout, numeric: np.ndarray, end_mark:
     ]
     decimal = decimal_mark((cell for _, _, cell in sample), layout.delimiter)
     if decimal is None or has_grouping_points((column, cell) for _, column, cell in sample):
-        line, column, cell = next(item for item in sample if is_number_like(item[2]) and _has_mark(item[2]))
+        line, column, cell = next(
+            item for item in sample if is_number_like(item[2]) and _has_point_or_comma(item[2])
+        )
         raise InputError(
             f"{file.name}, line {line:,}, column {header[column]!r}: {cell!r} may hold a thousands separator "
             "or a decimal mark. Save the table with neither separators nor decimal commas, as CSV with commas"
         )
-    return Body(file, line, header, numeric, layout.delimiter, decimal, end_mark)
+    return Body(
+        file=file,
+        skipped_lines=line,
+        header=header,
+        numeric=numeric,
+        delimiter=layout.delimiter,
+        decimal=decimal,
+        end_mark=end_mark,
+    )
 
 
-def _has_mark(cell: str) -> bool:
+def _has_point_or_comma(cell: str) -> bool:
     return "," in cell or "." in cell
 
 
 def as_table(body: Body, rows: ParsedRows, key: int | None = 0) -> Table:
-    """Names the rows by the text column at `key`, or by their position. The others annotate them."""
+    """Makes a table of parsed rows, named by the text column at `key`, or by position if it is None.
+
+    The other text columns annotate the rows.
+    """
     header = np.array(body.header, dtype=object)
     names = np.arange(len(rows.values)).astype(str) if key is None else rows.labels[:, key]
     annotations = [
-        (title, typed(cells, body.delimiter))
-        for position, (title, cells) in enumerate(zip(header[~body.numeric], rows.labels.T, strict=True))
-        if position != key and (title or (position > 0 and any(cells)))
+        (name, typed(cells, body.delimiter))
+        for position, (name, cells) in enumerate(zip(header[~body.numeric], rows.labels.T, strict=True))
+        if position != key and (name or (position > 0 and any(cells)))
     ]
-    return Table(body.file.name, rows.values, table_of(names, annotations), table_of(header[body.numeric]))
+    return Table(
+        name=body.file.name,
+        values=rows.values,
+        rows=table_of(names, annotations),
+        columns=table_of(header[body.numeric]),
+    )
 
 
 def read_table(
     file: TextFile, layout: Layout, n_labels: int, options: ReadOptions, end_mark: str | None = None
 ) -> Table:
-    """A table whose first `n_labels` columns name and annotate its rows."""
+    """Reads a table whose first `n_labels` columns name and annotate its rows."""
     numeric = np.array(
         [position >= n_labels and bool(cell) for position, cell in enumerate(layout.header.cells)]
     )

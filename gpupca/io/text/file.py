@@ -20,10 +20,11 @@ _UNPACKERS: dict[bytes, Any] = {b"\x1f\x8b": igzip.open, b"BZh": bz2.open, b"\xf
 _UNREADABLE: Any = (OSError, EOFError, isal_zlib.error, lzma.LZMAError)  # isal's stubs mistype its error
 _UTF_16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 _HEAD_CHARACTERS = 2**18
-_FEWEST_HEAD_LINES, _MOST_HEAD_LINES = 5, 1000
+_FEWEST_HEAD_LINES = 5
+_MOST_HEAD_LINES = 1000
 
 # How each begins, what it is, and the way on.
-_FORMATS = [
+_UNREAD_FORMATS = [
     (
         r"\^(DATABASE|DATASET|SERIES|SAMPLE|PLATFORM|Annotation)\b",
         "a GEO SOFT file",
@@ -48,7 +49,7 @@ _FORMATS = [
 
 
 def _as_windows_text(error: UnicodeError) -> tuple[str, int]:
-    """Bytes that are not UTF-8 are accents that Windows wrote, however late in the file they come."""
+    """Decodes bytes that are not UTF-8 as accents that Windows wrote, however late in the file they come."""
     if not isinstance(error, UnicodeDecodeError) or error.encoding != "utf-8":
         raise error
     return error.object[error.start : error.end].decode("cp1252"), error.end
@@ -58,16 +59,20 @@ codecs.register_error("gpupca.cp1252", _as_windows_text)
 
 
 def unclosed_quote(name: str, error: csv.Error) -> InputError:
+    """Gives the error for a file that `csv` cannot split, which is mostly for an open quotation mark."""
     return InputError(f"{name} cannot be split into cells: is a quotation mark left open? ({error})")
 
 
 class TextFile:
+    """A file of text, which may be compressed with gzip, bzip2 or xz, and can be opened again and again."""
+
     def __init__(self, path: Path) -> None:
-        self.path, self.name = path, str(path)
+        self.path = path
+        self.name = str(path)
 
     @contextmanager
     def open(self) -> Iterator[IO[str]]:
-        """The text from its start, with every kind of line end as a newline."""
+        """Opens the text at its start, with every kind of line end as a newline."""
         with self.open_bytes() as stream:
             encoding = "utf_16" if stream.peek(2).startswith(_UTF_16_MARKS) else "utf_8_sig"
             try:
@@ -79,6 +84,7 @@ class TextFile:
 
     @contextmanager
     def open_bytes(self) -> Iterator[io.BufferedReader]:
+        """Opens the decompressed bytes at their start. A failure to read them becomes an `InputError`."""
         try:
             with self.path.open("rb") as self._stored:
                 start = self._stored.peek()
@@ -101,7 +107,8 @@ class TextFile:
                 lines.append(line)
         if not any(map(str.strip, lines)):
             raise InputError(f"{self.name} is empty")
-        if "\0\0" in (start := "".join(lines)) or 10 * start.count("\0") > len(start):
+        start = "".join(lines)
+        if "\0\0" in start or 10 * start.count("\0") > len(start):
             raise self._not_text()
         return lines
 
@@ -112,14 +119,18 @@ class TextFile:
 
 
 def refuse_unread_format(file: TextFile) -> None:
+    """Raises, with advice, if the file begins like a known format that gpupca does not read."""
     start = "".join(file.head[:5]).lstrip()
-    for pattern, kind, advice in _FORMATS:
+    for pattern, kind, advice in _UNREAD_FORMATS:
         if re.match(pattern, start):
             raise InputError(f"{file.name} is {kind}, which gpupca does not read. {advice}")
 
 
 def refuse_maxquant(file: TextFile, header: list[str]) -> None:
-    """Its many columns for each sample include peptide counts, which must not be taken for read counts."""
+    """Raises, with advice, if the header is that of MaxQuant's output.
+
+    Its many columns for each sample include peptide counts, which must not be taken for read counts.
+    """
     if {"Protein IDs", "Majority protein IDs", "Leading razor protein"} & {*header} and "Peptides" in header:
         raise InputError(
             f"{file.name} is MaxQuant's output, which gpupca does not read as it is. Remove the contaminants "

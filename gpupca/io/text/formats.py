@@ -13,7 +13,7 @@ from gpupca.io.text.workbook import Worksheet, open_text
 
 
 def read_text(paths: list[Path], options: ReadOptions) -> list[Dataset]:
-    """A dataset for each file. They are read together because STAR's files must agree on a strand."""
+    """Reads a dataset from each file. They are read together because STAR's files must agree on a strand."""
     datasets: list[Dataset] = []
     for path in one_layer_each(paths, options.layer):
         file = open_text(path, options.layer)
@@ -29,11 +29,11 @@ def _held_bytes(dataset: Dataset) -> int:
     matrix = dataset.matrix
     if matrix.nnz is None:
         return matrix.shape[0] * matrix.shape[1] * matrix.dtype.itemsize
-    return matrix.nnz * (matrix.dtype.itemsize + 4)
+    return matrix.nnz * (matrix.dtype.itemsize + 4)  # each value has a 32-bit index
 
 
 def _read_worksheet(file: Worksheet, options: ReadOptions) -> Dataset:
-    """`layer` names a worksheet, or else a measure in the main one."""
+    """Reads a worksheet. `layer` names that worksheet, or else a measure in the main one."""
     if options.layer in (None, file.title):
         return _read(file, replace(options, layer=None))
     try:
@@ -44,6 +44,7 @@ def _read_worksheet(file: Worksheet, options: ReadOptions) -> Dataset:
 
 
 def _read(file: TextFile, options: ReadOptions) -> Dataset:
+    """Reads the file by the first format that it fits, or else as a plain table."""
     refuse_unread_format(file)
     if mtx.is_matrix_market(file):
         _refuse_options(file, "Matrix Market", replace(options, layer=None))
@@ -70,6 +71,7 @@ def _read(file: TextFile, options: ReadOptions) -> Dataset:
 
 
 def _refuse_options(file: TextFile, kind: str, options: ReadOptions) -> None:
+    """Raises if `layer` is set, or `orientation` contradicts a format that has genes in rows."""
     if options.layer is not None:
         raise LayerError(f"{file.name} is a {kind} file, which holds one matrix: leave out `layer`")
     if options.orientation == "samples-in-rows":

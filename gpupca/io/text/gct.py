@@ -16,18 +16,23 @@ _NULL = "-666"  # how the Connectivity Map writes a missing value
 
 
 def is_gct(file: TextFile) -> bool:
+    """Whether the file begins with the version line of GCT 1.2 or 1.3."""
     return re.fullmatch(r'"?#1\.[23][\s,;"]*', file.head[0]) is not None
 
 
 def read_gct(file: TextFile, options: ReadOptions) -> Table:
+    """Reads the table (n_genes, n_samples), which must have the sizes that the file states."""
     sizes = [int(size) for size in re.findall(r"\d+", "".join(file.head[1:2]))]
     if len(sizes) not in (2, 4):
         raise InputError(f"{file.name}, line 2: a GCT file states its 2 or 4 sizes here")
-    n_genes, n_samples, n_gene_fields, n_sample_fields = [*sizes, 1, 0][:4]
-    n_labels, delimiter = 1 + n_gene_fields, find_delimiter(file.head)
+    n_genes, n_samples = sizes[:2]
+    n_gene_fields, n_sample_fields = sizes[2:] or (1, 0)  # 1.2 has only a description of each gene
+    n_labels = 1 + n_gene_fields
+    delimiter = find_delimiter(file.head)
     with file.open() as text:
         rows = split_rows(islice(text, 2, None), delimiter, first_line=3)
-        top, first_rows = list(islice(rows, min(1 + n_sample_fields, 2**31))), list(islice(rows, 20))
+        top = list(islice(rows, min(1 + n_sample_fields, 2**31)))
+        first_rows = list(islice(rows, 20))
     if not first_rows:
         raise InputError(f"{file.name} has no data rows")
     header = top[0].cells

@@ -12,14 +12,18 @@ from gpupca.io.text.body import read_table
 from gpupca.io.text.file import TextFile
 from gpupca.io.text.layout import Layout, Row, find_delimiter, split_rows, typed
 
-_BEGIN, _END, _SAMPLE = "!series_matrix_table_begin", "!series_matrix_table_end", "!Sample_"
+_BEGIN = "!series_matrix_table_begin"
+_END = "!series_matrix_table_end"
+_SAMPLE = "!Sample_"
 
 
 def is_series_matrix(file: TextFile) -> bool:
+    """Whether the file begins as a GEO series matrix does."""
     return file.head[0].lstrip('"').startswith(("!Series_", _SAMPLE, _BEGIN))
 
 
 def read_series_matrix(file: TextFile, options: ReadOptions) -> Table:
+    """Reads the table (n_genes, n_samples), with the `!Sample_` lines as annotations of its columns."""
     delimiter = find_delimiter(file.head)
     with file.open() as text:
         rows = split_rows(text, delimiter)
@@ -30,12 +34,16 @@ def read_series_matrix(file: TextFile, options: ReadOptions) -> Table:
             f"{file.name} has no data rows. For sequencing studies GEO keeps the counts in the series' "
             "supplementary files: give one of those"
         )
-    table = read_table(file, Layout(delimiter, first_rows[0], first_rows[1:]), 1, options, _END)
+    layout = Layout(delimiter, header=first_rows[0], rows=first_rows[1:])
+    table = read_table(file, layout, n_labels=1, options=options, end_mark=_END)
     return replace(table, columns=table_of(table.columns.index, _annotations(preamble, len(table.columns))))
 
 
 def _annotations(preamble: list[Row], n_samples: int) -> list[tuple[str, np.ndarray]]:
-    """Characteristics read `name: value`, and samples need not list them in the same order."""
+    """Gives the name and the values (n_samples,) of each field in the `!Sample_` lines.
+
+    Characteristics read `name: value`, and samples need not list them in the same order.
+    """
     fields: dict[str, list[list[str]]] = defaultdict(lambda: [[] for _ in range(n_samples)])
     for _, (line_name, *cells) in preamble:
         if not line_name.startswith(_SAMPLE):

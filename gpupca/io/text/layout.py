@@ -1,4 +1,4 @@
-"""How a text table is laid out: its delimiter, its rows of titles, and what the text in a cell means."""
+"""How a text table is laid out: its delimiter, its header, and what the text in a cell means."""
 
 import csv
 import re
@@ -31,17 +31,18 @@ _THOUSANDS = re.compile(r"-?[1-9]\d{0,2}([.,]\d{3})+")
 _PLAIN_NUMBER = re.compile(r"[-+]?((0|[1-9][0-9]{0,14})(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
 
 _DELIMITERS = "\t;,|"  # on a tie the earlier wins, since commas may also be decimal marks
+_LAYOUT_ROWS = 50  # enough to tell a layout
 _MOST_DETAILS = 10  # rows above a header
-_ROWS = 50  # enough to tell a layout
-
-_MOST_EXTRA_ROWS = 10
+_MOST_EXTRA_ROWS = 10  # of a header, after its first
 
 
 def cleaned(cell: str) -> str:
+    """Gives a cell without surrounding spaces, and with its accents in one Unicode form (NFC)."""
     return unicodedata.normalize("NFC", cell.strip())
 
 
 def is_number_like(cell: str) -> bool:
+    """Whether a cell is meant as a number, even if it is one that cannot be read, such as `<5` or `7%`."""
     return _NUMBER_LIKE.fullmatch(cell) is not None
 
 
@@ -61,9 +62,10 @@ def holds_numbers(column: Iterable[str]) -> bool:
 
 
 def decimal_mark(cells: Iterable[str], delimiter: str) -> str | None:
-    """The mark that these numbers use, or None where 1,234 could be a thousand or little more than one."""
+    """Gives the cells' decimal mark, or None where 1,234 could be a thousand or little more than one."""
     numbers = list(filter(is_number_like, set(cells)))
-    usual, other = ",." if delimiter == ";" else ".,"
+    usual = "," if delimiter == ";" else "."
+    other = "." if usual == "," else ","
     marked = [number for number in numbers if other in number]
     if not marked or any(number.rfind(usual) > number.rfind(other) for number in numbers):
         return usual
@@ -73,8 +75,12 @@ def decimal_mark(cells: Iterable[str], delimiter: str) -> str | None:
 
 
 def has_grouping_points(cells: Iterable[tuple[int, str]]) -> bool:
-    """Whether a column reads like 92, 4.660, 12.345. What writes 92 for 92.000 would also write 4.66."""
-    whole, padded = set(), set()
+    """Whether a column reads like 92, 4.660, 12.345. What writes 92 for 92.000 would also write 4.66.
+
+    `cells` are pairs of a column's position and a cell of it.
+    """
+    whole = set()
+    padded = set()
     for column, cell in cells:
         if _THOUSANDS.fullmatch(cell):
             if cell.endswith("0"):
@@ -88,7 +94,7 @@ def has_grouping_points(cells: Iterable[tuple[int, str]]) -> bool:
 
 
 def typed(column: Iterable[str], delimiter: str = "\t") -> np.ndarray:
-    """An annotation column as numbers if that loses nothing, else as text; NaN where missing."""
+    """Gives an annotation column (n_rows,) as numbers if that loses nothing, else as text; NaN if missing."""
     codes, values = pd.factorize(np.array(list(column), dtype=object))
     present = ~pd.Index(values, dtype=object).isin(MISSING)
     texts = values[present]
@@ -106,32 +112,39 @@ def typed(column: Iterable[str], delimiter: str = "\t") -> np.ndarray:
 
 
 class Row(NamedTuple):
+    """The cells of one row of a text table, and where the row is in the file."""
+
     line: int  # the number of its last line
     cells: list[str]
 
 
 @dataclass(frozen=True)
 class Layout:
+    """A text table's delimiter, its header and its first rows."""
+
     delimiter: str
     header: Row  # as wide as the rows; whether it holds names or values is for the caller to tell
     rows: list[Row]  # those under the header, as far as the given lines go
 
     @cached_property
     def columns(self) -> list[tuple[str, ...]]:
-        """The cells of those rows under each cell of the header."""
+        """The cells of `rows` under each cell of the header, with short rows padded."""
         cells = zip_longest(self.header.cells, *(row.cells for row in self.rows), fillvalue="")
         return [column[1:] for column in cells][: len(self.header.cells)]
 
 
 def split_rows(lines: Iterable[str], delimiter: str, first_line: int = 1) -> Iterator[Row]:
-    """The rows that hold anything, with their cells trimmed."""
+    """Yields the rows that hold anything, with their cells trimmed."""
     for line, cells in _split_lines(lines, delimiter):
         if any(trimmed := list(map(cleaned, cells))):
             yield Row(first_line + line, trimmed)
 
 
 def _split_lines(lines: Iterable[str], delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    """`csv` limits a cell's length for the whole process, so it gets only the lines that have quotes."""
+    """Yields each row's cells, with the position of its last line.
+
+    `csv` limits a cell's length for the whole process, so it gets only the lines that have quotes.
+    """
     numbered = enumerate(lines)
     for number, line in numbered:
         if '"' not in line:
@@ -144,8 +157,8 @@ def _split_lines(lines: Iterable[str], delimiter: str) -> Iterator[tuple[int, li
 
 
 def find_delimiter(lines: list[str]) -> str:
-    """The one that splits most lines into equally many cells."""
-    sample = list(islice((line for line in lines if line.strip()), _ROWS))
+    """Finds the delimiter that splits most lines into equally many cells."""
+    sample = list(islice((line for line in lines if line.strip()), _LAYOUT_ROWS))
 
     def agreement(delimiter: str) -> int:
         widths = Counter[int]()
@@ -156,10 +169,13 @@ def find_delimiter(lines: list[str]) -> str:
 
     scores = {delimiter: agreement(delimiter) for delimiter in _DELIMITERS}
     best = max(scores, key=scores.__getitem__)
-    return " " if 2 * scores[best] < len(sample) and agreement(" ") > max(1, scores[best]) else best
+    if 2 * scores[best] < len(sample) and agreement(" ") > max(1, scores[best]):
+        return " "
+    return best
 
 
 def find_layout(lines: list[str], name: str) -> Layout:
+    """Finds the delimiter and the header of a table in its lines. `name` is what errors call the file."""
     delimiter = find_delimiter(lines)
     try:
         rows = list(split_rows(lines, delimiter))
@@ -177,32 +193,36 @@ def find_layout(lines: list[str], name: str) -> Layout:
 
 
 def _header_position(rows: list[Row], width: int) -> int:
-    """Passes over titles, comments and export details."""
-    used = _used_width(rows, width)
-    # A header may lack a cell as R writes it, and the names of a few trailing columns.
-    wide = [
-        position
-        for position, (_, cells) in enumerate(rows[:_ROWS])
-        if _extent(cells) >= used
-        or (_extent(cells) == len(cells) == width - 1 > 1)
-        or (len(cells) == width and sum(map(bool, cells)) > max(2, used / 2))
-    ]
+    """Finds which of the rows is the header, passing over titles, comments and export details."""
+    wide = _wide_rows(rows, width)
     if wide and not is_name(rows[wide[0]].cells[0]):
         for position in wide[1:_MOST_DETAILS]:
-            (line, cells), above = rows[position], rows[position - 1]
-            if (
-                len(cells[0]) > 1
-                and is_name(cells[0])
-                and (line > above.line + 1 or above.cells[0][:1] == "#")
-            ):
+            line, cells = rows[position]
+            above = rows[position - 1]
+            set_apart = line > above.line + 1 or above.cells[0].startswith("#")
+            if len(cells[0]) > 1 and is_name(cells[0]) and set_apart:
                 return position  # under details that are as wide as the table
     n_numbers = sum(map(is_number_like, rows[-1].cells))
     for this, following in pairwise(wide):
-        (line, cells), below = rows[this], rows[following]
+        line, cells = rows[this]
+        below = rows[following]
         set_apart = cells[0].startswith("#") or below.line > line + 1 or len(cells) < width
         if not set_apart or 2 * sum(map(is_number_like, below.cells)) >= n_numbers:
             return this
     return wide[-1] if wide else 0
+
+
+def _wide_rows(rows: list[Row], width: int) -> list[int]:
+    """Gives the positions of those among the first rows that are wide enough to be the header."""
+    used = _used_width(rows, width)
+    # A header may lack a cell as R writes it, and the names of a few trailing columns.
+    return [
+        position
+        for position, (_, cells) in enumerate(rows[:_LAYOUT_ROWS])
+        if _extent(cells) >= used
+        or (_extent(cells) == len(cells) == width - 1 > 1)
+        or (len(cells) == width and sum(map(bool, cells)) > max(2, used / 2))
+    ]
 
 
 def _used_width(rows: list[Row], width: int) -> int:
@@ -216,11 +236,12 @@ def _used_width(rows: list[Row], width: int) -> int:
 
 
 def _extent(cells: list[str]) -> int:
+    """Gives the number of cells up to the last filled one."""
     return next((len(cells) - back for back, cell in enumerate(reversed(cells)) if cell), 0)
 
 
 def fitted(row: Row, width: int, name: str, *, least: int = 0) -> list[str]:
-    """The row's cells, padded to `width`. It must have the first `least`, and any excess must be empty."""
+    """Gives the row's cells, padded to `width`. It must have the first `least`, and any excess be empty."""
     line, cells = row
     if any(cells[width:]) or len(cells) < least:
         raise InputError(
@@ -231,7 +252,10 @@ def fitted(row: Row, width: int, name: str, *, least: int = 0) -> list[str]:
 
 
 def is_header(first_row: list[str], numeric: np.ndarray, options: ReadOptions) -> bool | None:
-    """Whether the first row holds titles; None if it may be a gene's counts or the samples' numbers."""
+    """Whether the first row names the columns; None if it may be a gene's counts or the samples' numbers.
+
+    `numeric` (n_columns,) is a mask of the columns that hold numbers below it.
+    """
     corner = first_row[0]
     cells = [cell for cell, is_numeric in zip(first_row, numeric, strict=True) if is_numeric and cell]
     if headers.is_name(corner) or not cells or not all(map(is_number_like, cells)):
@@ -239,28 +263,33 @@ def is_header(first_row: list[str], numeric: np.ndarray, options: ReadOptions) -
     could_be_names = len(set(cells)) == len(cells) > 1 and all(map(str.isdecimal, cells))
     if not could_be_names or numeric[0] or is_gene_id(corner):
         return False
-    are_titles = (
+    are_names = (
         any(cell.startswith("0") and cell != "0" for cell in cells)
         or any(map(headers.is_name, headers.words(corner)))
         or " " in corner
         or listed_in(options.sample_sheet, text_index(cells)).any()
     )
-    return True if are_titles else None
+    return True if are_names else None
 
 
 def counts_up(first_row: list[str]) -> bool:
-    """Whether its numbers run on as those of samples do, perhaps with one left out here and there."""
+    """Whether the row's numbers run on as those of samples do, perhaps with one left out here and there."""
     numbers = [int(cell) for cell in first_row if cell.isdecimal()]
     return len(numbers) > 2 and all(0 < right - left < 3 for left, right in pairwise(numbers))
 
 
 def with_numbered_columns(layout: Layout) -> Layout:
+    """Gives the layout with its header as a row of data, under the names `column_1`, `column_2`..."""
     header = [f"column_{number}" if any(column) else "" for number, column in enumerate(layout.columns, 1)]
     return Layout(layout.delimiter, Row(layout.header.line - 1, header), [layout.header, *layout.rows])
 
 
 def merged_header(layout: Layout, numeric: np.ndarray) -> tuple[Layout, list[tuple[str, list[str]]]]:
-    """The layout with one row of titles, and what any further rows of words say about the columns."""
+    """Gives the layout with a header of one row, and what further rows of words say about the columns.
+
+    `numeric` (n_columns,) is a mask of the columns of numbers, and each annotation has a cell for each of
+    those. If the header has only one row, `layout` itself is given back.
+    """
     columns = np.flatnonzero(numeric).tolist()
 
     def over_numbers(row: Row) -> list[str]:
@@ -282,26 +311,26 @@ def merged_header(layout: Layout, numeric: np.ndarray) -> tuple[Layout, list[tup
         return layout, []
     rows = [layout.header, *extra]
     levels = [_unmerged(over_numbers(row)) for row in rows]
-    naming = next((level for level in levels if len(set(level)) == len(level)), None)
-    names = naming or ["_".join(parts) for parts in zip(*levels, strict=True)]
-    titles = [
+    unique_level = next((level for level in levels if len(set(level)) == len(level)), None)
+    names = unique_level or ["_".join(parts) for parts in zip(*levels, strict=True)]
+    header = [
         next((row.cells[column] for row in reversed(rows) if any(row.cells[column : column + 1])), "")
         for column in range(len(numeric))
     ]
-    if not headers.is_name(titles[0]):  # it may say what its row holds, as `condition` does
-        titles[0] = layout.header.cells[0]
+    if not headers.is_name(header[0]):  # it may say what its row holds, as `condition` does
+        header[0] = layout.header.cells[0]
     for column, name in zip(columns, names, strict=True):
-        titles[column] = name
+        header[column] = name
     annotations = [
         (row.cells[0] if not headers.is_name(row.cells[0]) else f"header_{number}", level)
         for number, (row, level) in enumerate(zip(rows, levels, strict=True), 1)
-        if naming and level is not naming and len(set(level)) > 1
+        if unique_level and level is not unique_level and len(set(level)) > 1
     ]
-    return Layout(layout.delimiter, Row(extra[-1].line, titles), below), annotations
+    return Layout(layout.delimiter, Row(extra[-1].line, header), below), annotations
 
 
 def _unmerged(cells: list[str]) -> list[str]:
-    """A merged cell is saved in its first column only."""
+    """Fills each empty cell from its left, because a merged cell is saved in its first column only."""
     filled = cells[:1]
     for cell in cells[1:]:
         filled.append(cell or filled[-1])

@@ -31,22 +31,24 @@ _MOST_MIXED = 8  # columns with words among their numbers; more are not annotati
 
 
 def read_plain(file: TextFile, layout: Layout, options: ReadOptions) -> Dataset:
+    """Reads a table of no known format as a dataset (n_samples, n_genes)."""
     return as_dataset(read_columns(file, layout, options), options, sample_name(file.path))
 
 
 def read_columns(file: TextFile, layout: Layout, options: ReadOptions) -> Table:
-    """All the columns that hold numbers, whatever they mean, with the others as annotations."""
+    """Reads all the columns that hold numbers, whatever they mean, with the others as annotations."""
     if not layout.rows:
         raise InputError(
             f"{file.name} has no data rows under the line that begins {layout.header.cells[0][:40]!r}"
         )
     numeric = _numeric_columns(layout)
-    if has_header := is_header(layout.header.cells, numeric, options):
-        return _read_titled(file, layout, numeric, options)
+    has_header = is_header(layout.header.cells, numeric, options)  # None if that is in doubt
+    if has_header:
+        return _read_with_header(file, layout, numeric, options)
     table = _read(file, with_numbered_columns(layout), numeric, options)
     if has_header is None and not summary_rows(table.rows.index).any():  # htseq-count writes no header
         if counts_up(layout.header.cells):
-            return _read_titled(file, layout, numeric, options)
+            return _read_with_header(file, layout, numeric, options)
         raise InputError(
             f"{file.name}, line {layout.header.line:,}: {listing(layout.header.cells, 4)} could be a gene's "
             "counts or the samples' numbers. If they are titles, call the first column `gene` or `sample`; "
@@ -58,7 +60,7 @@ def read_columns(file: TextFile, layout: Layout, options: ReadOptions) -> Table:
     return table
 
 
-def _read_titled(file: TextFile, layout: Layout, numeric: np.ndarray, options: ReadOptions) -> Table:
+def _read_with_header(file: TextFile, layout: Layout, numeric: np.ndarray, options: ReadOptions) -> Table:
     filled = numeric & np.array(list(map(any, layout.columns)))
     filled[0] = False
     merged, annotations = merged_header(layout, filled)
@@ -79,23 +81,29 @@ def _numeric_columns(layout: Layout) -> np.ndarray:
 
 
 def _read(file: TextFile, layout: Layout, numeric: np.ndarray, options: ReadOptions) -> Table:
-    """`numeric` is a mask of the columns whose first cells hold numbers."""
+    """Reads the rows under the layout's header, and names them by the likeliest text column.
+
+    `numeric` (n_columns,) is a mask of the columns whose first cells hold numbers.
+    """
     known = annotation_columns(text_index(layout.header.cells), options)
     numeric = numeric & ~known & ~_unnamed_or_naming(layout.header.cells, layout.columns, numeric)
     body, rows, faults = _read_body(describe_body(file, layout, numeric), options)
-    titles = [title for title, is_numeric in zip(body.header, body.numeric, strict=True) if not is_numeric]
-    key = headers.naming_column(titles, list(rows.labels.T), starts_table=not body.numeric[0])
+    text_names = [name for name, is_numeric in zip(body.header, body.numeric, strict=True) if not is_numeric]
+    key = headers.naming_column(text_names, list(rows.labels.T), starts_table=not body.numeric[0])
     mixed = tuple(_mixed_columns(body, rows, known, faults))
-    table = replace(as_table(body, rows, key), corner="" if key is None else titles[key], mixed=mixed)
+    table = replace(as_table(body, rows, key), corner="" if key is None else text_names[key], mixed=mixed)
     return _without_footnotes(table)
 
 
 def _without_footnotes(table: Table) -> Table:
-    """Below a table, people write sentences in the first column and stray numbers in the others."""
+    """Gives the table without the sentences and stray numbers that people write below one."""
     end = len(table.rows)
     while end > 1:
-        name, n_filled = table.rows.index[end - 1], np.count_nonzero(~np.isnan(table.values[end - 1]))
-        if not ((" " in name and n_filled == 0) or (not name and 2 * n_filled < len(table.columns))):
+        name = table.rows.index[end - 1]
+        n_filled = np.count_nonzero(~np.isnan(table.values[end - 1]))
+        is_sentence = " " in name and n_filled == 0
+        is_stray = not name and 2 * n_filled < len(table.columns)
+        if not (is_sentence or is_stray):
             break
         end -= 1
     if end == len(table.rows):
@@ -105,7 +113,10 @@ def _without_footnotes(table: Table) -> Table:
 
 
 def _read_body(body: Body, options: ReadOptions) -> tuple[Body, ParsedRows, dict[int, InputError]]:
-    """A column that turns out to hold words is read again as text. Its first fault is kept for later."""
+    """Reads the body, and reads it again with any column that turns out to hold words as text.
+
+    Gives the body as it was finally read, its rows, and the first fault of each such column.
+    """
     faults: dict[int, InputError] = {}
     while True:
         try:
@@ -120,8 +131,12 @@ def _read_body(body: Body, options: ReadOptions) -> tuple[Body, ParsedRows, dict
 
 
 def _unnamed_or_naming(header: list[str], columns: list[tuple[str, ...]], numeric: np.ndarray) -> np.ndarray:
-    """The columns without a title, and a first one of different whole numbers if nothing else names rows."""
-    labels = np.array([not title for title in header])
+    """Gives a mask (n_columns,) of the columns that are no samples, even if they hold numbers.
+
+    Those are the ones without a name, and a first one of different whole numbers if it is called as names are
+    or nothing else names the rows.
+    """
+    labels = np.array([not name for name in header])
     first = columns[0]
     has_names = any(len(set(columns[column])) == len(first) for column in np.flatnonzero(~numeric))
     is_key = headers.is_name(header[0]) or not has_names
@@ -133,7 +148,7 @@ def _unnamed_or_naming(header: list[str], columns: list[tuple[str, ...]], numeri
 def _mixed_columns(
     body: Body, rows: ParsedRows, known: np.ndarray, faults: dict[int, InputError]
 ) -> Iterator[MixedColumn]:
-    """The columns that were read as text, though they hold numbers and could be samples."""
+    """Yields the columns that were read as text, though they hold numbers and could be samples."""
     for column, cells in zip(np.flatnonzero(~body.numeric).tolist(), rows.labels.T, strict=True):
         if known[column] or (column == 0 and column not in faults):
             continue
@@ -148,7 +163,7 @@ def _mixed_columns(
 
 
 def _check_stray(body: Body, column: int, cells: np.ndarray) -> None:
-    """A few numbers without a title are someone's jottings, and a column of them may be a sample."""
+    """Refuses an unnamed column of numbers, which may be a sample. A few are only someone's jottings."""
     filled = [cell for cell in cells if cell not in MISSING_NUMBER]
     if 4 * len(filled) > len(cells):
         raise InputError(f"{body.file.name}: column {column + 1:,} holds numbers and has no name")

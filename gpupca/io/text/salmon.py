@@ -13,6 +13,7 @@ _PROGRAMS = {"NumReads": "EffectiveLength", "est_counts": "eff_length", "expecte
 
 
 def is_quantification(layout: Layout) -> bool:
+    """Whether the header has the columns of counts and lengths of salmon, kallisto or RSEM."""
     return _counts_column(layout) is not None
 
 
@@ -22,10 +23,12 @@ def _counts_column(layout: Layout) -> str | None:
 
 
 def read_quantification(file: TextFile, layout: Layout, options: ReadOptions) -> Table:
-    """The estimated counts, unless `layer` names another column."""
+    """Reads the estimated counts (n_genes, 1), unless `layer` names another column."""
     counts = str(_counts_column(layout))
-    table = read_table(file, layout, layout.header.cells.index(_PROGRAMS[counts]) + 1, options)
+    n_labels = layout.header.cells.index(_PROGRAMS[counts]) + 1
+    table = read_table(file, layout, n_labels, options)
     measures = list(table.columns.index)
-    if (measure := options.layer or counts) not in measures:
+    measure = options.layer or counts
+    if measure not in measures:
         raise InputError(f"{file.name} has no column {measure!r}; `layer` may be {listing(measures)}")
     return table.one_sample(measures.index(measure), sample_name(file.path))

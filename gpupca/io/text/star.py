@@ -19,7 +19,7 @@ _STRANDED_SHARE = 0.8  # of the reads on one strand; an unstranded library has a
 
 
 def is_star(layout: Layout) -> bool:
-    """As STAR writes it, or with the header and gene names that the GDC adds."""
+    """Whether the table is as STAR writes it, or has the header and gene names that the GDC adds."""
     header = layout.header.cells
     return (header[0] == STAR_ROWS[0] and len(header) == 4) or {"unstranded", "stranded_first"} <= {*header}
 
@@ -29,7 +29,7 @@ class _ByStrand(Dataset):
 
 
 def read_star(file: TextFile, layout: Layout, options: ReadOptions) -> Dataset:
-    """All three counts, of which `on_one_strand` keeps one."""
+    """Reads one sample with a row for each column of numbers, `STRANDS` first; `on_one_strand` keeps one."""
     if options.layer not in (None, *STRANDS):
         raise InputError(
             f"{file.name} is from STAR, so `layer` may be {listing(STRANDS)}; not {options.layer!r}"
@@ -38,12 +38,14 @@ def read_star(file: TextFile, layout: Layout, options: ReadOptions) -> Dataset:
     if "unstranded" not in header:
         layout = replace(layout, header=Row(line - 1, ["gene_id", *STRANDS]))
     table = read_table(file, layout, layout.header.cells.index("unstranded"), options)
-    return _ByStrand(**vars(table.without_rows(table.rows.index.isin(STAR_ROWS)).with_genes_in_rows()))
+    dataset = table.without_rows(table.rows.index.isin(STAR_ROWS)).with_genes_in_rows()
+    return _ByStrand(**vars(dataset))
 
 
 def on_one_strand(datasets: list[Dataset], layer: str | None) -> list[Dataset]:
-    """Those from STAR all counted the same way, since a mixture would be a batch effect."""
-    if not (from_star := [dataset for dataset in datasets if isinstance(dataset, _ByStrand)]):
+    """Gives the datasets with those from STAR all on one strand, since a mixture would be a batch effect."""
+    from_star = [dataset for dataset in datasets if isinstance(dataset, _ByStrand)]
+    if not from_star:
         return datasets
     row = STRANDS.index(layer or _likely_strand(from_star))
     return [_one_row(dataset, row) if isinstance(dataset, _ByStrand) else dataset for dataset in datasets]
@@ -51,10 +53,13 @@ def on_one_strand(datasets: list[Dataset], layer: str | None) -> list[Dataset]:
 
 def _one_row(dataset: Dataset, row: int) -> Dataset:
     counts = DenseSource(np.array(dataset.matrix.read(row, row + 1)))
-    return Dataset(counts, table_of([sample_name(dataset.name)]), dataset.genes, dataset.name)
+    return Dataset(
+        matrix=counts, samples=table_of([sample_name(dataset.name)]), genes=dataset.genes, name=dataset.name
+    )
 
 
 def _likely_strand(datasets: list[_ByStrand]) -> str:
+    """Gives the strand that has most of every sample's reads, or else "unstranded", and says which."""
     totals = np.array(
         [np.nansum(np.asarray(dataset.matrix.read(1, 3), float), axis=1) for dataset in datasets]
     )
@@ -62,8 +67,14 @@ def _likely_strand(datasets: list[_ByStrand]) -> str:
     if len(totals) == 0:
         return STRANDS[0]
     forward = totals[:, 0] / totals.sum(axis=1)
-    low, high = forward.min(), forward.max()
-    strand = "forward" if low >= _STRANDED_SHARE else "reverse" if 1 - high >= _STRANDED_SHARE else STRANDS[0]
+    low = forward.min()
+    high = forward.max()
+    if low >= _STRANDED_SHARE:
+        strand = "forward"
+    elif 1 - high >= _STRANDED_SHARE:
+        strand = "reverse"
+    else:
+        strand = STRANDS[0]
     say(
         f"Used STAR's {strand} counts: the forward strand has {low:.0%} to {high:.0%} of each sample's "
         f"reads. `layer` chooses among {listing(STRANDS)}."

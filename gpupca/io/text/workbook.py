@@ -15,12 +15,15 @@ from gpupca.io.text.file import TextFile
 from gpupca.io.text.layout import is_number_like
 from gpupca.messages import listing, say
 
-_ZIP, _XLS = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
+_ZIP = b"PK\x03\x04"
+_XLS = b"\xd0\xcf\x11\xe0"
 _EMPTY_COLUMNS = 26
 SAMPLE_SHEET = re.compile("sample|meta|annot|design|pheno|coldata", re.I)  # in the title of a worksheet
 
 
 class Worksheet(TextFile):
+    """One worksheet of an Excel workbook, held in memory as CSV text."""
+
     title: str
     titles: list[str]  # of all the workbook's worksheets that hold anything
 
@@ -61,20 +64,22 @@ class Worksheet(TextFile):
         return text.getvalue()
 
     def _chosen(self, sheets: list[Any], wanted: str | re.Pattern[str] | None) -> Any:
-        """The worksheet that is wanted by title, else the first that is more than a cover or a legend."""
-        tops = {sheet: rows for sheet in sheets if (rows := _first_rows(sheet))}
-        if not tops:
+        """Gives the worksheet wanted by title, else the first that is more than a cover or a legend."""
+        first_rows = {sheet: rows for sheet in sheets if (rows := _first_rows(sheet))}
+        if not first_rows:
             raise InputError(f"{self.name} is empty")
-        self.titles = [sheet.title for sheet in tops]
+        self.titles = [sheet.title for sheet in first_rows]
         if wanted in self.titles:
             self.title = str(wanted)
-            return list(tops)[self.titles.index(self.title)]
-        most_rows = max(map(len, tops.values()))
-        long = [sheet for sheet, rows in tops.items() if 2 * len(rows) > most_rows]
+            return list(first_rows)[self.titles.index(self.title)]
+        most_rows = max(map(len, first_rows.values()))
+        long = [sheet for sheet, rows in first_rows.items() if 2 * len(rows) > most_rows]
         if isinstance(wanted, re.Pattern):
-            fitting = [sheet for sheet in tops if wanted.search(sheet.title)]
+            fitting = [sheet for sheet in first_rows if wanted.search(sheet.title)]
         else:
-            fitting = [sheet for sheet, rows in tops.items() if _is_matrix(sheet.title, rows, sheet in long)]
+            fitting = [
+                sheet for sheet, rows in first_rows.items() if _is_matrix(sheet.title, rows, sheet in long)
+            ]
         chosen = (fitting or long)[0]
         self.title = chosen.title
         if others := [title for title in self.titles if title != chosen.title]:
@@ -93,7 +98,10 @@ def _first_rows(sheet: Any) -> list[list[Any]]:
 
 
 def _is_matrix(title: str, rows: list[list[Any]], is_long: bool) -> bool:
-    """A short worksheet must be mostly numbers, or it is more likely a legend or a sample sheet."""
+    """Whether a worksheet's first rows hold enough numbers to be a matrix.
+
+    A short worksheet must be mostly numbers, or it is more likely a legend or a sample sheet.
+    """
     numbers = [is_number_like(str(cell)) for row in rows[1:] for cell in row]
     if is_long:
         return sum(numbers) >= len(rows) / 2
@@ -101,7 +109,7 @@ def _is_matrix(title: str, rows: list[list[Any]], is_long: bool) -> bool:
 
 
 def open_text(path: Path, worksheet: str | re.Pattern[str] | None = None) -> TextFile:
-    """The text of a file, or of one worksheet if it is a workbook."""
+    """Gives the text of a file, or of one worksheet if it is a workbook."""
     file = TextFile(path)
     with file.open_bytes() as stream:
         start = stream.read(len(_ZIP))
