@@ -20,11 +20,14 @@ from gpupca.threads import ordered_map
 
 type HostMatrix = np.ndarray | sparse.csr_matrix
 
+# The simulations.
 _CELL_TYPES = 24
 _CELL_PROGRAMMES = 40
 _BULK_PROGRAMMES = 100
 _GAMMA_SHAPE = 3.0
 _ROWS_AT_ONCE = 250
+
+# The h5ad files.
 _CHUNK_VALUES = 2**17  # about what h5py chooses for an array of a billion values
 _GZIP_LEVEL = 4  # h5py's default
 
@@ -36,7 +39,7 @@ _APART = 0.01  # of a variance, from its neighbours
 
 
 def simulate_counts(n_cells: int, n_genes: int, density: float, *, flat: bool = False) -> sparse.csr_matrix:
-    """Gamma-Poisson counts with cell types and continuous programmes: cells x genes, in float32.
+    """Gamma-Poisson counts (n_cells, n_genes) in float32, with cell types and continuous programmes.
 
     About `density` of the counts are not zero. With `flat` there is only noise.
     """
@@ -65,17 +68,19 @@ def simulate_counts(n_cells: int, n_genes: int, density: float, *, flat: bool = 
         rate *= rng.standard_gamma(_GAMMA_SHAPE, rate.shape, dtype=np.float32)
         # A Poisson process has events only if its first arrives in time, which spares most draws.
         remaining = rate - rng.standard_exponential(rate.shape, dtype=np.float32)
-        seen = remaining > 0
-        indptr = np.append(0, np.cumsum(seen.sum(axis=1)))
-        counts = (1 + rng.poisson(remaining[seen])).astype(np.float32)
-        return sparse.csr_matrix((counts, np.nonzero(seen)[1].astype(np.int32), indptr), (n_rows, n_genes))
+        detected = remaining > 0
+        indptr = np.append(0, np.cumsum(detected.sum(axis=1)))
+        counts = (1 + rng.poisson(remaining[detected])).astype(np.float32)
+        return sparse.csr_matrix(
+            (counts, np.nonzero(detected)[1].astype(np.int32), indptr), (n_rows, n_genes)
+        )
 
     parts = ordered_map(cells, range(0, n_cells, _ROWS_AT_ONCE), job_threads())
     return sparse.vstack(list(parts), format="csr")
 
 
 def simulate_bulk(n_samples: int, n_genes: int, *, flat: bool = False) -> np.ndarray:
-    """Log-scale values, samples x genes in float32: gene levels, ever weaker programmes, and noise."""
+    """Log-scale values (n_samples, n_genes) in float32: gene levels, ever weaker programmes, and noise."""
     rng = np.random.default_rng(0)
     values = rng.standard_normal((n_samples, n_genes), dtype=np.float32)
     values += rng.uniform(4, 12, n_genes).astype(np.float32)
@@ -87,7 +92,7 @@ def simulate_bulk(n_samples: int, n_genes: int, *, flat: bool = False) -> np.nda
 
 
 def lognorm(counts: sparse.csr_matrix) -> sparse.csr_matrix:
-    """Counts (cells x genes) scaled to the median total and logged, in place."""
+    """Scale counts (n_cells, n_genes) to the median total and log them, in place, and return them."""
     totals = np.asarray(counts.sum(axis=1)).ravel()
     counts.data *= np.repeat(np.median(totals) / np.maximum(totals, 1), np.diff(counts.indptr))
     np.log1p(counts.data, out=counts.data)
@@ -95,14 +100,14 @@ def lognorm(counts: sparse.csr_matrix) -> sparse.csr_matrix:
 
 
 def shuffled_indices(matrix: sparse.csr_matrix) -> sparse.csr_matrix:
-    """The same matrix with each row's values stored in a random order."""
+    """A copy of the matrix (n_cells, n_genes) with each row's values stored in a random order."""
     rows = np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))
     order = np.argsort(rows + np.random.default_rng(0).random(matrix.nnz) / 2)
     return sparse.csr_matrix((matrix.data[order], matrix.indices[order], matrix.indptr), matrix.shape)
 
 
 def to_gpu(matrix: HostMatrix) -> Any:
-    """CuPy's form of the matrix, with its indices in the same order."""
+    """Upload a matrix (n_samples, n_genes) to CuPy, with its indices in the same order."""
     return Tiled(matrix, 1).on_gpu()
 
 
@@ -112,7 +117,7 @@ def gene_names(n_genes: int) -> list[str]:
 
 
 def in_whole_chunks(tile: sparse.csr_matrix) -> sparse.csr_matrix:
-    """The tile without its last few values, so that the others fill HDF5 chunks of equal length."""
+    """The matrix (n_cells, n_genes) less its last few values, so that the rest fill equal HDF5 chunks."""
     n_stored = tile.nnz - tile.nnz % _count_chunks(tile)
     parts = tile.data[:n_stored], tile.indices[:n_stored], tile.indptr.clip(max=n_stored)
     return sparse.csr_matrix(parts, tile.shape)
@@ -120,33 +125,37 @@ def in_whole_chunks(tile: sparse.csr_matrix) -> sparse.csr_matrix:
 
 @dataclass(frozen=True, eq=False)
 class Tiled:
-    """The matrix that is `repeats` copies of `tile` (samples x genes), one below the other."""
+    """The matrix that is `repeats` copies of `tile` (n_tile_rows, n_genes), one below the other."""
 
     tile: HostMatrix
     repeats: int
 
     @property
     def shape(self) -> tuple[int, int]:
+        """The whole matrix's (n_samples, n_genes)."""
         return self.tile.shape[0] * self.repeats, self.tile.shape[1]
 
     def on_host(self) -> HostMatrix:
-        """The whole matrix, for NumPy or SciPy."""
+        """The whole matrix (n_samples, n_genes), for NumPy or SciPy."""
         return self._whole(np, sparse)
 
     def on_gpu(self) -> Any:
-        """The whole matrix, for CuPy. Only the tile is uploaded."""
+        """The whole matrix (n_samples, n_genes), for CuPy. Only the tile is uploaded."""
         from gpupca.backend.cuda.cupy_import import cupy  # noqa: I001 (which must come first)
         import cupyx.scipy.sparse
 
         return self._whole(cupy, cupyx.scipy.sparse)
 
     def write_h5ad(self, path: Path, *, compressed: bool) -> None:
-        """Write it as anndata would, but compress each chunk once. The tile is from `in_whole_chunks`."""
+        """Write the whole matrix as anndata would, but compress each distinct chunk only once.
+
+        The tile must come from `in_whole_chunks`.
+        """
         tile = self.tile
         assert not isinstance(tile, np.ndarray)
         cells = pd.DataFrame(index=np.char.add("cell", np.arange(self.shape[0]).astype(str)))
         genes = pd.DataFrame(index=gene_names(self.shape[1]))
-        write_h5ad(Slots(storable(cells), storable(genes), {}), path)
+        write_h5ad(Slots(obs=storable(cells), var=storable(genes), uns={}), path)
         with h5py.File(path, "r+") as file:
             group = file.create_group("X")
             group.attrs["encoding-type"] = "csr_matrix"
@@ -200,7 +209,7 @@ class Errors:
     loadings: float
 
     def within_contract(self, times: float = 1) -> bool:
-        """Whether they are at most `times` what the accuracy contract allows."""
+        """Whether both errors are at most `times` what the accuracy contract allows."""
         return self.variance <= times * _VARIANCE_TOLERANCE and self.loadings <= times * _LOADING_TOLERANCE
 
     def __str__(self) -> str:
@@ -208,27 +217,31 @@ class Errors:
 
 
 def compare(variance: np.ndarray, loadings: np.ndarray, values: np.ndarray, vectors: np.ndarray) -> Errors:
-    """The errors of k variances and loadings (genes x k), against at least k true values and vectors.
+    """The errors of `variance` (k,) and `loadings` (n_genes, k), against the true ones.
 
-    The last loading vector is compared only if there is a further value to show that it stands apart.
+    Those are `values` (m,) and `vectors` (n_genes, m), with m at least k. The last loading vector is compared
+    only if there is a further value to show that it stands apart.
     """
     k = len(variance)
     covered = values[:k] >= _COVERED * values[0]
     gaps = -np.diff(values, prepend=np.inf, append=values[-1])
     apart = covered & (np.minimum(gaps[:k], gaps[1 : k + 1]) >= _APART * values[:k])
     distance = np.minimum(*(np.linalg.norm(loadings + sign * vectors[:, :k], axis=0) for sign in (1, -1)))
+    relative_error = np.abs(variance / values[:k] - 1)
     return Errors(
-        float(np.abs(variance / values[:k] - 1)[covered].max()), float(distance[apart].max(initial=0))
+        variance=float(relative_error[covered].max()), loadings=float(distance[apart].max(initial=0))
     )
 
 
 def exact_components(tile: HostMatrix, repeats: int, k: int) -> tuple[np.ndarray, np.ndarray]:
-    """The k leading variances and axes (genes x k) of `repeats` copies of `tile` (samples x genes)."""
+    """The leading variances (k,) and axes (n_genes, k) of `repeats` copies of `tile` (n_rows, n_genes)."""
     centred = np.array(tile.toarray() if sparse.issparse(tile) else tile, np.float64)  # type: ignore[union-attr]
     centred -= centred.mean(axis=0)
     by_samples = len(centred) < centred.shape[1]
-    square = centred @ centred.T if by_samples else centred.T @ centred
-    values, vectors = linalg.eigh(square, subset_by_index=(len(square) - k, len(square) - 1))
+    cross_product = centred @ centred.T if by_samples else centred.T @ centred
+    values, vectors = linalg.eigh(
+        cross_product, subset_by_index=(len(cross_product) - k, len(cross_product) - 1)
+    )
     if by_samples:
         vectors = centred.T @ vectors / np.sqrt(values)
     return values[::-1] * repeats / (len(centred) * repeats - 1), vectors[:, ::-1]

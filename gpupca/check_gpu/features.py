@@ -97,21 +97,24 @@ def check_features(gpu: int, scale: float) -> Iterator[Outcome]:
         try:
             passed, detail = _check(feature, bulk if feature.bulk else cells, gpu)
         except Exception as error:  # a faulty card or driver can raise anything; the rest should still run
-            passed, detail = False, f"{type(error).__name__}: {error}"
-        yield Outcome(feature.name, passed, detail, time.perf_counter() - start)
+            passed = False
+            detail = f"{type(error).__name__}: {error}"
+        yield Outcome(feature=feature.name, passed=passed, detail=detail, seconds=time.perf_counter() - start)
 
 
 def _check(feature: Feature, counts: HostMatrix, gpu: int) -> tuple[bool, str]:
+    """Whether the GPU agrees with the CPU on `counts` (n_samples, n_genes), and the errors or the reason."""
+
     def run(matrix: Any, **running: Any) -> Any:
         return feature.call(_annotated(matrix), _N_COMPS, **feature.options, **running)
 
     expected = run(counts, device="cpu")
-    held = to_gpu(counts if isinstance(counts, np.ndarray) else shuffled_indices(counts))
+    on_gpu = to_gpu(counts if isinstance(counts, np.ndarray) else shuffled_indices(counts))
     budget = max(_SMALLEST_BUDGET, _SMALL_BUDGET_PER_VALUE * counts.shape[0] * counts.shape[1])
     if feature.options.get("solver") == "covariance":  # whose own matrices come on top
         budget += 64 * counts.shape[1] ** 2
     errors = []
-    for matrix, gpu_memory in ((held, None), (counts, budget)):
+    for matrix, gpu_memory in ((on_gpu, None), (counts, budget)):
         with _Allocations() as allocations:
             found = run(matrix, device=f"gpu:{gpu}", gpu_memory=gpu_memory)
         if allocations.n_bytes < counts.data.nbytes / 8:
@@ -119,7 +122,8 @@ def _check(feature: Feature, counts: HostMatrix, gpu: int) -> tuple[bool, str]:
         if not found.genes.index.equals(expected.genes.index):
             return False, "the GPU chose other genes than the CPU"
         errors.append(compare(found.variance, found.loadings, expected.variance, expected.loadings))
-        first, expected_first = found.scores[:, 0], expected.scores[:, 0]
+        first = found.scores[:, 0]
+        expected_first = expected.scores[:, 0]
         if not np.abs(first - expected_first).max() <= 1e-3 * np.abs(expected_first).max():
             return False, "the GPU's scores differ from the CPU's"
     # Each of the two results may be off by what the contract allows.
@@ -128,7 +132,7 @@ def _check(feature: Feature, counts: HostMatrix, gpu: int) -> tuple[bool, str]:
 
 
 class _Allocations(cupy.cuda.MemoryHook):
-    """Counts the bytes that this thread asks CuPy's pools for."""
+    """A count of the bytes that this thread asks CuPy's pools for."""
 
     name = "gpupca check-gpu"
     n_bytes = 0
@@ -142,6 +146,7 @@ def _scaled(shape: tuple[int, int], scale: float) -> tuple[int, int]:
 
 
 def _annotated(matrix: Any) -> anndata.AnnData:
+    """An AnnData of `matrix` (n_samples, n_genes), with a random donor, batch and age for each sample."""
     n_rows, n_genes = matrix.shape
     rng = np.random.default_rng(0)
     columns = {

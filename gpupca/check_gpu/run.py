@@ -24,15 +24,15 @@ from gpupca.io.output.atomic import file_with_receipt
 from gpupca.messages import logger
 from gpupca.version import __version__
 
-_RATE_ROWS = 2**16
-
 type Echo = Callable[[str], object]
 
-_N_GENES = 2000
-_WIDTH = 64
-_DENSITY = 0.1
-_TILE_ROWS = 512
-_SMALL_CALLS = 100
+# The operands on which rates are measured.
+_RATE_ROWS = 2**16
+_RATE_GENES = 2000
+_RATE_VECTORS = 64
+_RATE_DENSITY = 0.1
+_DISTINCT_ROWS = 512  # which are repeated to fill the block
+_SMALL_CALLS = 100  # over which the cost of a launch is averaged
 
 
 def check_gpu(echo: Echo, *, device: str, scale: float | None, output: str | None) -> bool:
@@ -54,8 +54,8 @@ def check_gpu(echo: Echo, *, device: str, scale: float | None, output: str | Non
         machine = describe_gpu(gpu) | {"CPU threads": str(job_threads()), "gpupca": __version__}
         for name, value in machine.items():
             echo(f"{name}: {value}")
-        features = _check_features(echo, gpu, scale or 1)
-        rates = _measure_rates(echo, gpu, scale or 1)
+        features = _report_features(echo, gpu, scale or 1)
+        rates = _report_rates(echo, gpu, scale or 1)
         workloads = time_workloads(echo, WORKLOADS, gpu, scale)
 
     failed = [each["feature"] for each in features if not each["passed"]]
@@ -91,10 +91,8 @@ def time_workloads(echo: Echo, names: Iterable[str], gpu: int, scale: float | No
                 ratios = {
                     other.contestant: other.warm / on_gpu.warm for other in timings[1:] if other.seconds
                 }
-                echo(
-                    "  => "
-                    + "; ".join(f"{ratio:.1f} times as fast as {who}" for who, ratio in ratios.items())
-                )
+                speedups = (f"{ratio:.1f} times as fast as {who}" for who, ratio in ratios.items())
+                echo("  => " + "; ".join(speedups))
             report[name] = {
                 "shape": data.shape,
                 "passed": on_gpu.is_right and on_cpu.is_right,
@@ -104,7 +102,8 @@ def time_workloads(echo: Echo, names: Iterable[str], gpu: int, scale: float | No
     return report
 
 
-def _check_features(echo: Echo, gpu: int, scale: float) -> list[dict[str, Any]]:
+def _report_features(echo: Echo, gpu: int, scale: float) -> list[dict[str, Any]]:
+    """Check each feature on that GPU, echo how it did, and return the outcomes for the JSON file."""
     from gpupca.check_gpu.features import check_features
 
     echo("\nFeatures, against the CPU. The first run on a machine also compiles the kernels.")
@@ -115,7 +114,8 @@ def _check_features(echo: Echo, gpu: int, scale: float) -> list[dict[str, Any]]:
     return outcomes
 
 
-def _measure_rates(echo: Echo, gpu: int, scale: float) -> dict[str, dict[str, float]]:
+def _report_rates(echo: Echo, gpu: int, scale: float) -> dict[str, dict[str, float]]:
+    """Measure that GPU's rates, and echo and return each beside the rate that planning assumes."""
     from gpupca.backend.cuda import Cuda
 
     echo("\nRates, in seconds for a unit of work.")
@@ -131,17 +131,20 @@ def _measure_rates(echo: Echo, gpu: int, scale: float) -> dict[str, dict[str, fl
 
 
 def measure_rates(backend: Backend, n_rows: int) -> Iterator[tuple[str, float]]:
-    """Each field of `Rates` that the active backend has, with its seconds on a block of about `n_rows`."""
+    """Yield each field of `Rates` that the active backend has, with its seconds for a unit of work.
+
+    They are measured on a block of about `n_rows` rows.
+    """
     rng = np.random.default_rng(0)
     rates = backend.profile.rates
-    repeats = max(1, n_rows // _TILE_ROWS)
-    tile = rng.random((_TILE_ROWS, _N_GENES), np.float32)
-    sparse_tile = sparse.csr_array(tile * (rng.random(tile.shape) < _DENSITY))
-    dense = backend.xp.tile(backend.asarray(tile), (repeats, 1))
-    block = backend.upload(Csr.from_scipy(sparse.vstack([sparse_tile] * repeats, format="csr")))
+    repeats = max(1, n_rows // _DISTINCT_ROWS)
+    rows = rng.random((_DISTINCT_ROWS, _RATE_GENES), np.float32)
+    sparse_rows = sparse.csr_array(rows * (rng.random(rows.shape) < _RATE_DENSITY))
+    dense = backend.xp.tile(backend.asarray(rows), (repeats, 1))
+    block = backend.upload(Csr.from_scipy(sparse.vstack([sparse_rows] * repeats, format="csr")))
     assert isinstance(block, Csr)
-    thin = backend.asarray(rng.random((_N_GENES, _WIDTH), np.float32) / _N_GENES)
-    total = backend.zeros(_N_GENES, _N_GENES)
+    vectors = backend.asarray(rng.random((_RATE_GENES, _RATE_VECTORS), np.float32) / _RATE_GENES)
+    total = backend.zeros(_RATE_GENES, _RATE_GENES)
     one = backend.zeros(1)
 
     def seconds(work: Callable[[], object]) -> float:
@@ -155,30 +158,32 @@ def measure_rates(backend: Backend, n_rows: int) -> Iterator[tuple[str, float]]:
         return min(times)
 
     def product_seconds(operand: Csr | np.ndarray, precision: np.dtype) -> float:
-        """For a multiply-add of both products with a thin matrix."""
-        right = backend.convert(thin, precision)
+        """The seconds for one multiply-add, over the operand's products with vectors from either side."""
+        right = backend.convert(vectors, precision)
         left = backend.convert(backend.product(operand, right), precision)
         both = seconds(lambda: backend.product(operand, right))
         both += seconds(lambda: backend.product(operand, left, transposed=True))
-        return both / (2 * _WIDTH * (operand.data.size if isinstance(operand, Csr) else operand.size))
+        n_values = operand.data.size if isinstance(operand, Csr) else operand.size
+        return both / (2 * _RATE_VECTORS * n_values)
 
     # A GPU that has quick float64 is not planned to use float32.
     precision = SINGLE if SINGLE in backend.profile.precisions else DOUBLE
     operand = backend.convert(dense, precision)
-    yield "square", seconds(lambda: backend.add_cross_product(total, operand)) / (dense.size * _N_GENES / 2)
+    n_multiply_adds = dense.size * _RATE_GENES / 2
+    yield "square", seconds(lambda: backend.add_cross_product(total, operand)) / n_multiply_adds
     yield "thin", product_seconds(operand, precision)
     if rates.slow_double:
         yield "slow_double", product_seconds(backend.convert(dense, DOUBLE), DOUBLE)
     if rates.half:
         half = backend.convert(dense, HALF)
-        yield "half", seconds(lambda: backend.add_cross_product(total, half)) / (dense.size * _N_GENES)
+        yield "half", seconds(lambda: backend.add_cross_product(total, half)) / (dense.size * _RATE_GENES)
     if isinstance(backend, Cpu):
         yield "sparse", product_seconds(block, SINGLE)
         n_pairs = block.data.size**2 / len(dense) / 2
         yield "pair", seconds(lambda: backend.add_rare_products(total, block, dense[:, :0])) / n_pairs
     else:
         yield "sparse", product_seconds(backend.cast(block, DOUBLE), DOUBLE)
-    vector = backend.xp.ones(_N_GENES, dtype=dense.dtype)
+    vector = backend.xp.ones(_RATE_GENES, dtype=dense.dtype)
     yield "touch", seconds(lambda: dense @ vector) / dense.size
 
     size = min(rates.full_eigh_up_to, len(dense))

@@ -1,4 +1,7 @@
-"""The GPU workloads, and timing gpupca and its peers on them."""
+"""The GPU workloads, and timing gpupca and its peers on them.
+
+Each contestant is timed in a fresh process: `gpupca pca` itself, or this module run as a script.
+"""
 
 import importlib
 import os
@@ -33,22 +36,26 @@ from gpupca.check_gpu.data import (
 
 N_COMPS = 50
 N_VARIABLE_GENES = 2000
-ON_GPU, ON_CPU = "gpupca on the GPU", "gpupca on the CPU"
-RAPIDS, SCIKIT_LEARN = "rapids-singlecell", "scikit-learn on CuPy"
+ON_GPU = "gpupca on the GPU"
+ON_CPU = "gpupca on the CPU"
+RAPIDS = "rapids-singlecell"
+SCIKIT_LEARN = "scikit-learn on CuPy"
 _PEER_MODULES = {RAPIDS: "rapids_singlecell", SCIKIT_LEARN: "sklearn"}
 
 _FEWEST_ROWS = 120
-_REPEAT_SECONDS = 15  # a longer command hides its warming up in any case
+
 # What the workloads need at full size, peers included, to end within a few minutes.
 _FULL_CARD_BYTES = 48e9
 _FULL_HOST_BYTES = 48e9
 _FULL_DISK_BYTES = 16e9
 _FULL_THREADS = 12
 
+# How often a command or a call is repeated.
+_REPEAT_COMMAND_SECONDS = 15  # a longer command hides its warming up in any case
 _MOST_CALLS = 5
 _REPEAT_CALL_SECONDS = 5  # once this much has been spent, one warm call is enough
 
-type Found = dict[str, Any]  # variance, loadings (genes x components), and the positions of those genes
+type Found = dict[str, Any]  # variance, loadings (n_genes, n_comps), and the positions of those genes
 
 
 @dataclass(frozen=True)
@@ -69,22 +76,65 @@ class Workload:
         return self.start.endswith("file")
 
     def data(self, scale: float) -> Tiled:
-        """The input, with about `scale` times the rows."""
+        """The input (n_samples, n_genes), with about `scale` times the rows."""
         n_rows = max(_FEWEST_ROWS, round(self.shape[0] * scale))
         tile_rows = min(self.tile_rows, n_rows)
         tile = _tile(tile_rows, self.shape[1], self.density)
         if not isinstance(tile, np.ndarray) and not self.is_command:
             tile = lognorm(tile.copy())
-        return Tiled(tile, round(n_rows / tile_rows))
+        return Tiled(tile, repeats=round(n_rows / tile_rows))
 
 
 WORKLOADS = {
-    "G1": Workload("sparse, on the GPU", (1_000_000, 2000), 10_000, 0.16, "gpu", 4),
-    "G2": Workload("sparse, in host memory", (1_000_000, 2000), 10_000, 0.16, "host", 5),
-    "G3": Workload("sparse, on the GPU", (500_000, 20_000), 4000, 0.095, "gpu", 4),
-    "G4": Workload("counts in a gzip h5ad, whole command", (500_000, 20_000), 4000, 0.095, "gzip file", 10),
-    "G5": Workload("counts in a plain h5ad, whole command", (500_000, 20_000), 4000, 0.095, "plain file", 4),
-    "G6": Workload("dense, on the GPU", (17_000, 56_000), 1000, 1, "gpu", 1.5, SCIKIT_LEARN),
+    "G1": Workload(
+        title="sparse, on the GPU",
+        shape=(1_000_000, 2000),
+        tile_rows=10_000,
+        density=0.16,
+        start="gpu",
+        target=4,
+    ),
+    "G2": Workload(
+        title="sparse, in host memory",
+        shape=(1_000_000, 2000),
+        tile_rows=10_000,
+        density=0.16,
+        start="host",
+        target=5,
+    ),
+    "G3": Workload(
+        title="sparse, on the GPU",
+        shape=(500_000, 20_000),
+        tile_rows=4000,
+        density=0.095,
+        start="gpu",
+        target=4,
+    ),
+    "G4": Workload(
+        title="counts in a gzip h5ad, whole command",
+        shape=(500_000, 20_000),
+        tile_rows=4000,
+        density=0.095,
+        start="gzip file",
+        target=10,
+    ),
+    "G5": Workload(
+        title="counts in a plain h5ad, whole command",
+        shape=(500_000, 20_000),
+        tile_rows=4000,
+        density=0.095,
+        start="plain file",
+        target=4,
+    ),
+    "G6": Workload(
+        title="dense, on the GPU",
+        shape=(17_000, 56_000),
+        tile_rows=1000,
+        density=1,
+        start="gpu",
+        target=1.5,
+        peer=SCIKIT_LEARN,
+    ),
 }
 
 
@@ -99,10 +149,12 @@ class Timing:
 
     @property
     def warm(self) -> float:
+        """The seconds of the quickest run after the first, or of the first if there is no other."""
         return min(self.seconds[1:] or self.seconds)
 
     @property
     def is_right(self) -> bool:
+        """Whether the contestant gave a result that is within the accuracy contract."""
         return self.errors is not None and self.errors.within_contract()
 
     def __str__(self) -> str:
@@ -138,10 +190,10 @@ def time_workload(name: str, data: Tiled, gpu: int, folder: Path) -> Iterator[Ti
         if contestant == work.peer and find_spec(_PEER_MODULES[contestant]) is None:
             continue
         try:
-            yield _timed(name, contestant, gpu, path, references)
+            yield _time_contestant(name, contestant, gpu, path, references)
         except subprocess.CalledProcessError as error:
             last_lines = error.stderr.strip().splitlines() or [f"exit status {error.returncode}"]
-            yield Timing(contestant, [], note=last_lines[-1])
+            yield Timing(contestant, seconds=[], note=last_lines[-1])
     path.unlink()
 
 
@@ -154,13 +206,15 @@ class _References:
         self._known: dict[bytes, tuple[np.ndarray, np.ndarray]] = {}
 
     def errors(self, variance: np.ndarray, loadings: np.ndarray, genes: np.ndarray) -> Errors:
+        """The errors of `variance` (n_comps,) and `loadings` (n_genes, n_comps) at the positions `genes`."""
         key = genes.tobytes()
         if key not in self._known:
             self._known[key] = exact_components(self._tile[:, genes], self._repeats, N_COMPS + 1)
         return compare(variance, loadings, *self._known[key])
 
 
-def _timed(name: str, contestant: str, gpu: int, path: Path, references: _References) -> Timing:
+def _time_contestant(name: str, contestant: str, gpu: int, path: Path, references: _References) -> Timing:
+    """Time one contestant on the workload's data in `path`, and compare its result with the truth."""
     work = WORKLOADS[name]
     device = "cpu" if contestant == ON_CPU else f"gpu:{gpu}"
     is_own_command = work.is_command and contestant != work.peer
@@ -171,7 +225,7 @@ def _timed(name: str, contestant: str, gpu: int, path: Path, references: _Refere
     else:
         arguments = ["gpupca.check_gpu.workloads", name, contestant, gpu, path, output]
     seconds = [_process_seconds(arguments)]
-    if work.is_command and seconds[0] < _REPEAT_SECONDS:
+    if work.is_command and seconds[0] < _REPEAT_COMMAND_SECONDS:
         seconds.append(_process_seconds(arguments))
 
     if is_own_command:
@@ -180,11 +234,11 @@ def _timed(name: str, contestant: str, gpu: int, path: Path, references: _Refere
         with np.load(output) as saved:
             found = dict(saved)
     if contestant != work.peer and not device.startswith(str(found["device"])):
-        return Timing(contestant, [], note=f"it ran on the {found['device']}")
+        return Timing(contestant, seconds=[], note=f"it ran on the {found['device']}")
     errors = references.errors(found["variance"], found["loadings"], found["genes"])
     if not work.is_command:
         seconds = found["seconds"].tolist()
-    return Timing(contestant, seconds, errors, str(found.get("note", "")))
+    return Timing(contestant, seconds=seconds, errors=errors, note=str(found.get("note", "")))
 
 
 def _process_seconds(arguments: list[object]) -> float:
@@ -234,18 +288,19 @@ def main(name: str, contestant: str, gpu: str, path: str, output: str) -> None:
     data = pickle.loads(Path(path).read_bytes())
     matrix = data.on_gpu() if work.start == "gpu" and not on_cpu else data.on_host()
     if contestant == workloads.RAPIDS:
-        call = partial(_rapids, _import_rapids(), matrix, workloads.N_COMPS)
+        call = partial(_rapids_call, _import_rapids(), matrix, workloads.N_COMPS)
     elif contestant == workloads.SCIKIT_LEARN:
         from sklearn.decomposition import PCA
 
-        call = partial(_scikit_learn, PCA(workloads.N_COMPS, random_state=0), matrix)
+        call = partial(_scikit_learn_call, PCA(workloads.N_COMPS, random_state=0), matrix)
     else:
         pca = partial(gpupca.pca, device="cpu" if on_cpu else f"gpu:{gpu}")
-        call = partial(_gpupca, pca, matrix, workloads.N_COMPS)
+        call = partial(_gpupca_call, pca, matrix, workloads.N_COMPS)
     np.savez(output, **_timed_calls(call))
 
 
 def _timed_calls(call: Callable[[], Found]) -> Found:
+    """Repeat `call`, at least twice, and return its last result with the seconds of each run."""
     seconds: list[float] = []
     while len(seconds) < 2 or (len(seconds) < _MOST_CALLS and sum(seconds) < _REPEAT_CALL_SECONDS):
         start = time.perf_counter()
@@ -254,11 +309,11 @@ def _timed_calls(call: Callable[[], Found]) -> Found:
     return found | {"seconds": seconds}
 
 
-def _gpupca(pca: Callable[..., Any], matrix: Any, n_comps: int) -> Found:
+def _gpupca_call(pca: Callable[..., Any], matrix: Any, n_comps: int) -> Found:
     return summarised(pca(matrix, n_comps))
 
 
-def _scikit_learn(model: Any, matrix: Any) -> Found:
+def _scikit_learn_call(model: Any, matrix: Any) -> Found:
     import sklearn
 
     with sklearn.config_context(array_api_dispatch=True):
@@ -271,7 +326,7 @@ def _scikit_learn(model: Any, matrix: Any) -> Found:
     }
 
 
-def _rapids(rsc: Any, matrix: Any, n_comps: int) -> Found:
+def _rapids_call(rsc: Any, matrix: Any, n_comps: int) -> Found:
     import anndata
 
     adata = anndata.AnnData(matrix)
@@ -295,6 +350,7 @@ def _rapids_command(path: str, n_genes: int, n_comps: int) -> Found:
 
 
 def _from_slots(adata: Any, genes: Any) -> Found:
+    """The result in scanpy's slots of `adata`, brought to the host, for the positions `genes`."""
     from gpupca.backend.block import to_host
 
     to_host(adata.obsm["X_pca"])  # as gpupca's scores are

@@ -1,1 +1,1 @@
-"""HDF5 and Zarr files, streamed."""
+"""The formats that are kept in HDF5 files or Zarr stores, and streamed from there."""

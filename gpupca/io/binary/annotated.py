@@ -25,32 +25,37 @@ from gpupca.io.storage.matrices import matrix_source
 
 
 def from_anndata(adata: Any, options: ReadOptions) -> Dataset:
+    """The dataset (n_samples, n_genes) in the matrix of an AnnData that `options.layer` names."""
     name = "the AnnData"
     whole = adata._adata_ref if adata.is_view else adata  # a view's X would be a copy of its part
     layers = [key for key in whole.layers if key is not None]
     if adata.isbacked:
         file = _open_file(whole)
-        has_x, has_raw = holds_x(file), whole.raw is not None and stored_name(file, "raw/X") in file
+        has_x = holds_x(file)
+        has_raw = whole.raw is not None and stored_name(file, "raw/X") in file
     else:
-        has_x, has_raw = whole.X is not None, whole.raw is not None
+        has_x = whole.X is not None
+        has_raw = whole.raw is not None
     slot = choose_slot(options.layer, name, has_x, has_raw, layers, whole.obsm)
     if adata.isbacked and slot in {"X", "raw/X"}:
         matrix = _backed_source(adata, file, slot, options)
     else:
         matrix = _source(_slot_value(adata, slot), f"{name}: {slot}", options)
-    var = None if slot.startswith("obsm/") else _copy(whole.raw.var if slot == "raw/X" else adata.var)
-    dataset = annotated_dataset(matrix, _copy(adata.obs), var, name, options)
+    var = None
+    if not slot.startswith("obsm/"):
+        var = _copied_table(whole.raw.var if slot == "raw/X" else adata.var)
+    dataset = annotated_dataset(matrix, _copied_table(adata.obs), var, name, options)
     recorded = whole.uns.get("log1p")
     base = as_log_base(recorded.get("base")) if isinstance(recorded, Mapping) else None
     return replace(dataset, from_file=False, log_base=base)
 
 
 def from_mudata(mdata: Any, options: ReadOptions) -> Dataset:
+    """The dataset (n_samples, n_genes) in one modality of a MuData, with the columns that all share."""
     modality, layer = choose_modality(mdata.mod, options.layer, "the MuData")
     dataset = from_anndata(mdata.mod[modality], replace(options, layer=layer))
-    return replace(
-        with_shared_columns(dataset, with_plain_values(_copy(mdata.obs)), mdata.mod), name="the MuData"
-    )
+    shared = with_plain_values(_copied_table(mdata.obs))
+    return replace(with_shared_columns(dataset, shared, mdata.mod), name="the MuData")
 
 
 def _slot_value(adata: Any, slot: str) -> Any:
@@ -67,21 +72,22 @@ def _source(value: Any, where: str, options: ReadOptions) -> Source:
     return matrix_source(element, where, sample_axis(options), options)
 
 
-def _copy(table: Any) -> pd.DataFrame:
-    """`read_lazy` gives tables that are still on disk."""
+def _copied_table(table: Any) -> pd.DataFrame:
+    """A copy in memory of `obs` or `var`. `read_lazy` gives tables that are still on disk."""
     return with_stored_index(
         pd.DataFrame(table if isinstance(table, pd.DataFrame) else table.to_memory(), copy=True)
     )
 
 
 def _open_file(adata: Any) -> Any:
-    """The group that holds it, which for a modality of a MuData is not the file's root."""
+    """The open group of a backed AnnData, which for a modality of a MuData is not the file's root."""
     if not adata.file.is_open:
         adata.file.open()
     return adata.file["obs"].parent
 
 
 def _backed_source(adata: Any, file: Any, slot: str, options: ReadOptions) -> Source:
+    """A source (n_samples, n_genes) over a backed `X` or `raw/X`, or over the part that a view shows."""
     where = f"{adata.filename}: {slot}"
     with reading(where):
         if file.file.mode != "r":
@@ -108,6 +114,7 @@ def _take_rows(source: Source, pick: Any, options: ReadOptions) -> Source:
     if np.array_equal(kept, positions):
         return source
     # Shuffled rows would each cost a chunk to fetch. As columns, they are reordered in passing.
-    memory, threads = options.memory // 2, options.threads
+    memory = options.memory // 2
+    threads = options.threads
     by_column = Columns(transpose(source, memory=memory, threads=threads), order)
     return transpose(by_column, memory=memory, threads=threads)

@@ -19,11 +19,15 @@ _PROSE = re.compile("protocol|data_processing")  # paragraphs for each of a mill
 
 
 def is_archs4(file: h5py.File) -> bool:
+    """Whether the file has ARCHS4's matrix, with names for its samples and its genes."""
     return MATRIX in file and "meta" in file and all(_name_lists(file["meta"]))
 
 
 def read_archs4(file: h5py.File, name: str, options: ReadOptions) -> Dataset:
-    meta, array, where = file["meta"], file[MATRIX], f"{name}: {MATRIX}"
+    """The dataset (n_samples, n_genes) in an ARCHS4 file, whichever way round its release stores it."""
+    meta = file["meta"]
+    array = file[MATRIX]
+    where = f"{name}: {MATRIX}"
     n_samples, n_genes = (len(names) for names in _name_lists(meta))
     if array.shape not in {(n_samples, n_genes), (n_genes, n_samples)}:
         raise InputError(
@@ -35,10 +39,12 @@ def read_archs4(file: h5py.File, name: str, options: ReadOptions) -> Dataset:
     genes = named_table(_gene_members(meta), _GENE_NAMES, n_genes, name)
     if symbols := first_of(("gene_name", *_GENE_SYMBOLS), genes):
         genes = genes.rename(columns={symbols: "gene_name"})
-    return Dataset(dense_source(Hdf5Array(array, where), sample_axis, options), samples, genes, name)
+    matrix = dense_source(Hdf5Array(array, where), sample_axis, options)
+    return Dataset(matrix=matrix, samples=samples, genes=genes, name=name)
 
 
 def _name_lists(meta: h5py.Group) -> list[Any]:
+    """The stored names of the samples and those of the genes. Each is None if it is not found."""
     sides = (_sample_members(meta), _SAMPLE_NAMES), (_gene_members(meta), _GENE_NAMES)
     return [members.get(first_of(keys, members) or "") for members, keys in sides]
 

@@ -15,8 +15,11 @@ def is_binary(path: Path) -> bool:
 
 
 def read_binary(path: Path, options: ReadOptions) -> Dataset:
+    """The dataset (n_samples, n_genes) in an HDF5 file or a Zarr store, whose content tells its format."""
     with reading(str(path)):
-        return (_read_hdf5 if path.is_file() and is_hdf5(path) else _read_zarr)(path, options)
+        if path.is_file() and is_hdf5(path):
+            return _read_hdf5(path, options)
+        return _read_zarr(path, options)
 
 
 def _read_zarr(path: Path, options: ReadOptions) -> Dataset:
@@ -33,7 +36,8 @@ def _read_hdf5(path: Path, options: ReadOptions) -> Dataset:
     from gpupca.io.binary import archs4, gctx, h5ad, loom, named, tenx
     from gpupca.io.storage.hdf5 import open_hdf5
 
-    name, layer = str(path), options.layer and options.layer.lstrip("/")
+    name = str(path)
+    layer = options.layer and options.layer.lstrip("/")
     with ending_at_once(), open_hdf5(path) as file:
         if h5ad.is_anndata(file):
             return h5ad.read_anndata(file, name, options)

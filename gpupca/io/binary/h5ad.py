@@ -18,7 +18,7 @@ _RNA = ("rna", "gex", "gene expression")
 
 
 def holds_x(root: Element) -> bool:
-    """anndata 0.12.0 wrote a null element in place of a missing X."""
+    """Whether a stored AnnData has an X. anndata 0.12.0 wrote a null element in place of a missing one."""
     return "X" in root and root["X"].attrs.get("encoding-type") != "null"
 
 
@@ -40,12 +40,12 @@ def choose_slot(
 
 
 def stored_name(root: Element, slot: str) -> str:
-    """Before version 0.7, `raw/X` was `raw.X`."""
+    """The key under which a slot is stored. Before anndata 0.7, `raw/X` was `raw.X`."""
     return slot.replace("/", ".") if slot.startswith("raw/") and "raw.X" in root else slot
 
 
 def choose_modality(modalities: Collection[str], layer: str | None, name: str) -> tuple[str, str | None]:
-    """A modality and the layer within it: `rna/counts` gives both. By default it is RNA."""
+    """The modality that `layer` names, by default RNA, and the layer within it: `rna/counts` gives both."""
     first, _, rest = (layer or "").partition("/")
     if first in modalities:
         return first, rest or None
@@ -58,19 +58,26 @@ def choose_modality(modalities: Collection[str], layer: str | None, name: str) -
 
 
 def with_shared_columns(dataset: Dataset, obs: pd.DataFrame, modalities: Collection[str]) -> Dataset:
-    """Adds what the MuData says of all cells. Its copies of a modality's columns begin `modality:`."""
+    """The dataset with what a MuData's `obs` says of all cells.
+
+    The MuData's copies of a modality's own columns begin `modality:`, and are left out.
+    """
     samples = dataset.samples
-    titles = [title for title in obs if title not in samples and title.partition(":")[0] not in modalities]
+    shared = [
+        column for column in obs if column not in samples and column.partition(":")[0] not in modalities
+    ]
     if not obs.index.is_unique or not samples.index.isin(obs.index).all():
         return dataset
-    return replace(dataset, samples=pd.concat([samples, obs.loc[samples.index, titles]], axis=1))
+    return replace(dataset, samples=pd.concat([samples, obs.loc[samples.index, shared]], axis=1))
 
 
 def is_anndata(root: Element) -> bool:
+    """Whether the group holds an AnnData or a MuData."""
     return "obs" in root and "var" in root
 
 
 def read_anndata(root: Element, name: str, options: ReadOptions) -> Dataset:
+    """The dataset (n_samples, n_genes) in the matrix of a stored AnnData or MuData that `layer` names."""
     if "mod" in root:
         modalities = sorted(root["mod"].keys())
         modality, layer = choose_modality(modalities, options.layer, name)
@@ -81,29 +88,35 @@ def read_anndata(root: Element, name: str, options: ReadOptions) -> Dataset:
     slot = choose_slot(options.layer, name, holds_x(root), has_raw, stored["layers"], stored["obsm"])
     mapping, _, key = slot.partition("/")
     element = root[mapping][stored[mapping][key]] if mapping in stored else root[stored_name(root, slot)]
-    obs, var = read_frame(root, "obs", name), None
+    obs = read_frame(root, "obs", name)
+    var = None
     if mapping != "obsm":
         var = read_frame(root, stored_name(root, "raw/var" if slot == "raw/X" else "var"), name)
     elif getattr(element, "attrs", {}).get("encoding-type") == "dataframe":
         element = read_frame(root, f"obsm/{stored['obsm'][key]}", name)
-    with reading(where := f"{name}: {slot}"):
+    where = f"{name}: {slot}"
+    with reading(where):
         check_shape(declared_shape(element, where), obs, var, name)
         matrix = matrix_source(element, where, sample_axis(options), options)
     return replace(annotated_dataset(matrix, obs, var, name, options), log_base=log_base(root))
 
 
 def sample_axis(options: ReadOptions) -> int:
-    """Samples are AnnData's observations, unless the caller says that those are genes."""
+    """The axis of an AnnData that holds samples: its observations, unless the caller calls those genes."""
     return int(options.orientation == "genes-in-rows")
 
 
 def check_shape(shape: tuple[int, ...], obs: pd.DataFrame, var: pd.DataFrame | None, name: str) -> None:
-    """Before anything is allocated or transposed on the strength of it."""
+    """Refuse a shape (n_obs, n_vars) that the tables contradict.
+
+    This comes before anything is allocated or transposed on the strength of it.
+    """
     if len(shape) != 2:
         return  # which the matrix's reader names
     if var is None:
         check_length(shape[1], name)
-    if shape != (described := (len(obs), shape[1] if var is None else len(var))):
+    described = (len(obs), shape[1] if var is None else len(var))
+    if shape != described:
         raise InputError(
             f"{name}: the matrix has {shape[0]:,} samples and {shape[1]:,} genes, "
             f"but obs and var describe {described[0]:,} and {described[1]:,}"
@@ -113,10 +126,14 @@ def check_shape(shape: tuple[int, ...], obs: pd.DataFrame, var: pd.DataFrame | N
 def annotated_dataset(
     matrix: Source, obs: pd.DataFrame, var: pd.DataFrame | None, name: str, options: ReadOptions
 ) -> Dataset:
-    """Without `var`, as for an embedding, the columns are known by position."""
-    axis, named = sample_axis(options), var is not None
+    """The dataset of `matrix` (n_samples, n_genes) and an AnnData's two tables.
+
+    Without `var`, as for an embedding, the AnnData's columns are known by position.
+    """
+    axis = sample_axis(options)
+    named = var is not None
     if var is None:
         var = pd.DataFrame(index=pd.RangeIndex(matrix.shape[1 - axis]).astype(str))
-    check_shape(matrix.shape[:: -1 if axis else 1], obs, var, name)
+    check_shape(matrix.shape[::-1] if axis else matrix.shape, obs, var, name)
     samples, genes = map(with_plain_values, (var, obs) if axis else (obs, var))
-    return Dataset(matrix, samples, genes, name, named_genes=named or bool(axis))
+    return Dataset(matrix=matrix, samples=samples, genes=genes, name=name, named_genes=named or bool(axis))

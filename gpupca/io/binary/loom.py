@@ -17,18 +17,21 @@ _CELL_NAMES = ("CellID", "obs_names", "cell_names", "cell_id", "colnames")
 
 
 def is_loom(file: h5py.File) -> bool:
+    """Whether the file has loom's matrix and its two groups of attributes."""
     return isinstance(file.get("matrix"), h5py.Dataset) and "row_attrs" in file and "col_attrs" in file
 
 
 def read_loom(file: h5py.File, name: str, options: ReadOptions) -> Dataset:
+    """The dataset (n_cells, n_genes) in a loom file's main matrix, or in the layer that is asked for."""
     paths = {"matrix": "matrix"} | {key: f"layers/{key}" for key in file.get("layers", ())}
-    path = paths.get(layer := (options.layer or "matrix").lstrip("/"), layer)
+    layer = (options.layer or "matrix").lstrip("/")
+    path = paths.get(layer, layer)
     if path not in paths.values():
         raise choose_layer(f"{name} has no layer '{layer}'", paths)
     cells, _ = _attributes(file, "col_attrs", _CELL_NAMES, file[path].shape[-1], name)
     genes, named = _attributes(file, "row_attrs", _GENE_NAMES, file[path].shape[0], name)
-    matrix = dense_source(Hdf5Array(file[path], f"{name}: {path}"), 1, options)
-    return Dataset(matrix, cells, genes, name, named_genes=named)
+    matrix = dense_source(Hdf5Array(file[path], f"{name}: {path}"), sample_axis=1, options=options)
+    return Dataset(matrix=matrix, samples=cells, genes=genes, name=name, named_genes=named)
 
 
 def _attributes(

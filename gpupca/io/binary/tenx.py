@@ -7,19 +7,23 @@ from gpupca.io.genes.classes import with_genes_only
 
 
 def matrix_groups(file: Any) -> list[str]:
-    """`matrix` since Cell Ranger 3; before, a group a genome."""
+    """The groups that hold a matrix: `matrix` since Cell Ranger 3, and before that one for each genome."""
     return [key for key in file if f"{key}/barcodes" in file and f"{key}/indptr" in file]
 
 
 def read_tenx(file: Any, name: str, options: ReadOptions) -> Dataset:
+    """The dataset (n_cells, n_genes) in a Cell Ranger file. `options.layer` names a group or a genome."""
     from gpupca.io.storage.hdf5 import named_table
     from gpupca.io.storage.matrices import stored_csr  # these load h5py
 
-    groups, layer = matrix_groups(file), options.layer
+    groups = matrix_groups(file)
+    layer = options.layer
     if layer is None and len(groups) > 1:
         raise choose_layer(f"{name} holds {len(groups)} genomes", groups)
-    key, genome = (layer, None) if layer in groups else (groups[0], layer)
-    group, where = file[key], f"{name}: {key}"
+    key = layer if layer in groups else groups[0]
+    genome = None if layer in groups else layer
+    group = file[key]
+    where = f"{name}: {key}"
     if genome is not None and (len(groups) > 1 or "features" not in group):
         raise choose_layer(f"{name} has no matrix '{layer}'", groups)
     n_genes, n_cells = map(int, group["shape"])
@@ -30,4 +34,4 @@ def read_tenx(file: Any, name: str, options: ReadOptions) -> Dataset:
         features = {"id": group["genes"], "name": group["gene_names"]}
     genes = named_table(features, ("id",), n_genes, name).rename(columns={"name": "gene_name"})
     matrix = stored_csr(group, (n_cells, n_genes), where, options.memory)
-    return with_genes_only(Dataset(matrix, cells, genes, name), genome)
+    return with_genes_only(Dataset(matrix=matrix, samples=cells, genes=genes, name=name), genome)

@@ -13,6 +13,7 @@ from gpupca.io.dataset import Dataset, LayerError, choose_layer
 from gpupca.io.genes.names import gene_column, gene_names
 from gpupca.messages import listing, say
 
+# The names of columns that give a gene's chromosome, or its cytoband.
 CHROMOSOME = re.compile(r"chr(om|omosome)?(scaffold)?(name)?|seq(names?|id)")
 BAND = re.compile(r"chromosom(e|al)location|cytoband|map|(map)?location")
 
@@ -55,7 +56,7 @@ _UNSTATED = {"NA", ""}  # CellBender writes NA where its input stated no types o
 STAR_ROWS = ["N_unmapped", "N_multimapping", "N_noFeature", "N_ambiguous"]
 _HTSEQ_ROWS = ["no_feature", "ambiguous", "too_low_aQual", "not_aligned", "alignment_not_unique"]
 # As htseq-count writes them, and as R's `make.names` and Seurat rename them.
-_MARKED = [
+_MARKED_ROWS = [
     *STAR_ROWS,
     *(name.replace("_", "-") for name in STAR_ROWS),
     *(spelt for name in _HTSEQ_ROWS for spelt in (f"__{name}", f"X__{name}", f"__{name}".replace("_", "-"))),
@@ -63,40 +64,43 @@ _MARKED = [
 
 
 def mitochondrial(genes: pd.DataFrame) -> np.ndarray:
-    """The genes of the mitochondrial genome, by chromosome or by name."""
-    found = (chromosomes(genes) == "MT") | _named(genes, _MITOCHONDRIAL)
+    """A mask (n_genes,) of the genes of the mitochondrial genome, by chromosome or by name."""
+    found = (chromosomes(genes) == "MT") | _name_matches(genes, _MITOCHONDRIAL)
     # Some symbols have no prefix. A few alone are more likely other genes, as COX2 often means PTGS2.
-    unprefixed = _named(genes, _UNPREFIXED_MITOCHONDRIAL)
+    unprefixed = _name_matches(genes, _UNPREFIXED_MITOCHONDRIAL)
     return found | unprefixed if unprefixed.sum() > 4 else found
 
 
 def ribosomal(genes: pd.DataFrame) -> np.ndarray:
-    """The genes of the cytosolic ribosome's proteins, by symbol."""
-    return _named(genes, _RIBOSOMAL)
+    """A mask (n_genes,) of the genes of the cytosolic ribosome's proteins, by symbol."""
+    return _name_matches(genes, _RIBOSOMAL)
 
 
 def xist(genes: pd.DataFrame) -> np.ndarray:
-    """XIST, which female mammals express. An array may have several probes for it."""
+    """A mask (n_genes,) of XIST, which female mammals express. An array may have several probes for it."""
     return _markers(genes, ["XIST"])
 
 
 def y_markers(genes: pd.DataFrame) -> np.ndarray:
-    """The Y genes of `SEX_MARKERS`."""
+    """A mask (n_genes,) of the Y genes of `SEX_MARKERS`."""
     return _markers(genes, [symbol for symbol in SEX_MARKERS if symbol != "XIST"])
 
 
 def y_linked(genes: pd.DataFrame) -> np.ndarray:
-    """The genes of the Y chromosome, which only males have. Many are silent outside the testis."""
+    """A mask (n_genes,) of the Y chromosome, which only males have.
+
+    Many of its genes are silent outside the testis.
+    """
     return (chromosomes(genes) == "Y") | y_markers(genes)
 
 
 def w_linked(genes: pd.DataFrame) -> np.ndarray:
-    """The genes of the W chromosome, which only female birds, snakes and moths have."""
+    """A mask (n_genes,) of the W chromosome, which only female birds, snakes and moths have."""
     return chromosomes(genes) == "W"
 
 
 def chromosomes(genes: pd.DataFrame) -> np.ndarray:
-    """Each gene's chromosome, as "1", "X" or "MT"; "" where the table does not give it."""
+    """Each gene's chromosome (n_genes,), as "1", "X" or "MT"; "" where the table does not give it."""
     for kind in (CHROMOSOME, BAND):
         if (places := gene_column(genes, kind, first="chromosome")) is not None:
             codes, distinct = pd.factorize(places)
@@ -105,7 +109,7 @@ def chromosomes(genes: pd.DataFrame) -> np.ndarray:
 
 
 def _chromosome(place: str) -> str:
-    """From `chrX`, a band such as `Xq13.2`, or a list such as featureCounts's `X;X;Y;Y`."""
+    """The chromosome in `chrX`, a cytoband such as `Xq13.2`, or a list such as featureCounts's `X;X;Y;Y`."""
     parts = _PLACE.fullmatch(place)
     assert parts is not None
     name = parts["banded"] or parts["plain"]
@@ -113,11 +117,17 @@ def _chromosome(place: str) -> str:
 
 
 def _markers(genes: pd.DataFrame, symbols: list[str]) -> np.ndarray:
-    return _named(genes, "|".join(name for symbol in symbols for name in (symbol, *SEX_MARKERS[symbol])))
+    return _name_matches(
+        genes, "|".join(name for symbol in symbols for name in (symbol, *SEX_MARKERS[symbol]))
+    )
 
 
-def _named(genes: pd.DataFrame, pattern: str) -> np.ndarray:
-    """In any case, with any version, and after a genome (`GRCh38_`, in Seurat `GRCh38-`) or an id and `|`."""
+def _name_matches(genes: pd.DataFrame, pattern: str) -> np.ndarray:
+    """A mask (n_genes,) of the genes with an id or a symbol that matches `pattern`.
+
+    It may be in any case, with any version, and after a genome (`GRCh38_`, in Seurat `GRCh38-`) or after an
+    id and `|`.
+    """
     import pyarrow as pa
     import pyarrow.compute as pc
 
@@ -129,8 +139,9 @@ def _named(genes: pd.DataFrame, pattern: str) -> np.ndarray:
 
 
 def with_genes_only(dataset: Dataset, genome: str | None) -> Dataset:
-    """Without antibodies, guides and peaks. Of several genomes, one must be chosen."""
-    genes, name = dataset.genes, dataset.name
+    """The dataset without antibodies, guides and peaks. Of several genomes, `genome` must choose one."""
+    genes = dataset.genes
+    name = dataset.name
     kept = (
         _expression_features(genes["feature_type"], name)
         if "feature_type" in genes
@@ -152,6 +163,7 @@ def with_genes_only(dataset: Dataset, genome: str | None) -> Dataset:
 
 
 def _expression_features(feature_types: pd.Series, name: str) -> np.ndarray:
+    """A mask (n_features,) of the features that measure gene expression. It says which others there are."""
     kinds = [_EXPRESSION if kind in _UNSTATED else kind for kind in map(str, feature_types)]
     others = [f"{count:,} {kind}" for kind, count in Counter(kinds).items() if kind != _EXPRESSION]
     if others and _EXPRESSION not in kinds:
@@ -162,18 +174,25 @@ def _expression_features(feature_types: pd.Series, name: str) -> np.ndarray:
 
 
 def summary_rows(names: pd.Index) -> np.ndarray:
-    """A mask. Old releases wrote no underscores first, and `ambiguous` alone could be any variable."""
-    mask = names.isin(_MARKED + _HTSEQ_ROWS)
-    return mask if _HTSEQ_ROWS[0] in list(names[mask]) or not mask.any() else names.isin(_MARKED)
+    """A mask (n_names,) of the rows in which STAR and htseq-count total the reads that fit no gene."""
+    mask = names.isin(_MARKED_ROWS + _HTSEQ_ROWS)
+    # Old releases of htseq-count wrote no underscores first, and `ambiguous` alone could be any variable.
+    if not mask.any() or _HTSEQ_ROWS[0] in list(names[mask]):
+        return mask
+    return names.isin(_MARKED_ROWS)
 
 
 def say_left_out(name: str, rows: pd.Index) -> None:
+    """Tell the user that these summary rows of the input `name` were left out."""
     say(f"{name}: left out the summary rows {listing(rows)}.")
 
 
 def without_summaries(dataset: Dataset) -> Dataset:
-    """They stay behind when people merge such files and save them in any format."""
-    if not dataset.named_genes or not (unwanted := summary_rows(dataset.genes.index)).any():
+    """The dataset without summary rows, which stay when people merge count files and save them otherwise."""
+    if not dataset.named_genes:
+        return dataset
+    unwanted = summary_rows(dataset.genes.index)
+    if not unwanted.any():
         return dataset
     if unwanted.all():
         raise InputError(f"{dataset.name} holds only summary rows")

@@ -17,10 +17,12 @@ from isal import isal_zlib
 
 from gpupca.errors import InputError, RunError
 
+# Moving outputs into place.
 _EXCHANGE = ".gpupca-exchange"  # the folder of whichever run is moving its files in
 _LONGEST_EXCHANGE = 30  # seconds; a folder that stays for longer is that of a run which was killed
 _WRONG_PLACE = {errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTDIR, errno.EISDIR, errno.ENAMETOOLONG}
 
+# Receipts.
 REPORT_RECEIPT = ".gpupca"  # lists the files of a report's folder
 _LONGEST_NAME = 200  # bytes, which leaves room within a file system's 255
 _READ_BYTES = 2**20
@@ -29,9 +31,12 @@ _READ_BYTES = 2**20
 def check_writable(
     path: Path, *, folder: bool, inputs: Iterable[Path], outputs: Iterable[str] = ("*",)
 ) -> None:
-    """Fail now, not after a long job. `outputs` are the name patterns that a folder will receive."""
+    """Refuse an output that cannot be written or would replace an input: now, not after a long job.
+
+    `outputs` are the name patterns that a folder will receive.
+    """
     with _workspace(path, folder=folder) as (target, _):
-        replaced = _matching(target, outputs) if folder else [target] * target.exists()
+        replaced = _matching_files(target, outputs) if folder else [target]
         for source in map(Path, inputs):
             if source.exists() and any(file.exists() and file.samefile(source) for file in replaced):
                 raise InputError(f"Writing {path} would overwrite the input {source}. Choose another output.")
@@ -79,23 +84,26 @@ def _sole_writer(target: Path, staged: Path) -> Iterator[Path]:
     claim = workspace / "claim"
     (claim / workspace.name).mkdir(parents=True)
     staged.rename(claim / workspace.name / staged.name)
-    held = target / _EXCHANGE
+    exchange = target / _EXCHANGE
     deadline = time.monotonic() + _LONGEST_EXCHANGE
     try:
-        while not _renamed(claim, held):
+        while not _renamed(claim, exchange):
             if time.monotonic() > deadline:
-                _renamed(held, workspace / secrets.token_hex(6))
+                _renamed(exchange, workspace / secrets.token_hex(6))
                 deadline = time.monotonic() + _LONGEST_EXCHANGE
             time.sleep(0.05)
-        yield held / workspace.name
+        yield exchange / workspace.name
     finally:
-        shutil.rmtree(held / workspace.name, ignore_errors=True)
+        shutil.rmtree(exchange / workspace.name, ignore_errors=True)
         with suppress(OSError):
-            held.rmdir()
+            exchange.rmdir()
 
 
 def _renamed(folder: Path, place: Path) -> bool:
-    """False if another run has put a folder in that place, or has taken this one away."""
+    """Rename `folder` to `place`, and return whether that worked.
+
+    It does not if another run has put a folder in that place, or has taken this one away.
+    """
     try:
         folder.rename(place)
     except OSError as error:
@@ -107,7 +115,7 @@ def _renamed(folder: Path, place: Path) -> bool:
 
 @contextmanager
 def _workspace(path: Path, *, folder: bool) -> Iterator[tuple[Path, Path]]:
-    """The real target, and a hidden folder on its file system, where a rename is atomic."""
+    """Yield the real target, and a hidden folder on its file system, where a rename is atomic."""
     try:
         target = Path(os.path.realpath(Path(path).expanduser()))
         _check_kind(target, folder=folder)
@@ -126,6 +134,7 @@ def _workspace(path: Path, *, folder: bool) -> Iterator[tuple[Path, Path]]:
 
 
 def _check_kind(target: Path, *, folder: bool) -> None:
+    """Refuse a target that exists and is read-only, or is not the kind of thing that is to be written."""
     with suppress(FileNotFoundError):
         target.stat()  # raises if a parent is a file or the name is too long
         if not (target.is_dir() if folder else target.is_file()):
@@ -135,13 +144,14 @@ def _check_kind(target: Path, *, folder: bool) -> None:
             raise InputError(f"Cannot write {target}: it is read-only.")
 
 
-def _matching(folder: Path, patterns: Iterable[str]) -> list[Path]:
+def _matching_files(folder: Path, patterns: Iterable[str]) -> list[Path]:
     # Plain names are looked up too, because glob minds case where the file system may not.
     found = {path for pattern in patterns for path in (folder / pattern, *folder.glob(pattern))}
     return sorted(path for path in found if os.path.lexists(path) and not path.is_dir())
 
 
 def _move(staged: Path, target: Path) -> None:
+    """Move `staged` to `target`, making its parent folders. If that fails, they are removed again."""
     missing = [parent for parent in target.parents if not parent.exists()]
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -194,21 +204,26 @@ def is_as_written(path: Path) -> bool:
     """Whether gpupca wrote this file, alone or in a report, and nobody has changed it since."""
     real = Path(os.path.realpath(path))
     receipts = _receipt_of(real), real.with_name(REPORT_RECEIPT)
-    return any(_matches(real, _read(receipt).get(real.name)) for receipt in receipts)
+    return any(_has_fingerprint(real, _read_receipt(receipt).get(real.name)) for receipt in receipts)
 
 
 def unchanged_report_files(folder: Path) -> list[str]:
     """The names of the files of the folder's report that are still as they were written."""
-    listed = _read(folder / REPORT_RECEIPT)
-    return [path.name for path in folder.iterdir() if _matches(path, listed.get(path.name))] if listed else []
+    listed = _read_receipt(folder / REPORT_RECEIPT)
+    return (
+        [path.name for path in folder.iterdir() if _has_fingerprint(path, listed.get(path.name))]
+        if listed
+        else []
+    )
 
 
 def _receipt_of(path: Path) -> Path:
+    """The path of the hidden receipt beside a single output."""
     real = Path(os.path.realpath(path))
     return real.with_name(f".{os.fsdecode(os.fsencode(real.name)[-_LONGEST_NAME:])}.gpupca")
 
 
-def _read(receipt: Path) -> dict[str, object]:
+def _read_receipt(receipt: Path) -> dict[str, object]:
     """Each file's fingerprint by its name; nothing if the receipt is missing or damaged."""
     try:
         return dict(json.loads(receipt.read_bytes()))
@@ -216,14 +231,14 @@ def _read(receipt: Path) -> dict[str, object]:
         return {}
 
 
-def _matches(path: Path, fingerprint: object) -> bool:
+def _has_fingerprint(path: Path, fingerprint: object) -> bool:
     return fingerprint is not None and path.is_file() and _fingerprint(path) == fingerprint
 
 
 def _fingerprint(path: Path) -> str:
-    """CRC-32 is enough to notice an edit, and is computed as fast as the file is read."""
+    """The file's size and CRC-32, which is enough to notice an edit and as fast as reading the file."""
     checksum = 0
     with path.open("rb") as file:
-        while piece := file.read(_READ_BYTES):
-            checksum = isal_zlib.crc32(piece, checksum)
+        while content := file.read(_READ_BYTES):
+            checksum = isal_zlib.crc32(content, checksum)
         return f"{file.tell()} bytes, CRC-32 {checksum:08x}"

@@ -25,7 +25,10 @@ _CHUNK_VALUES = 2**16
 
 
 def write_hdf5(path: Path, fill: Callable[["ForgivingFile"], None]) -> None:
-    """`fill` meets neither write errors nor Ctrl-C. Both are raised once it has ended."""
+    """Have `fill` write the file at `path`, shielded from write errors and Ctrl-C.
+
+    Both are raised once it has ended.
+    """
     # Signals reach only the main thread.
     with ForgivingFile(path, "w+") as stream, ThreadPoolExecutor(1) as pool:
         try:
@@ -37,7 +40,7 @@ def write_hdf5(path: Path, fill: Callable[["ForgivingFile"], None]) -> None:
 
 
 class ForgivingFile(FileIO):
-    """After the first failure, it drops what it is given."""
+    """A file that keeps its first failure instead of raising it, and then drops what it is given."""
 
     failure: BaseException | None = None
 
@@ -69,6 +72,7 @@ class Slots:
     varm: dict[str, Any] = field(default_factory=dict)
 
     def to_anndata(self, matrix: Any = None) -> "AnnData":
+        """An AnnData with these slots, and with `matrix` (n_obs, n_vars) as its `X`."""
         from anndata import AnnData
 
         with warnings.catch_warnings():
@@ -77,13 +81,15 @@ class Slots:
 
 
 def storable(table: pd.DataFrame) -> pd.DataFrame:
-    plain, title = table_of(table.index, table.items()), table.index.name
-    is_key = isinstance(title, str) and title.strip(".") and "/" not in title and title not in plain
-    return plain.rename_axis(title if is_key else None)
+    """A copy of the table that h5ad can hold. Its index keeps its name if that can be a key in HDF5."""
+    plain = table_of(table.index, table.items())
+    name = table.index.name
+    is_key = isinstance(name, str) and name.strip(".") and "/" not in name and name not in plain
+    return plain.rename_axis(name if is_key else None)
 
 
 def write_h5ad(slots: Slots, path: Path, blocks: Iterable[Block] = ()) -> None:
-    """`X` is the `blocks`, if there are any."""
+    """Write an h5ad file. Its `X` (n_obs, n_vars) is the `blocks` of rows, if there are any."""
     import h5py
 
     def fill(stream: ForgivingFile) -> None:
@@ -100,10 +106,13 @@ def write_h5ad(slots: Slots, path: Path, blocks: Iterable[Block] = ()) -> None:
 
 
 def _write_dense(file: "h5py.File", shape: tuple[int, int], dtype: np.dtype, blocks: Iterable[Any]) -> None:
-    matrix, start = file.create_dataset("X", shape, dtype), 0
+    matrix = file.create_dataset("X", shape, dtype)
+    start = 0
     matrix.attrs.update({"encoding-type": "array", "encoding-version": "0.2.0"})
     for block in blocks:
-        matrix[start : (start := start + len(block))] = block
+        stop = start + len(block)
+        matrix[start:stop] = block
+        start = stop
 
 
 def _write_sparse(file: "h5py.File", shape: tuple[int, int], dtype: np.dtype, blocks: Iterable[Any]) -> None:

@@ -30,15 +30,16 @@ from gpupca.io.storage.files import reading
 from gpupca.io.text.file import TextFile
 from gpupca.messages import listing, say
 
-READ = "a matrix, data.frame, DGEList, EList, ExpressionSet, SummarizedExperiment or Seurat object"
+_READABLE = "a matrix, data.frame, DGEList, EList, ExpressionSet, SummarizedExperiment or Seurat object"
 
 # `save` adds the first line. Then come the format and its version, in binary or as text.
 _SIGNATURE = re.compile(rb"(RD[XAB][23]\r?\n)?([XB]\n[\0\2\3]\0\0[\0\2\3]|A\r?\n[23]\r?\n\d{6}\r?\n)")
 _COPIES = 4  # of the unpacked bytes, while they are parsed
-_PIECE_BYTES = 2**24
+_READ_BYTES = 2**24
 
 
 def to_dataset(value: RObject, path: Path, options: ReadOptions) -> Dataset:
+    """The dataset (n_samples, n_genes) in an R object: an experiment, a data frame or a bare matrix."""
     name = str(path)
     if is_experiment(value):
         if options.orientation == "samples-in-rows":
@@ -49,13 +50,14 @@ def to_dataset(value: RObject, path: Path, options: ReadOptions) -> Dataset:
     if is_frame(value):
         return from_stored_frame(value.frame(), path, options)
     if not is_matrix(value):
-        raise InputError(f"{name} is an R object of class {value.classes[0]}. Save {READ} instead")
+        raise InputError(f"{name} is an R object of class {value.classes[0]}. Save {_READABLE} instead")
     values = matrix_values(value)
     row_names, column_names = matrix_names(value)
     rows = annotations(None, row_names, values.shape[0])
     columns = annotations(None, column_names, values.shape[1])
     if isinstance(values, np.ndarray) and row_names and column_names:
-        return as_dataset(Table(name, values, rows, columns), options, "sample")
+        table = Table(name=name, values=values, rows=rows, columns=columns)
+        return as_dataset(table, options, sample_name="sample")
     if options.layer is not None:
         raise LayerError(f"{name} holds one matrix: leave out `layer`")
     if has_genes_in_rows(rows, columns.index, "", name, options):
@@ -66,27 +68,31 @@ def to_dataset(value: RObject, path: Path, options: ReadOptions) -> Dataset:
 
 
 def _as_dataset(experiment: Experiment, name: str, options: ReadOptions) -> Dataset:
-    values, genes, samples = experiment.values, experiment.genes, experiment.samples
+    values = experiment.values
+    genes = experiment.genes
+    samples = experiment.samples
     if values.shape != (len(genes), len(samples)):
         raise InputError(
             f"{name} names {len(genes):,} genes and {len(samples):,} samples, and is {values.shape}"
         )
     matrix = as_source(values.T, memory=options.memory, threads=options.threads, where=name)
-    return Dataset(matrix, samples, genes, name, named_genes=experiment.named_genes)
+    return Dataset(matrix=matrix, samples=samples, genes=genes, name=name, named_genes=experiment.named_genes)
 
 
 def is_r_file(path: Path) -> bool:
+    """Whether the file, once unpacked, begins as those of `saveRDS` and `save` do."""
     with TextFile(path).open_bytes() as stream:
         return _SIGNATURE.match(stream.read(32)) is not None
 
 
 def read_r_file(path: Path, options: ReadOptions) -> Dataset:
+    """The dataset (n_samples, n_genes) in an R file. In a workspace, `layer` may name the object."""
     top, is_workspace = _parsed(path, options.memory)
     with reading(str(path)):
         if not is_workspace:
             return to_dataset(top, path, options)
         objects = dict(top.items())
-        key, layer = _chosen(objects, str(path), options.layer)
+        key, layer = _chosen_object(objects, str(path), options.layer)
         return to_dataset(objects[key], path, replace(options, layer=layer))
 
 
@@ -98,7 +104,9 @@ def read_r_frame(path: Path) -> pd.DataFrame:
         frames = [key for key, value in objects.items() if is_frame(value)]
         frames = [key for key in frames if not _is_mostly_numbers(objects[key])] or frames
         if len(frames) != 1:
-            raise InputError(f"{path} should hold one data.frame of samples, and holds {_listing(objects)}")
+            raise InputError(
+                f"{path} should hold one data.frame of samples, and holds {_object_listing(objects)}"
+            )
         return objects[frames[0]].frame()
 
 
@@ -122,14 +130,15 @@ def _parsed(path: Path, memory: int) -> tuple[RObject, bool]:
     return RObject(root), is_workspace
 
 
-def _listing(objects: dict[str, RObject]) -> str:
+def _object_listing(objects: dict[str, RObject]) -> str:
     return listing(f"{key} of class {value.classes[0]}" for key, value in objects.items()) or "nothing"
 
 
 def _read_within(stream: IO[bytes], memory: int, path: Path) -> bytearray:
+    """Read the whole stream, unless parsing it would take more than `memory` bytes."""
     content = bytearray()
-    while piece := stream.read(_PIECE_BYTES):
-        content += piece
+    while unpacked := stream.read(_READ_BYTES):
+        content += unpacked
         if _COPIES * len(content) > memory:
             raise InputError(
                 f"Reading {path} takes over the {memory / 1e6:,.0f} MB that `memory` leaves. R files are "
@@ -138,8 +147,8 @@ def _read_within(stream: IO[bytes], memory: int, path: Path) -> bytearray:
     return content
 
 
-def _chosen(objects: dict[str, RObject], name: str, layer: str | None) -> tuple[str, str | None]:
-    """The name of an object, and the `layer` within it: `dds/counts` gives both."""
+def _chosen_object(objects: dict[str, RObject], name: str, layer: str | None) -> tuple[str, str | None]:
+    """The name of the workspace's object to read, and the `layer` within it: `dds/counts` gives both."""
     key, _, inner = (layer or "").partition("/")
     if key in objects:
         return key, inner or None
@@ -147,7 +156,7 @@ def _chosen(objects: dict[str, RObject], name: str, layer: str | None) -> tuple[
         key for key, value in objects.items() if is_experiment(value) or is_matrix(value) or is_frame(value)
     ]
     if not usable:
-        raise InputError(f"{name} holds {_listing(objects)}. Save {READ} instead")
+        raise InputError(f"{name} holds {_object_listing(objects)}. Save {_READABLE} instead")
     # A table of samples is often saved beside the matrix.
     likely = [
         key for key in usable if not is_frame(objects[key]) or _is_mostly_numbers(objects[key])

@@ -1,6 +1,6 @@
 """R objects as they are parsed, and the classes that hold matrices with tables of samples and genes.
 
-Its own conversion would merge columns that share a name, and convert every model and plot that is stored.
+rdata's own conversion would merge columns that share a name, and convert every model and plot that is stored.
 """
 
 from collections.abc import Iterator
@@ -28,18 +28,21 @@ _GENE_TABLES = ("genes", "annotation")
 
 
 class RObject:
+    """A node of rdata's parse tree, converted only as far as it is asked. `type` is R's, such as "VEC"."""
+
     def __init__(self, node: Any) -> None:
         self._node = node.referenced_object or node
         self.type: str = self._node.info.type.name
 
     @cached_property
     def attributes(self) -> dict[str, "RObject"]:
-        """Those of an S4 object are its slots, where a symbol stands for NULL."""
+        """The attributes by name. Those of an S4 object are its slots, where a symbol stands for NULL."""
         pairs = () if self._node.attributes is None else RObject(self._node.attributes).items()
         return {name: value for name, value in pairs if value.type != "SYM"}
 
     @property
     def classes(self) -> list[str]:
+        """The classes that it declares, or else a name for its type, such as "numeric array"."""
         if "class" in self.attributes:
             return self.attributes["class"].texts()
         implicit = _IMPLICIT_CLASSES.get(self.type, self.type.lower())
@@ -47,6 +50,7 @@ class RObject:
 
     @property
     def holds_numbers(self) -> bool:
+        """Whether it holds integers, doubles or logicals, and is not a factor."""
         return self.type in _NUMBERS and "levels" not in self.attributes
 
     @property
@@ -73,12 +77,13 @@ class RObject:
                 yield from pairs.items()
         pair = self
         while pair.type == "LIST":
-            (first, rest), tag = pair._node.value, pair._node.tag
+            (first, rest) = pair._node.value
+            tag = pair._node.tag
             yield "" if tag is None else _decoded(RObject(tag)._node.value), RObject(first)
             pair = RObject(rest)
 
     def numbers(self) -> np.ndarray:
-        """With NaN for NA."""
+        """The values as a flat array (length,), with NaN for NA."""
         values = self._node.value
         if "integer64" in self.classes:  # the bit64 package keeps them in the bits of doubles
             integers = np.ma.getdata(values).astype(np.float64).view(np.int64)
@@ -91,12 +96,13 @@ class RObject:
         return np.asarray(values)
 
     def texts(self) -> list[str]:
+        """The values of a vector as text; nothing if it is not a vector of text or numbers."""
         if self.type == "STR":
             return [_decoded(text) for text in self._node.value]
         return list(map(str, self.column())) if self.type in _NUMBERS else []
 
     def column(self) -> Any:
-        """A vector or factor as pandas would hold it."""
+        """Convert a vector or factor (length,) to what pandas would hold in a column."""
         if "Rle" in self.classes:  # runs of equal values
             return self.attributes["values"].column().repeat(self.attributes["lengths"].numbers().astype(int))
         if self.type == "STR":
@@ -110,14 +116,14 @@ class RObject:
         return self.numbers()
 
     def frame(self) -> pd.DataFrame:
-        """A data.frame or Bioconductor's DataFrame, less any columns that are lists or tables themselves."""
+        """Convert a data.frame or Bioconductor's DataFrame, less any columns that are lists or tables."""
         columns = [
-            (title, member.column())
-            for title, member in (self.get("listData") or self).items()
+            (name, member.column())
+            for name, member in (self.get("listData") or self).items()
             if member.is_vector
         ]
         frame = pd.DataFrame(dict(enumerate(column for _, column in columns)))
-        frame.columns = pd.Index([title for title, _ in columns], dtype=object)
+        frame.columns = pd.Index([name for name, _ in columns], dtype=object)
         names = self.attributes.get("rownames") or self.attributes.get("row.names")
         # Rows that are merely numbered are stored as NA and their count.
         if names is None or (names.holds_numbers and np.isnan(names.numbers()[:1]).all()):
@@ -127,12 +133,14 @@ class RObject:
 
 
 def is_matrix(value: RObject) -> bool:
+    """Whether it is a dense matrix of numbers, or one of the Matrix package's general matrices of doubles."""
     shape = value.attributes.get("dim")
     is_dense = value.holds_numbers and shape is not None and len(shape.numbers()) == 2
     return is_dense or value.classes[0] in ("dgCMatrix", "dgTMatrix", "dgRMatrix", "dgeMatrix")
 
 
 def is_frame(value: RObject) -> bool:
+    """Whether it is a data.frame or Bioconductor's DataFrame."""
     return bool({"data.frame", "DFrame", "DataFrame"} & {*value.classes})
 
 
@@ -141,7 +149,8 @@ def matrix_values(matrix: RObject) -> np.ndarray | sparse.sparray:
     if matrix.holds_numbers:
         return matrix.numbers().reshape(matrix.attributes["dim"].numbers(), order="F")
     slots = {key: slot.numbers() for key, slot in matrix.attributes.items() if slot.holds_numbers}
-    kind, shape = matrix.classes[0], tuple(slots["Dim"].tolist())
+    kind = matrix.classes[0]
+    shape = tuple(slots["Dim"].tolist())
     if kind == "dgeMatrix":
         return slots["x"].reshape(shape, order="F")
     if kind == "dgTMatrix":
@@ -178,7 +187,10 @@ class Experiment:
 
 
 def is_experiment(value: RObject) -> bool:
-    """By its slots and members, since a file does not say what a class extends."""
+    """Whether it holds matrices with tables of samples and genes, as a SummarizedExperiment does.
+
+    That is told by its slots and members, since a file does not say what a class extends.
+    """
     slots = value.attributes.keys()
     if {"assays", "colData"} <= slots or {"assays", "meta.data"} <= slots or "assayData" in slots:
         return True
@@ -186,7 +198,7 @@ def is_experiment(value: RObject) -> bool:
 
 
 def read_experiment(value: RObject, name: str, layer: str | None) -> Experiment:
-    """The matrix that `layer` names, or else the main one."""
+    """The matrix (n_genes, n_samples) that `layer` names, or else the main one, with its tables."""
     if "meta.data" in value.attributes:
         return _from_seurat(value, name, layer)
     gene_names = None
@@ -199,9 +211,9 @@ def read_experiment(value: RObject, name: str, layer: str | None) -> Experiment:
         about_samples = value.get("colData")
         ranges = value.get("rowRanges")  # a gene is one range or a list of them
         about_genes = (ranges or value).get("elementMetadata")
-        gene_names = value.get("NAMES") or (
-            ranges and (ranges.get("partitioning", "NAMES") or ranges.get("ranges", "NAMES"))
-        )
+        gene_names = value.get("NAMES")
+        if ranges and not gene_names:
+            gene_names = ranges.get("partitioning", "NAMES") or ranges.get("ranges", "NAMES")
     else:  # a DGEList, an EList, or the plain list of tximport or featureCounts
         assays = {key: member for key, member in _matrices(value).items() if key != "design"}
         about_samples = _first_table(value, _SAMPLE_TABLES)
@@ -211,18 +223,17 @@ def read_experiment(value: RObject, name: str, layer: str | None) -> Experiment:
     rows, columns = matrix_names(assay)
     rows = gene_names.texts() if gene_names else rows
     sample_names = about_samples and about_samples.get("rownames")
+    columns = sample_names.texts() if sample_names else columns
     return Experiment(
         values=values,
         genes=annotations(about_genes, rows, values.shape[0]),
-        samples=annotations(
-            about_samples, sample_names.texts() if sample_names else columns, values.shape[1]
-        ),
+        samples=annotations(about_samples, columns, values.shape[1]),
         named_genes=bool(rows),
     )
 
 
 def annotations(about: RObject | None, names: list[str], length: int) -> pd.DataFrame:
-    """A table of one axis, which is numbered if it has no names."""
+    """The table of one axis, with the columns of `about`. It is numbered if there are no `names`."""
     return table_of(names or range(length), about.frame().items() if about else ())
 
 
@@ -235,7 +246,7 @@ def _first_table(value: RObject, keys: tuple[str, ...]) -> RObject | None:
 
 
 def _summarized_assays(experiment: RObject) -> dict[str, RObject]:
-    """Before Bioconductor 3.10 they were kept in an environment."""
+    """A SummarizedExperiment's assays by name. Before Bioconductor 3.10 they were in an environment."""
     listed = experiment.get("assays", "data", "listData") or experiment.get(
         "assays", ".xData", ".->data", "listData"
     )
@@ -266,7 +277,10 @@ def _check_matrix(assay: RObject, key: str, name: str) -> None:
 
 
 def _from_seurat(seurat: RObject, name: str, layer: str | None) -> Experiment:
-    """`layer` is an assay such as "ADT", a layer such as "data", or both: "SCT/data"."""
+    """One matrix (n_genes, n_cells) of a Seurat object, with its tables.
+
+    `layer` is an assay such as "ADT", a layer such as "data", or both: "SCT/data".
+    """
     assays = dict(seurat.attributes["assays"].items())
     assay_name, _, inner = (layer or "").partition("/")
     if assay_name not in assays:
@@ -339,4 +353,6 @@ def _joined_layers(
 
 
 def _membership(log_map: RObject) -> pd.DataFrame:
-    return pd.DataFrame(matrix_values(log_map).astype(bool), *matrix_names(log_map))
+    """Seurat's LogMap as a mask (n_features or n_cells, n_layers) of what each layer holds."""
+    values = matrix_values(log_map).astype(bool)
+    return pd.DataFrame(values, *matrix_names(log_map))

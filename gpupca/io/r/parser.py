@@ -19,16 +19,18 @@ _CELLS = {RObjectType.LANG.value, RObjectType.LIST.value, *_CELLS_WITH_ATTRIBUTE
 
 
 class _Parser(ParserXDR):
-    """Looks at the type of each object before rdata does, and skips raw bytes and compiled functions."""
+    """rdata's binary parser, which looks at each object's type first, to skip raw bytes and bytecode."""
 
     _flags: int | None = None  # of the next object, if they have been read
 
     def parse_int(self) -> int:
+        """Read the next integer, or hand rdata the flags that `parse_R_object` has already read."""
         flags = self._flags
         self._flags = None
         return _INTEGER.unpack(self.file.read(_INTEGER.size))[0] if flags is None else flags
 
     def parse_R_object(self, reference_list: Any = None, *_: Any, **__: Any) -> RObject:
+        """Read the next object. Raw bytes and compiled functions keep their attributes, and no value."""
         references = [] if reference_list is None else reference_list
         flags = self.parse_int()
         kind = flags & 0xFF

@@ -19,19 +19,22 @@ from gpupca.io.storage.arrays import overlaps
 
 Box = tuple[slice, ...]  # an explicit start and stop for each axis
 
-_DEFLATE, _SHUFFLE = h5py.h5z.FILTER_DEFLATE, h5py.h5z.FILTER_SHUFFLE
+_DEFLATE = h5py.h5z.FILTER_DEFLATE
+_SHUFFLE = h5py.h5z.FILTER_SHUFFLE
+_ALL_FILTERS = -1  # as a mask
 _BATCH_BYTES = 2**20  # from this size, CPython joins bytes without the GIL
 
 
 @dataclass(frozen=True, eq=False)
 class Contiguous:
-    """A dataset stored as one C-ordered run of bytes."""
+    """Where the bytes lie of a dataset that is stored unchunked, in C order."""
 
     shape: tuple[int, ...]
     dtype: np.dtype
     offset: int
 
     def read(self, file: FileIO, box: Box, out: np.ndarray) -> None:
+        """Fill `out`, which has the shape of `box`, with that part of the dataset."""
         row_bytes = prod(self.shape[1:]) * self.dtype.itemsize
         first = self.offset + box[0].start * row_bytes
         if out.shape[1:] == self.shape[1:]:
@@ -43,50 +46,58 @@ class Contiguous:
 
 @dataclass(frozen=True, eq=False)
 class Chunked:
-    """A dataset stored as tiles of equal shape, each perhaps shuffled and deflated."""
+    """Where the bytes lie of a dataset that is stored in chunks, each perhaps shuffled and deflated."""
 
     chunk_shape: tuple[int, ...]
     dtype: np.dtype
     fill: Any
     filters: tuple[int, ...]  # in the order of writing
-    index: np.ndarray  # over the grid of tiles: offset, size (0 if unwritten), mask of skipped filters
+    index: np.ndarray  # over the grid of chunks: offset, size (0 if unwritten), mask of skipped filters
 
     def read(self, file: FileIO, box: Box, out: np.ndarray) -> None:
-        """Works on batches of tiles, because threads queue for the GIL after each step, however short."""
+        """Fill `out`, which has the shape of `box`, with that part of the dataset.
+
+        It works on batches of chunks, because threads queue for the GIL after each step, however short.
+        """
         if len(box) == 1 and not self.filters:
             self._read_raw(file, box[0], out)
             return
-        wanted = -(-_BATCH_BYTES // self._tile_bytes)
+        # A batch takes its chunks along the last axis, and those it still lacks along the one before.
+        per_batch = -(-_BATCH_BYTES // self._chunk_bytes)
         batches: list[list[tuple[slice, slice, slice]]] = []
-        for span, length in zip(box[::-1], self.chunk_shape[::-1], strict=True):
-            batches.insert(0, _batches(span, length, wanted))
-            wanted = -(-wanted // (-(-span.stop // length) - span.start // length))
+        for wanted, length in zip(box[::-1], self.chunk_shape[::-1], strict=True):
+            batches.insert(0, _batches(wanted, length, per_batch))
+            n_on_axis = -(-wanted.stop // length) - wanted.start // length
+            per_batch = -(-per_batch // n_on_axis)
         for place in product(*batches):
-            tiles, inside, target = zip(*place, strict=True)
-            out[target] = self._read_tiles(file, self.index[tiles])[inside]
+            chunks, inside, target = zip(*place, strict=True)
+            out[target] = self._read_chunks(file, self.index[chunks])[inside]
 
     @property
-    def _tile_bytes(self) -> int:
+    def _chunk_bytes(self) -> int:
         return prod(self.chunk_shape) * self.dtype.itemsize
 
-    def _read_tiles(self, file: FileIO, grid: np.ndarray) -> np.ndarray:
-        """A rectangle of tiles, joined into one array."""
+    def _read_chunks(self, file: FileIO, grid: np.ndarray) -> np.ndarray:
+        """Read the rectangle of chunks that `grid`, a part of `index`, lists, joined into one array."""
         entries = grid.reshape(-1, 3)
         stored = zip(_fetch(file, entries), entries[:, 2].tolist(), strict=True)
         joined = np.frombuffer(b"".join([self._inflate(*chunk) for chunk in stored]), np.uint8)
         if _SHUFFLE in self.filters:
             joined = _unshuffle(joined.reshape(len(entries), self.dtype.itemsize, -1))
-        tiles = joined.view(self.dtype).reshape(*grid.shape[:-1], *self.chunk_shape)
+        chunks = joined.view(self.dtype).reshape(*grid.shape[:-1], *self.chunk_shape)
         if len(self.chunk_shape) == 1:
-            return tiles.ravel()
-        return tiles.swapaxes(1, 2).reshape(len(grid) * self.chunk_shape[0], -1)
+            return chunks.ravel()
+        return chunks.swapaxes(1, 2).reshape(len(grid) * self.chunk_shape[0], -1)
 
     def _inflate(self, stored: Any, skipped: int) -> Any:
-        """A tile's bytes, shuffled if the dataset is, even where this tile skipped that filter."""
+        """A chunk's bytes, shuffled if the dataset is, even where this chunk skipped that filter."""
         if stored is None:
-            stored, skipped = np.full(self.chunk_shape, self.fill, self.dtype).tobytes(), -1
-        size, filters = self._tile_bytes, self.filters
-        if _DEFLATE in filters and not skipped >> (len(filters) - 1) & 1:
+            stored = np.full(self.chunk_shape, self.fill, self.dtype).tobytes()
+            skipped = _ALL_FILTERS
+        size = self._chunk_bytes
+        filters = self.filters
+        # `skipped` has a bit for each filter. Shuffling can only be the first, and deflating the last.
+        if _DEFLATE in filters and not skipped & (1 << (len(filters) - 1)):
             stored = isal_zlib.decompress(stored, bufsize=size)
         if len(stored) != size:
             raise ValueError("a chunk has the wrong size")
@@ -94,14 +105,14 @@ class Chunked:
             return np.frombuffer(stored, np.uint8).reshape(-1, self.dtype.itemsize).T.tobytes()
         return stored
 
-    def _read_raw(self, file: FileIO, span: slice, out: np.ndarray) -> None:
-        """Unfiltered chunks of a vector go straight to their place, each run of neighbours in one call."""
+    def _read_raw(self, file: FileIO, rows: slice, out: np.ndarray) -> None:
+        """Read a vector's unfiltered chunks straight into `out`, those adjacent in the file in one call."""
         (length,) = self.chunk_shape
-        offsets, sizes, _ = self.index[span.start // length : -(-span.stop // length)].T
-        if ((sizes != 0) & (sizes != self._tile_bytes)).any():
+        offsets, sizes, _ = self.index[rows.start // length : -(-rows.stop // length)].T
+        if ((sizes != 0) & (sizes != self._chunk_bytes)).any():
             raise ValueError("a chunk has the wrong size")
-        for first, last in _runs(offsets, sizes):
-            begin = first * length - span.start % length
+        for first, last in _adjacent_ranges(offsets, sizes):
+            begin = first * length - rows.start % length
             target = out[max(begin, 0) : begin + (last - first) * length]
             if sizes[first]:
                 read_into(file, int(offsets[first]) + max(-begin, 0) * self.dtype.itemsize, target)
@@ -117,15 +128,17 @@ def layout_of(dataset: h5py.Dataset) -> Contiguous | Chunked | None:
         return None
     if dataset.chunks is None:
         offset = dataset.id.get_offset()
-        return None if offset is None else Contiguous(dataset.shape, dataset.dtype, offset)
+        return None if offset is None else Contiguous(shape=dataset.shape, dtype=dataset.dtype, offset=offset)
     filters = filters_of(dataset)
     if filters not in {(), (_DEFLATE,), (_SHUFFLE,), (_SHUFFLE, _DEFLATE)}:
         return None
     if not hasattr(dataset.id, "chunk_iter"):  # h5py built on HDF5 before 1.12.3
         return None
     index = _chunk_index(dataset)
-    return (
-        None if index is None else Chunked(dataset.chunks, dataset.dtype, dataset.fillvalue, filters, index)
+    if index is None:
+        return None
+    return Chunked(
+        chunk_shape=dataset.chunks, dtype=dataset.dtype, fill=dataset.fillvalue, filters=filters, index=index
     )
 
 
@@ -136,6 +149,7 @@ def filters_of(dataset: h5py.Dataset) -> tuple[int, ...]:
 
 
 def _chunk_index(dataset: h5py.Dataset) -> np.ndarray | None:
+    """The dataset's `Chunked.index`, (*grid of chunks, 3), or None if HDF5's list cannot be trusted."""
     rows: list[tuple[int, ...]] = []
     dataset.id.chunk_iter(lambda at: rows.append((at.byte_offset, at.size, at.filter_mask, *at.chunk_offset)))
     table = np.array(rows, np.int64).reshape(-1, 3 + dataset.ndim)
@@ -146,24 +160,28 @@ def _chunk_index(dataset: h5py.Dataset) -> np.ndarray | None:
         and not table[:, 3].any()
     ):
         return None
-    index = np.zeros((*-(-np.array(dataset.shape) // dataset.chunks), 3), np.int64)
+    grid_shape = -(-np.array(dataset.shape) // dataset.chunks)
+    index = np.zeros((*grid_shape, 3), np.int64)
     index[tuple((table[:, 3:] // dataset.chunks).T)] = table[:, :3]
     return index
 
 
-def _batches(span: slice, length: int, n_tiles: int) -> list[tuple[slice, slice, slice]]:
-    """For each batch along one axis: its tiles, the wanted part of them, and that part's place in `span`."""
-    first = span.start // length
+def _batches(wanted: slice, length: int, n_chunks: int) -> list[tuple[slice, slice, slice]]:
+    """Divide the range `wanted` of one axis into batches of up to `n_chunks` chunks of this `length`.
+
+    Each is given as its chunks, the wanted part of them, and that part's place in the output.
+    """
+    first = wanted.start // length
+    from_first = slice(wanted.start - first * length, wanted.stop - first * length)
     found = []
-    for number, inside, target in overlaps(
-        slice(span.start - first * length, span.stop - first * length), n_tiles * length
-    ):
-        start = first + number * n_tiles
-        found.append((slice(start, start - (-inside.stop // length)), inside, target))
+    for number, inside, target in overlaps(from_first, n_chunks * length):
+        start = first + number * n_chunks
+        n_needed = -(-inside.stop // length)
+        found.append((slice(start, start + n_needed), inside, target))
     return found
 
 
-def _runs(offsets: np.ndarray, sizes: np.ndarray) -> Iterator[tuple[int, int]]:
+def _adjacent_ranges(offsets: np.ndarray, sizes: np.ndarray) -> Iterator[tuple[int, int]]:
     """Ranges of chunks that follow one another in the file, or that are all unwritten."""
     cuts = np.flatnonzero(offsets[1:] != (offsets + sizes)[:-1]) + 1
     return pairwise([0, *cuts.tolist(), len(offsets)])
@@ -175,14 +193,17 @@ def _fetch(file: FileIO, entries: np.ndarray) -> list[memoryview | None]:
     offsets, sizes, _ = entries[order].T
     ends = [0, *sizes.cumsum().tolist()]
     buffer = np.empty(ends[-1], np.uint8)
-    for first, last in _runs(offsets, sizes):
+    for first, last in _adjacent_ranges(offsets, sizes):
         read_into(file, int(offsets[first]), buffer[ends[first] : ends[last]])
     view = buffer.data
     return [view[ends[rank] : ends[rank + 1]] or None for rank in np.argsort(order).tolist()]
 
 
 def _unshuffle(planes: np.ndarray) -> np.ndarray:
-    """From tiles x bytes x values to tiles x values x bytes. A copy a byte is faster than one transpose."""
+    """Reorder bytes from (n_chunks, itemsize, n_values) to (n_chunks, n_values, itemsize).
+
+    A copy for each byte of a value is faster than one transpose.
+    """
     values = np.empty(planes.swapaxes(1, 2).shape, np.uint8)
     for position in range(planes.shape[1]):
         values[:, :, position] = planes[:, position]

@@ -24,15 +24,17 @@ _NUMBERED = {
 
 
 def is_zarr(element: Element) -> bool:
+    """Whether the element is of zarr, and not of h5py."""
     return type(element).__module__.partition(".")[0] == "zarr"
 
 
 def encoding_of(element: Element) -> tuple[str, str]:
+    """The element's encoding type and version. Each is "None" if it is not recorded."""
     return str(element.attrs.get("encoding-type")), str(element.attrs.get("encoding-version"))
 
 
 def read_element(element: Element) -> Any:
-    """As `anndata.io.read_elem` does."""
+    """Read an element into memory, as `anndata.io.read_elem` does."""
     match None if is_zarr(element) else encoding_of(element):
         case "array", "0.2.0":
             return element[()]
@@ -48,8 +50,10 @@ def read_element(element: Element) -> Any:
         case "dict", "0.1.0":
             return {key: read_element(member) for key, member in element.items()}
         case "dataframe", "0.2.0":
-            title, order = element.attrs["_index"], element.attrs["column-order"]
-            index = pd.Index(read_element(element[title]), name=None if title == "_index" else title)
+            index_key = element.attrs["_index"]
+            order = element.attrs["column-order"]
+            index_name = None if index_key == "_index" else index_key
+            index = pd.Index(read_element(element[index_key]), name=index_name)
             return pd.DataFrame({key: read_element(element[key]) for key in order}, index)
     import anndata
 
@@ -58,30 +62,36 @@ def read_element(element: Element) -> Any:
 
 
 def write_element(parent: Element, key: str, value: Any) -> None:
-    """As `anndata.io.write_elem` does, to HDF5. Tables must come from `table_of`."""
+    """Write `value` to an HDF5 group, as `anndata.io.write_elem` does. Tables must come from `table_of`."""
     import h5py
 
     members: Mapping[str, Any]
     attributes: dict[str, Any] = {}
     if isinstance(value, pd.DataFrame):
-        title = value.index.name or "_index"
-        members = {title: value.index.to_numpy(object)} | {name: value[name].array for name in value}
-        encoding, attributes = ("dataframe", "0.2.0"), {"_index": title, "column-order": list(value)}
+        index_key = value.index.name or "_index"
+        members = {index_key: value.index.to_numpy(object)} | {name: value[name].array for name in value}
+        encoding = ("dataframe", "0.2.0")
+        attributes = {"_index": index_key, "column-order": list(value)}
     elif isinstance(value, Mapping):
-        members, encoding = value, ("dict", "0.1.0")
+        members = value
+        encoding = ("dict", "0.1.0")
     elif isinstance(value, pd.Categorical):
         members = {"codes": value.codes, "categories": value.categories.to_numpy()}
-        encoding, attributes = ("categorical", "0.2.0"), {"ordered": value.ordered}
+        encoding = ("categorical", "0.2.0")
+        attributes = {"ordered": value.ordered}
     elif isinstance(value, pd.arrays.IntegerArray | pd.arrays.BooleanArray):
         members = {"values": value.to_numpy(value.dtype.numpy_dtype, na_value=0), "mask": value.isna()}
         encoding = "nullable-boolean" if value.dtype.kind == "b" else "nullable-integer", "0.1.0"
     else:
         array = np.asarray(value)
         is_text = array.dtype.kind in "OU"
-        kinds = ("string", "string-array") if is_text else ("numeric-scalar", "array")
-        encoding = kinds[array.ndim > 0], "0.2.0"
-        parent[key], members = array.astype(h5py.string_dtype()) if is_text else array, {}
-    # Tracking the order also lifts HDF5's limit on an attribute, which the titles of a wide table exceed.
+        if array.ndim:
+            encoding = ("string-array" if is_text else "array", "0.2.0")
+        else:
+            encoding = ("string" if is_text else "numeric-scalar", "0.2.0")
+        parent[key] = array.astype(h5py.string_dtype()) if is_text else array
+        members = {}
+    # Tracking the order also lifts HDF5's limit on an attribute, which a wide table's column names exceed.
     element = parent[key] if key in parent else parent.create_group(key, track_order=len(members) > 1000)
     element.attrs.update({"encoding-type": encoding[0], "encoding-version": encoding[1], **attributes})
     for name, member in members.items():
@@ -89,20 +99,20 @@ def write_element(parent: Element, key: str, value: Any) -> None:
 
 
 def is_array(element: Element) -> bool:
+    """Whether the element is an array, and not a group."""
     return hasattr(element, "dtype")
 
 
 def members(root: Element, key: str) -> dict[str, str]:
-    """For each member of a mapping such as `layers`, the key under which it is stored."""
+    """The stored key of each member of a mapping such as `layers`, by the member's name."""
     if key not in root:
         return {}
-    if is_array(group := root[key]):  # one array of records, before 0.7
+    group = root[key]
+    if is_array(group):  # one array of records, before 0.7
         return {field: field for field in group.dtype.names or ()}
-    return (
-        dict(_numbered_members(group))
-        if encoding_of(group) in _NUMBERED
-        else {name: name for name in sorted(group.keys())}
-    )
+    if encoding_of(group) in _NUMBERED:
+        return dict(_numbered_members(group))
+    return {name: name for name in sorted(group.keys())}
 
 
 def _numbered_members(group: Element) -> list[tuple[str, str]]:
@@ -112,7 +122,9 @@ def _numbered_members(group: Element) -> list[tuple[str, str]]:
 
 
 def read_frame(root: Element, key: str, name: str) -> pd.DataFrame:
-    with reading(where := f"{name}: {key}"):
+    """Read a table such as `obs`, in any of its encodings, with text for its index. `name` is the file's."""
+    where = f"{name}: {key}"
+    with reading(where):
         element = root[key]
         if is_zarr(element) and not is_array(element):
             from gpupca.io.storage.zarr import check_frame
@@ -133,24 +145,24 @@ def _index_key(group: Element) -> str | None:
 
 
 def _read_numbered(group: Element) -> pd.DataFrame:
-    """Read here, so that it needs no anndata 0.14."""
+    """Read a table whose columns are stored by number, which anndata cannot do before 0.14."""
     index_key = _index_key(group)
     index = (
         pd.RangeIndex(group.attrs["df:shape"][0])
         if index_key is None
         else pd.Index(read_element(group[index_key]))
     )
-    columns = {title: read_element(group[key]) for title, key in _numbered_members(group) if key != index_key}
+    columns = {name: read_element(group[key]) for name, key in _numbered_members(group) if key != index_key}
     return pd.DataFrame(columns, index)
 
 
 def with_stored_index(table: pd.DataFrame) -> pd.DataFrame:
-    """A table that was read without its index has the names in a column."""
+    """The table indexed by its column `_index`, which it has if it was read without its index."""
     return table.set_index("_index").rename_axis(None) if "_index" in table else table
 
 
 def _from_records(records: np.ndarray, root: Element) -> pd.DataFrame:
-    """Before 0.7, a table was an array of records, with the categories of its codes in `uns`."""
+    """The table in an array of records, as anndata wrote before 0.7, with its categories in `uns`."""
     table = pd.DataFrame(records)
     table = table.set_index(table.columns[0])
     for column in table.columns:
@@ -170,4 +182,5 @@ def log_base(root: Element) -> float | None:
 
 
 def as_log_base(base: object) -> float | None:
+    """What `uns` records as the base of `log1p`, as a float; None if it is not a number."""
     return float(base) if isinstance(base, Real) else None

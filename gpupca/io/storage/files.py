@@ -20,7 +20,7 @@ _handlers: dict[int, Any] = {}  # empty in a library call, since Ctrl-C must not
 
 
 def is_hdf5(path: Path) -> bool:
-    """The signature is at the start, or after a user block whose size is a power of two."""
+    """Whether the file has HDF5's signature: at the start, or after a user block of 2**n bytes."""
     with path.open("rb") as file:
         for offset in (0, *(2**power for power in range(9, path.stat().st_size.bit_length()))):
             file.seek(offset)
@@ -30,6 +30,7 @@ def is_hdf5(path: Path) -> bool:
 
 
 def is_zarr(path: Path) -> bool:
+    """Whether `path` is a folder or a zip file that holds a Zarr store."""
     if path.is_dir():
         return any((path / marker).is_file() for marker in ZARR_MARKERS)
     if not zipfile.is_zipfile(path):
@@ -40,7 +41,10 @@ def is_zarr(path: Path) -> bool:
 
 @contextmanager
 def reading(where: str) -> Iterator[None]:
-    """h5py, zarr, anndata and the codecs under them raise nearly every kind of exception for bad bytes."""
+    """Turn a failure within the block into an `InputError` that names `where`.
+
+    h5py, zarr, anndata and the codecs under them raise nearly every kind of exception for bad bytes.
+    """
     try:
         yield
     except (InputError, RunError, MemoryError):
@@ -52,13 +56,19 @@ def reading(where: str) -> Iterator[None]:
 
 
 def allow_ending_on(signals: Iterable[int]) -> None:
-    """Lets these signals end the process at once while HDF5 reads a file's structure."""
-    _handlers.update({number: handler for number in signals if callable(handler := signal.getsignal(number))})
+    """Let these signals end the process at once while HDF5 reads a file's structure."""
+    for number in signals:
+        handler = signal.getsignal(number)
+        if callable(handler):
+            _handlers[number] = handler
 
 
 @contextmanager
 def ending_at_once(at_once: bool = True) -> Iterator[None]:
-    """Within it, `ending_at_once(False)` guards work that has something to clean up."""
+    """Within the block, the signals given to `allow_ending_on` end the process without any cleaning up.
+
+    A nested `ending_at_once(False)` puts their handlers back, for work that has something to clean up.
+    """
     numbers = _handlers if threading.current_thread() is threading.main_thread() else {}
     before = {
         number: signal.signal(number, signal.SIG_DFL if at_once else _handlers[number]) for number in numbers

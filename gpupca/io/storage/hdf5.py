@@ -17,12 +17,12 @@ from gpupca.io.storage.chunks import Chunked, Contiguous, filters_of, layout_of
 from gpupca.io.storage.files import reading
 
 _SHORTEST_READ = 2**14  # bytes of an unchunked row; fewer would cost about as much
-
 _MOST_NAMES = 2**28  # more would take tens of gigabytes
 
 
 @contextmanager
 def open_hdf5(path: str | Path) -> Iterator[h5py.File]:
+    """Open an HDF5 file for reading, without a lock if it cannot be locked."""
     try:
         file = h5py.File(path, "r")
     except OSError:
@@ -40,7 +40,7 @@ def load_filters(dataset: h5py.Dataset, where: str) -> None:
 
 
 def check_sources(dataset: h5py.Dataset, where: str) -> None:
-    """HDF5 reads the part of a virtual dataset whose source it cannot find as zeros, and says nothing."""
+    """Refuse a virtual dataset with a missing source, which HDF5 would silently read as zeros."""
     sources = dataset.virtual_sources() if dataset.is_virtual else ()
     holder = Path(dataset.file.filename)
     for file_name, name in {(source.file_name, source.dset_name) for source in sources}:
@@ -59,22 +59,24 @@ def _holds(path: Path, name: str) -> bool:
 
 
 def _found_source(source: Path, holder: Path) -> Path | None:
-    """Searches as HDF5 does: see `H5Pset_virtual`."""
+    """The file `source` of a virtual dataset in `holder`, sought as HDF5 does: see `H5Pset_virtual`."""
     prefixes = (
         os.environ.get("HDF5_VDS_PREFIX", "").replace("${ORIGIN}", str(holder.parent)).split(os.pathsep)
     )
     relative = Path(source.name) if source.is_absolute() else source
     folders = [*map(Path, filter(None, prefixes)), holder.parent, Path(), holder.resolve().parent]
-    places = [source] * source.is_absolute() + [folder / relative for folder in folders]
+    places = [folder / relative for folder in folders]
+    if source.is_absolute():
+        places.insert(0, source)
     return next((place for place in places if place.is_file()), None)
 
 
 def stored_array(dataset: h5py.Dataset, where: str) -> StoredArray:
-    """A dataset of a file that the caller may have opened long ago, in another working folder."""
+    """Wrap a dataset of a file that the caller may have opened long ago, in another working folder."""
     file = dataset.file
     path = Path(file.filename)
     is_same = file.driver == "sec2" and path.exists() and _is_open_as(path, file.id.get_vfd_handle())
-    return Hdf5Array(dataset, where) if is_same else _HeldArray(dataset, where)
+    return Hdf5Array(dataset, where) if is_same else _OpenHandleArray(dataset, where)
 
 
 def _is_open_as(path: Path, descriptor: int) -> bool:
@@ -82,21 +84,22 @@ def _is_open_as(path: Path, descriptor: int) -> bool:
 
 
 class _Hdf5Dataset(StoredArray):
+    """The shape, type and chunks of an HDF5 dataset whose filters and sources are at hand."""
+
     def __init__(self, dataset: h5py.Dataset, where: str) -> None:
-        self.shape, self.dtype, self.chunk_shape = (
-            dataset.shape,
-            dataset.dtype.newbyteorder("="),
-            dataset.chunks,
-        )
-        self.paths, self.where = (), where
+        self.shape = dataset.shape
+        self.dtype = dataset.dtype.newbyteorder("=")
+        self.chunk_shape = dataset.chunks
+        self.paths = ()
+        self.where = where
         if self.chunk_shape is None and dataset.ndim == 2:
             self.chunk_shape = 1, max(1, _SHORTEST_READ // self.dtype.itemsize)
         load_filters(dataset, where)
         check_sources(dataset, where)
 
 
-class _HeldArray(_Hdf5Dataset):
-    """Read through the caller's own handle, because its name now leads to another file or to none."""
+class _OpenHandleArray(_Hdf5Dataset):
+    """A dataset read through the caller's own handle, as its file's name leads to another file or to none."""
 
     def __init__(self, dataset: h5py.Dataset, where: str) -> None:
         super().__init__(dataset, where)
@@ -113,15 +116,19 @@ class _HeldArray(_Hdf5Dataset):
 
 
 class Hdf5Array(_Hdf5Dataset):
-    """Each read opens the file anew, so threads share no file position and nothing stays locked."""
+    """An HDF5 dataset that is read by its file's path.
+
+    Each read opens the file anew, so threads share no file position and nothing stays locked.
+    """
 
     def __init__(self, dataset: h5py.Dataset, where: str) -> None:
         super().__init__(dataset, where)
-        self.paths, self.name = (str(Path(dataset.file.filename).resolve()),), dataset.name
+        self.paths = (str(Path(dataset.file.filename).resolve()),)
+        self.name = dataset.name
         self._located = Once[tuple[Contiguous | Chunked | None, tuple[int, ...]]]()
 
     def read(self, *box: slice) -> np.ndarray:
-        out = np.empty([span.stop - span.start for span in box], self.dtype)
+        out = np.empty([part.stop - part.start for part in box], self.dtype)
         if not out.size:
             return out
         with reading(self.where):
@@ -153,19 +160,21 @@ class Hdf5Array(_Hdf5Dataset):
             raise InputError(f"{self.where}: the file changed while it was being read")
 
     def _stamp(self) -> tuple[int, ...]:
+        """The file's inode, size and time of change, which would tell that it was rewritten."""
         status = Path(self.paths[0]).stat()
         return status.st_ino, status.st_size, status.st_mtime_ns
 
 
 def check_length(length: int, name: str) -> None:
-    """HDF5 lets a small file declare any shape."""
+    """Refuse an axis that is too long to be real. HDF5 lets a small file declare any shape."""
     if length > _MOST_NAMES:
         raise InputError(f"{name} declares {length:,} samples or genes, which is too many. Is it damaged?")
 
 
 def read_vector(dataset: h5py.Dataset, name: str) -> np.ndarray:
-    """Numbers in native byte order, or text without padding."""
-    with reading(where := f"{name}: {dataset.name.lstrip('/')}"):
+    """Read a vector (length,) whole: numbers in native byte order, or text without padding."""
+    where = f"{name}: {dataset.name.lstrip('/')}"
+    with reading(where):
         load_filters(dataset, where)
         check_sources(dataset, where)
         if h5py.check_string_dtype(dataset.dtype):
@@ -174,7 +183,7 @@ def read_vector(dataset: h5py.Dataset, name: str) -> np.ndarray:
 
 
 def read_table(members: Mapping[str, Any], length: int, name: str) -> pd.DataFrame:
-    """The members that hold one number or text for each of `length` rows."""
+    """Read as a table's columns those members that hold one number or text for each of `length` rows."""
     check_length(length, name)
     columns = {
         key: read_vector(member, name)
@@ -187,11 +196,12 @@ def read_table(members: Mapping[str, Any], length: int, name: str) -> pd.DataFra
 
 
 def first_of(keys: Iterable[str], present: Any) -> str | None:
+    """The first of `keys` that is in `present`, or None."""
     return next((key for key in keys if key in present), None)
 
 
 def unique_texts(table: pd.DataFrame) -> Iterator[str]:
-    """The columns that could serve as names."""
+    """The columns that could name the rows, because they hold text that never repeats."""
     return (key for key, column in table.items() if pd.api.types.is_string_dtype(column) and column.is_unique)
 
 
@@ -202,7 +212,7 @@ def indexed(table: pd.DataFrame, key: str | None) -> pd.DataFrame:
 
 
 def named_table(members: Mapping[str, Any], keys: tuple[str, ...], length: int, name: str) -> pd.DataFrame:
-    """A table whose format promises names under one of `keys`."""
+    """Read a table of `length` rows, indexed by the names that its format promises under one of `keys`."""
     table = read_table(members, length, name)
     if (key := first_of(keys, table)) is None:
         raise InputError(f"{name}: {' or '.join(keys)} should hold {length:,} names, to match the matrix")

@@ -15,16 +15,19 @@ from gpupca.io.storage.hdf5 import stored_array
 
 
 def matrix_source(element: Any, where: str, axis: int, options: ReadOptions) -> Source:
-    """A dense or sparse element, or an array in memory, with its axis `axis` as rows."""
+    """A source over a dense or sparse element, or an array in memory, with its axis `axis` as rows."""
     if type(element).__module__.partition(".")[0] not in {"h5py", "zarr"}:
         array = element.T if axis else element
         array = array.to_numpy() if isinstance(array, pd.DataFrame) else array
         return as_source(array, memory=options.memory, threads=options.threads, where=where)
     if is_array(element):
         return dense_source(_stored(element, where), axis, options)
-    kind, (n_rows, n_columns) = _sparse_format(element, where), declared_shape(element, where)
-    shape = (n_rows, n_columns) if kind == "csr" else (n_columns, n_rows)
-    return sparse_source(stored_csr(element, shape, where, options.memory), axis ^ (kind == "csc"), options)
+    kind = _sparse_format(element, where)
+    n_rows, n_columns = declared_shape(element, where)
+    if kind == "csr":
+        return sparse_source(stored_csr(element, (n_rows, n_columns), where, options.memory), axis, options)
+    # A CSC matrix is stored as its transpose would be in CSR.
+    return sparse_source(stored_csr(element, (n_columns, n_rows), where, options.memory), 1 - axis, options)
 
 
 def _sparse_format(group: Element, where: str) -> str:
@@ -36,6 +39,7 @@ def _sparse_format(group: Element, where: str) -> str:
 
 
 def declared_shape(element: Element, where: str) -> tuple[int, ...]:
+    """The shape that a dense or sparse element says it has, without reading its values."""
     if hasattr(element, "shape"):
         return tuple(element.shape)
     _sparse_format(element, where)
@@ -43,9 +47,9 @@ def declared_shape(element: Element, where: str) -> tuple[int, ...]:
 
 
 def stored_csr(group: Element, shape: tuple[int, int], where: str, memory: int) -> StoredCsr:
-    """A group of `data`, `indices` and `indptr`."""
+    """The CSR matrix (n_rows, n_columns) in a group of `data`, `indices` and `indptr`."""
     parts = [_stored(group[key], f"{where}/{key}") for key in ("data", "indices", "indptr")]
-    return StoredCsr(parts, shape, where, memory)
+    return StoredCsr(parts=parts, shape=shape, where=where, memory=memory)
 
 
 def _stored(array: Element, where: str) -> StoredArray:

@@ -21,7 +21,7 @@ type _Stamp = tuple[int, ...]
 
 
 def store_path(array: zarr.Array | zarr.Group) -> Path | None:
-    """The folder or zip file that holds it, if one does."""
+    """The folder or zip file that holds an array or a group, if one does."""
     path = getattr(array.store, "root", None) or getattr(array.store, "path", None)
     return path if isinstance(path, Path) else None
 
@@ -29,7 +29,7 @@ def store_path(array: zarr.Array | zarr.Group) -> Path | None:
 def chunk_keys(array: zarr.Array, box: tuple[slice, ...]) -> list[str]:
     """The names within the store of the files that hold this part of the array, in C order."""
     axes = zip(box, _file_shape(array), strict=True)
-    places = product(*(range(span.start // length, -(-span.stop // length)) for span, length in axes))
+    places = product(*(range(part.start // length, -(-part.stop // length)) for part, length in axes))
     return [f"{array.path}/{array.metadata.encode_chunk_key(place)}".lstrip("/") for place in places]
 
 
@@ -48,27 +48,30 @@ def check_values(array: zarr.Array, where: str) -> None:
 def check_sparse(
     data: zarr.Array, indices: zarr.Array, indptr: zarr.Array, offsets: np.ndarray, where: str
 ) -> None:
-    """`offsets` is the content of `indptr`. A row's indices differ, and its values are not all zeros."""
+    """Refuse a CSR matrix that has lost chunks. `offsets` (n_rows + 1,) is the content of `indptr`.
+
+    A loss shows because a row's indices differ, and its values are not all zeros.
+    """
     if _absent(indptr).any():
         first = int(np.argmax(offsets > 0))  # rows whose offsets were lost are merged into the next
         merged = np.asarray(indices[: offsets[first]])
         if offsets[-1] != data.shape[0] or len(np.unique(merged)) < len(merged):
             raise _lost(f"{where}/indptr")
-    for span in _absent_runs(indices):
-        stop = min(span.stop, int(offsets[-1]))
-        n_row_starts = len(np.unique(offsets[slice(*np.searchsorted(offsets, [span.start, stop]))]))
-        if n_row_starts < stop - span.start:  # only a row's first index can be 0
+    for gap in _absent_ranges(indices):
+        stop = min(gap.stop, int(offsets[-1]))
+        n_row_starts = len(np.unique(offsets[slice(*np.searchsorted(offsets, [gap.start, stop]))]))
+        if n_row_starts < stop - gap.start:  # only a row's first index can be 0
             raise _lost(f"{where}/indices")
-    for span in _absent_runs(data):
+    for gap in _absent_ranges(data):
         # Stored zeros come from editing rows or genes, so a run of them would not end just where chunks do.
-        neighbours = [data[at] for at in (span.start - 1, span.stop) if 0 <= at < data.shape[0]]
-        if span.stop - span.start > 1 and all(neighbours):
+        neighbours = [data[at] for at in (gap.start - 1, gap.stop) if 0 <= at < data.shape[0]]
+        if gap.stop - gap.start > 1 and all(neighbours):
             raise _lost(f"{where}/data")
     check_values(data, f"{where}/data")
 
 
 def check_frame(group: zarr.Group, index_key: str | None, where: str) -> None:
-    """Names and categories are never empty."""
+    """Refuse a table that lacks chunks of its names or categories, which are never empty."""
     for key, member in group.members(max_depth=1):
         column, _, part = key.partition("/")
         if not isinstance(member, zarr.Array) or member.dtype.kind in "biuf":
@@ -86,7 +89,7 @@ def _lost(where: str) -> InputError:
 
 
 def _absent(array: zarr.Array) -> np.ndarray:
-    """A mask over the grid of chunks, or of shards if those are the files."""
+    """A mask of the absent files, over the grid of chunks, or of shards if those are the files."""
     grid = tuple(-(-size // length) for size, length in zip(array.shape, _file_shape(array), strict=True))
     if (path := store_path(array)) is None or not (array.size and array.ndim):
         return np.zeros(grid, bool)
@@ -98,8 +101,8 @@ def _absent(array: zarr.Array) -> np.ndarray:
     return np.array([key not in stored for key in keys]).reshape(grid)
 
 
-def _absent_runs(vector: zarr.Array) -> Iterator[slice]:
-    """The part of the vector that each run of absent chunks covers."""
+def _absent_ranges(vector: zarr.Array) -> Iterator[slice]:
+    """The ranges of the vector that consecutive absent chunks cover."""
     (length,) = _file_shape(vector)
     edges = np.diff(_absent(vector).astype(np.int8), prepend=0, append=0)
     for start, stop in zip(np.flatnonzero(edges > 0), np.flatnonzero(edges < 0), strict=True):
@@ -111,6 +114,7 @@ def _file_shape(array: zarr.Array) -> tuple[int, ...]:
 
 
 def open_zarr(path: Path) -> zarr.Group:
+    """Open the root group of a Zarr folder or zip file for reading."""
     path = path.resolve()
     if path.is_dir():
         return zarr.open_group(zarr.storage.LocalStore(path, read_only=True), mode="r")
@@ -121,11 +125,17 @@ def open_zarr(path: Path) -> zarr.Group:
 
 
 class ZarrArray(StoredArray):
-    """Local and zipped stores pickle as their paths."""
+    """An array in a Zarr store, which must not change while it is read.
+
+    Local and zipped stores pickle as their paths.
+    """
 
     def __init__(self, array: zarr.Array, where: str) -> None:
-        self.array, self.where = array, where
-        self.shape, self.dtype, self.chunk_shape = array.shape, array.dtype.newbyteorder("="), array.chunks
+        self.array = array
+        self.where = where
+        self.shape = array.shape
+        self.dtype = array.dtype.newbyteorder("=")
+        self.chunk_shape = array.chunks
         path = store_path(array)
         self.paths = () if path is None else (str(path),)
         self._first_stamps = Once[dict[str, _Stamp]]()
