@@ -28,7 +28,7 @@ __all__ = [
     "qc",
 ]
 
-_HOMES = {
+_API_MODULE_OF = {
     "pca": "pca",
     "qc": "qc",
     "QCReport": "qc",
@@ -39,14 +39,14 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    """NumPy and the rest load on first use, so that `import gpupca` and `gpupca --help` are instant."""
+    """Import a public name on first use, so that `import gpupca` and `gpupca --help` are instant."""
     if name == "pp":
         return importlib.import_module("gpupca.pp")
     if name == "PCA":  # not in __all__, so that `import *` works without scikit-learn
         require("sklearn", package="gpupca[scikit-learn]", purpose="gpupca.PCA")
         return importlib.import_module("gpupca.api.estimator").PCA
-    if name in _HOMES:
-        return getattr(importlib.import_module(f"gpupca.api.{_HOMES[name]}"), name)
+    if name in _API_MODULE_OF:
+        return getattr(importlib.import_module(f"gpupca.api.{_API_MODULE_OF[name]}"), name)
     raise AttributeError(f"module 'gpupca' has no attribute {name!r}")
 
 

@@ -31,10 +31,12 @@ class Method:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Decomposition:
-    scores: np.ndarray  # samples x components
-    loadings: np.ndarray  # used genes x components
-    variance: np.ndarray  # of each component, with divisor n - 1
-    gene_variance: np.ndarray  # of each used gene, as prepared
+    """The scores, loadings and variances of a PCA, with its samples, its genes and its method."""
+
+    scores: np.ndarray  # (n_samples, n_comps)
+    loadings: np.ndarray  # (n_used, n_comps)
+    variance: np.ndarray  # (n_comps,) of each component, with divisor n - 1
+    gene_variance: np.ndarray  # (n_used,) of each used gene, as prepared
     samples: pd.DataFrame  # aligned with the scores
     genes: pd.DataFrame  # aligned with the loadings
     method: Method
@@ -51,6 +53,7 @@ class Decomposition:
 
 
 def labels_of(genes: pd.DataFrame) -> pd.Index:
+    """Label each row of a gene table by its `gene_name` where it has one, and otherwise by its id."""
     ids = genes.index.astype(str)
     if "gene_name" not in genes:
         return ids

@@ -11,7 +11,7 @@ _recorded: ContextVar[list[str] | None] = ContextVar("recorded", default=None)
 
 
 class _StandardError(logging.Handler):
-    """Looks the stream up for each line, because notebooks and test runners replace it."""
+    """A handler that looks stderr up for each line, because notebooks and test runners replace it."""
 
     def emit(self, record: logging.LogRecord) -> None:
         if not logging.getLogger().handlers:  # else the application's own handlers show it
@@ -56,13 +56,14 @@ def quietly() -> Iterator[None]:
 
 
 def listing(names: Iterable[object], most: int = 5) -> str:
-    """'a, b, c and 7 more'."""
+    """List the first `most` names and count the rest: 'a, b, c and 7 more'."""
     texts = [str(name) for name in names]
     more = f" and {len(texts) - most:,} more" if len(texts) > most else ""
     return ", ".join(texts[:most]) + more
 
 
 def count(number: int, noun: str) -> str:
+    """Write a number with its noun, such as '1 gene' or '2,000 genes'."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 

@@ -30,7 +30,7 @@ from gpupca.pipeline.options import Options, check_switch
 __all__ = ["pca"]
 
 _SOLVERS = ("auto", "arpack", "covariance_eigh", "full", "lobpcg", "randomized", "tsqr")
-_VARIABLE = "highly_variable"
+_HIGHLY_VARIABLE = "highly_variable"
 
 
 class PcaResult(NamedTuple):
@@ -131,7 +131,8 @@ def pca(
             "copy=True, or stream it with gpupca.pca(view)"
         )
     places = _places(out, key_added, copy=copy, is_anndata=adata is not None)
-    score_type, slot = np.dtype(dtype), _slot(layer, obsm, use)
+    score_type = np.dtype(dtype)
+    slot = _slot(layer, obsm, use)
     seed = random_state if rng is None else rng
     options = Options(
         center=bool(zero_center),
@@ -147,13 +148,7 @@ def pca(
     reading = options.reading(orient_frames=False)
     dataset = _from_matrix(data, slot, reading) if adata is None else _from_slot(adata, slot, reading)
     if options.regress_out:
-        if adata is None:
-            raise InputError("regress_out names columns of obs, so it needs an AnnData")
-        obs = with_storable_titles(adata.obs)
-        dataset = replace(dataset, samples=obs)
-        # scanpy fits a line to any column of numbers.
-        numeric = [name for name in options.regress_out if name in obs and obs[name].dtype.kind in "iuf"]
-        options = replace(options, numeric=numeric)
+        dataset, options = _with_covariates(dataset, options, adata)
     var = None if adata is None or "obsm" in slot else adata.var
     asked = _asked_mask(var, mask_var, mask, use_highly_variable)
     genes = _gene_mask(asked, var, len(dataset.genes), embedding="obsm" in slot)
@@ -175,9 +170,12 @@ def pca(
         adata = adata.to_memory(copy=True) if adata.isbacked else adata.copy()
     column = asked if isinstance(asked, str) else None
     # scanpy's `ingest` reads the first of these in 1.11, and the second in 1.13.
-    masks = {"use_highly_variable": column == _VARIABLE, "mask_var": column or genes}
+    masks = {"use_highly_variable": column == _HIGHLY_VARIABLE, "mask_var": column or genes}
     params: dict[str, Any] = {"zero_center": zero_center, **masks, **slot}
-    params |= {name: list(names) for name in ("regress_out", "preserve") if (names := getattr(options, name))}
+    if options.regress_out:
+        params["regress_out"] = list(options.regress_out)
+    if options.preserve:
+        params["preserve"] = list(options.preserve)
     entry = {"params": params, "variance": variance, "variance_ratio": ratio}
     adata.obsm[places.obsm] = scores
     if "obsm" in slot:
@@ -189,9 +187,9 @@ def pca(
 
 
 def _places(out: Any, key_added: str | None, *, copy: bool, is_anndata: bool) -> _Places | None:
-    """None if the outputs are to be returned."""
+    """Decide under which keys the outputs are written. None means that they are returned instead."""
     if out is False:
-        return _Places(key_added or "X_pca", key_added or "PCs", key_added or "pca")
+        return _Places(obsm=key_added or "X_pca", varm=key_added or "PCs", uns=key_added or "pca")
     if not is_anndata:
         raise InputError("out needs an AnnData. For a matrix, use return_info")
     if out is True and copy:
@@ -201,20 +199,22 @@ def _places(out: Any, key_added: str | None, *, copy: bool, is_anndata: bool) ->
     if key_added is not None:
         raise InputError("out and key_added each name the outputs: give only one")
     if not isinstance(out, Mapping):
-        key = _key(out, "obs")
-        return _Places(key, key, key)
+        key = _output_key(out, "obs")
+        return _Places(obsm=key, varm=key, uns=key)
     if "embedding" not in out or not set(out) <= set(PcaResult._fields):
         raise InputError(
             f"out should have the key 'embedding', and perhaps 'loadings'. It has {listing(out)}"
         )
-    key = _key(out["embedding"], "obs")
+    key = _output_key(out["embedding"], "obs")
     return _Places(
-        key, _key(out["loadings"], "var") if "loadings" in out else None, "pca" if key == "X_pca" else key
+        obsm=key,
+        varm=_output_key(out["loadings"], "var") if "loadings" in out else None,
+        uns="pca" if key == "X_pca" else key,
     )
 
 
-def _key(place: Any, dim: str) -> str:
-    """Of an array of `obsm` or `varm`, named like "obsm.k" or `A.obsm["k"]`."""
+def _output_key(place: Any, dim: str) -> str:
+    """The key of an array of `obsm` or `varm` that is named like "obsm.k" or `A.obsm["k"]`."""
     if isinstance(place, str) and place.startswith(f"{dim}m."):
         return place.partition(".")[2]
     if type(place).__name__ == "MultiAcc" and place.dim == dim:
@@ -223,7 +223,7 @@ def _key(place: Any, dim: str) -> str:
 
 
 def _slot(layer: str | None, obsm: str | None, use: Any) -> dict[str, str]:
-    """Which matrix, as `params` records it: a layer, an embedding, or nothing for `X`."""
+    """The matrix to use, as `params` records it: a layer, an embedding, or nothing for `X`."""
     given = {"layer": layer, "obsm": obsm, "use": use}
     slot = {name: key for name, key in given.items() if key is not None}
     if len(slot) > 1:
@@ -246,24 +246,45 @@ def _from_matrix(matrix: Any, slot: dict[str, str], reading: ReadOptions) -> Dat
     if slot:
         raise InputError(f"{listing(slot)} needs an AnnData, not a {type(matrix).__name__}")
     source = matrix_source(matrix, "the array", 0, reading)
-    cells, genes = (pd.DataFrame(index=range(size)) for size in source.shape)
-    return Dataset(source, cells, genes, "the array", from_file=False)
+    n_cells, n_genes = source.shape
+    return Dataset(
+        matrix=source,
+        samples=pd.DataFrame(index=range(n_cells)),
+        genes=pd.DataFrame(index=range(n_genes)),
+        name="the array",
+        from_file=False,
+    )
 
 
 def _from_slot(adata: AnnData, slot: dict[str, str], reading: ReadOptions) -> Dataset:
-    """A matrix at hand is taken without `obs` and `var`, which the general reader would copy."""
-    layer, obsm = slot.get("layer"), slot.get("obsm")
+    """Make a dataset of one of an AnnData's matrices.
+
+    A matrix at hand is taken without `obs` and `var`, which the general reader would copy.
+    """
+    layer = slot.get("layer")
+    obsm = slot.get("obsm")
     if obsm is None and not adata.isbacked:
         matrix = adata.X if layer is None else adata.layers.get(layer)
         if matrix is not None and not isinstance(matrix, CSRDataset | CSCDataset):
-            cells, genes = pd.DataFrame(index=adata.obs_names), pd.DataFrame(index=adata.var_names)
+            cells = pd.DataFrame(index=adata.obs_names)
+            genes = pd.DataFrame(index=adata.var_names)
             source = matrix_source(matrix, "the AnnData", 0, reading)
-            return Dataset(source, cells, genes, "the AnnData", from_file=False)
+            return Dataset(matrix=source, samples=cells, genes=genes, name="the AnnData", from_file=False)
     return from_anndata(adata, replace(reading, layer=layer if obsm is None else f"obsm/{obsm}"))
 
 
+def _with_covariates(dataset: Dataset, options: Options, adata: AnnData | None) -> tuple[Dataset, Options]:
+    """Give the dataset the columns of `obs`, and have the options read `regress_out` as scanpy does."""
+    if adata is None:
+        raise InputError("regress_out names columns of obs, so it needs an AnnData")
+    obs = with_storable_titles(adata.obs)
+    # scanpy fits a line to any column of numbers.
+    numeric = [name for name in options.regress_out if name in obs and obs[name].dtype.kind in "iuf"]
+    return replace(dataset, samples=obs), replace(options, numeric=numeric)
+
+
 def _asked_mask(var: Any, mask_var: Any, mask: Any, use_highly_variable: bool | None) -> Any:
-    """A column's name, an array, or None for all genes."""
+    """The caller's choice of genes: a column's name, an array, or None for all genes."""
     if isinstance(mask, str):
         mask = mask.removeprefix("var.")
     elif type(getattr(mask, "acc", None)).__name__ == "MetaAcc" and mask.acc.dim == "var":  # A.var[...]
@@ -272,21 +293,25 @@ def _asked_mask(var: Any, mask_var: Any, mask: Any, use_highly_variable: bool | 
         mask_var = ...
     given = [choice for choice in (mask_var, mask) if choice is not ...]
     if use_highly_variable is not None:
-        given.append(_VARIABLE if use_highly_variable else None)
+        given.append(_HIGHLY_VARIABLE if use_highly_variable else None)
     if len(given) > 1:
         raise InputError("mask_var, mask and use_highly_variable each choose genes: give only one")
     if given:
         return given[0]
-    return _VARIABLE if var is not None and _VARIABLE in var.columns else None
+    return _HIGHLY_VARIABLE if var is not None and _HIGHLY_VARIABLE in var.columns else None
 
 
 def _scanpy_ignores_none() -> bool:
-    """Since 1.13, None is the default of scanpy's `mask_var`. Before, it asked for all genes."""
+    """Whether the installed scanpy takes None for the default of `mask_var`.
+
+    It does since 1.13. Before, None asked for all genes.
+    """
     releases = (re.findall(r"\d+", found.version)[:2] for found in distributions(name="scanpy"))
     return tuple(map(int, next(releases, []))) >= (1, 13)
 
 
 def _gene_mask(asked: Any, var: Any, n_genes: int, *, embedding: bool) -> np.ndarray | None:
+    """Turn that choice into a mask (n_genes,), or None for all genes."""
     if asked is None:
         return None
     if embedding:
@@ -305,15 +330,21 @@ def _gene_mask(asked: Any, var: Any, n_genes: int, *, embedding: bool) -> np.nda
 
 
 def _n_comps(asked: int | None, n_cells: int, n_genes: int) -> int:
-    if (most := min(n_cells, n_genes) - 1) < (1 if asked is None else 0):
+    """The number of components to compute. The default follows scanpy's settings, if it is imported."""
+    most = min(n_cells, n_genes) - 1
+    if most < (1 if asked is None else 0):
         raise InputError(f"{n_cells:,} cells x {n_genes:,} genes are too few for PCA")
     settings = getattr(sys.modules.get("scanpy"), "settings", None)
     return min(getattr(settings, "N_PCS", DEFAULT_COMPONENTS), most) if asked is None else asked
 
 
 def _as_scanpy_reports(result: PCAResult) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """Scores, loadings, variance ratios and variances. The result's own scores and loadings are reused."""
-    scores, loadings = result.scores, result.loadings
+    """Give the scores, loadings, variance ratios and variances by scanpy's conventions.
+
+    The result's own scores and loadings are reused, and their signs change in place.
+    """
+    scores = result.scores
+    loadings = result.loadings
     make_largest_loadings_positive(result)
     if result.method.center:
         return scores, loadings, result.variance_ratio, result.variance

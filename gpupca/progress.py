@@ -14,7 +14,11 @@ _SECONDS_BETWEEN_LINES = 10.0
 
 
 class _Lines:
-    """Shared by all passes, so that many short ones still give a line now and then."""
+    """One pass's progress, as lines of a log.
+
+    The class's own attributes are shared by all passes, so that many short ones still give a line now and
+    then.
+    """
 
     lock = threading.Lock()
     last_line = last_step = 0.0
@@ -41,7 +45,10 @@ class _Lines:
 
 @contextmanager
 def progress(label: str, total: int) -> Iterator[Callable[[int], object]]:
-    """Gives a function that any thread may call with the number of steps it has just done."""
+    """Show the progress of `total` steps.
+
+    It gives a function that any thread may call with the number of steps that it has just done.
+    """
     if not (sys.stderr.isatty() and logger.isEnabledFor(logging.INFO)):
         yield _Lines(label, total).update
         return

@@ -32,22 +32,25 @@ def expression_levels(
     variation: Variation,
     rng: np.random.Generator,
 ) -> np.ndarray:
-    """Log levels, samples x genes. Each label of a column in `effects` moves a fifth of the genes."""
-    n = len(sheet)
-    levels = np.tile(rng.normal(0, 1.8, n_genes), (n, 1))
+    """Draw log levels (n_samples, n_genes) for the samples of a sheet.
+
+    Each label of a column in `effects` moves a fifth of the genes.
+    """
+    n_samples = len(sheet)
+    levels = np.tile(rng.normal(0, 1.8, n_genes), (n_samples, 1))
     for column, size in effects.items():
         codes, labels = pd.factorize(sheet[column])
         shape = (len(labels), n_genes)
         levels += (rng.laplace(0, size / np.sqrt(2), shape) * (rng.random(shape) < 0.2))[codes]
     weights = 1 / np.arange(1, 6)
-    activity = rng.normal(size=(n, len(weights))) * weights / np.linalg.norm(weights)
+    activity = rng.normal(size=(n_samples, len(weights))) * weights / np.linalg.norm(weights)
     levels += variation.programs * activity @ rng.laplace(0, 1 / np.sqrt(2), (len(weights), n_genes))
-    spread = rng.lognormal(0, variation.quality, (n, 1)) * rng.lognormal(0, 0.4, n_genes)
+    spread = rng.lognormal(0, variation.quality, (n_samples, 1)) * rng.lognormal(0, 0.4, n_genes)
     return levels + variation.noise * spread * rng.normal(size=levels.shape)
 
 
 def sequence(levels: np.ndarray, variation: Variation, rng: np.random.Generator) -> np.ndarray:
-    """Poisson counts from libraries of differing depth."""
+    """Draw Poisson counts (n_samples, n_genes) for these log levels, from libraries of differing depth."""
     amounts = np.exp(levels)
     depths = variation.depth * rng.lognormal(0, variation.depth_spread, (len(levels), 1))
     return rng.poisson(depths * amounts / amounts.mean(axis=1, keepdims=True))
@@ -69,10 +72,11 @@ def study(seed: int = 0) -> tuple[pd.DataFrame, pd.DataFrame]:
     symbols = ["XIST", "RPS4Y1", "DDX3Y", "KDM5D", "UTY", "EIF1AY", "USP9Y"]
     expressed = (sheet[["sex"]].to_numpy() == "female") == (np.array(symbols) == "XIST")
     levels[:, : len(symbols)] = rng.normal(np.where(expressed, 2, -6), variation.noise)
-    outlier, swapped = (np.flatnonzero(sheet["sample"].isin(PLANTED[k])) for k in ("outlier", "mislabel"))
+    outlier = np.flatnonzero(sheet["sample"].isin(PLANTED["outlier"]))
+    swapped = np.flatnonzero(sheet["sample"].isin(PLANTED["mislabel"]))
     levels[outlier] += rng.normal(0, 0.9, levels.shape[1])
     levels[swapped] = levels[swapped[::-1]]
-    return _table(sequence(levels, variation, rng), sheet, symbols), sheet
+    return _count_table(sequence(levels, variation, rng), sheet, symbols), sheet
 
 
 def paired_study(seed: int = 0) -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -82,7 +86,7 @@ def paired_study(seed: int = 0) -> tuple[pd.DataFrame, pd.DataFrame]:
     sheet = pd.DataFrame(rows, columns=["sample", "patient", "time"])
     levels = expression_levels(sheet, {"patient": 0.8, "time": 0.5}, 6000, Variation(), rng)
     levels[[4, 5]] = levels[[5, 4]]
-    return _table(sequence(levels, Variation(), rng), sheet, []), sheet
+    return _count_table(sequence(levels, Variation(), rng), sheet, []), sheet
 
 
 def clean_cohort(n_samples: int, seed: int, n_genes: int = 3000) -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -97,7 +101,7 @@ def clean_cohort(n_samples: int, seed: int, n_genes: int = 3000) -> tuple[pd.Dat
     else:
         sizes = 2 + rng.multinomial(n_samples - 2 * n_groups, rng.dirichlet(np.full(n_groups, 2)))
         sheet = pd.DataFrame({"group": np.repeat(np.arange(n_groups), sizes)})
-    sheet = sheet.astype(str).radd(list(sheet.columns))
+    sheet = sheet.astype(str).radd(list(sheet.columns))  # labels such as "group0"
     sheet.insert(0, "sample", [f"s{i + 1}" for i in position])
     noise = np.exp(rng.uniform(np.log(0.05), np.log(0.5)))
     variation = Variation(
@@ -108,9 +112,9 @@ def clean_cohort(n_samples: int, seed: int, n_genes: int = 3000) -> tuple[pd.Dat
         depth_spread=rng.uniform(0.1, 0.5),
     )
     levels = expression_levels(sheet, effects, n_genes, variation, rng)
-    return _table(sequence(levels, variation, rng), sheet, []), sheet
+    return _count_table(sequence(levels, variation, rng), sheet, []), sheet
 
 
-def _table(counts: np.ndarray, sheet: pd.DataFrame, symbols: list[str]) -> pd.DataFrame:
+def _count_table(counts: np.ndarray, sheet: pd.DataFrame, symbols: list[str]) -> pd.DataFrame:
     genes = symbols + [f"SIM{i + 1:04}" for i in range(counts.shape[1] - len(symbols))]
     return pd.DataFrame(counts.T, index=pd.Index(genes, name="gene"), columns=sheet["sample"].tolist())

@@ -8,7 +8,10 @@ from concurrent.futures import Future, ThreadPoolExecutor
 def ordered_map[Item, Result](
     function: Callable[[Item], Result], items: Iterable[Item], threads: int
 ) -> Generator[Result, None, None]:
-    """Like `map`. It takes only as many items ahead as there are threads, so that memory stays bounded."""
+    """Apply a function to each item on a pool of threads, and yield the results in order.
+
+    It takes only as many items ahead as there are threads, so that memory stays bounded.
+    """
     with ThreadPoolExecutor(threads) as pool:
         ahead: deque[Future[Result]] = deque()
         for item in items:

@@ -68,9 +68,15 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         gpu_memory: str | int | None = None,
         client: "Cluster | None" = None,
     ) -> None:
-        self.n_components, self.whiten, self.scale = n_components, whiten, scale
-        self.solver, self.random_state = solver, random_state
-        self.device, self.threads, self.memory, self.gpu_memory = device, threads, memory, gpu_memory
+        self.n_components = n_components
+        self.whiten = whiten
+        self.scale = scale
+        self.solver = solver
+        self.random_state = random_state
+        self.device = device
+        self.threads = threads
+        self.memory = memory
+        self.gpu_memory = gpu_memory
         self.client = client
 
     def fit(self, X: Input, y: object = None) -> Self:
@@ -87,7 +93,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         """The scores of the samples in `X`."""
         check_is_fitted(self)
         matrix = self._validated(X, reset=False)
-        return self._output(self._result.transform(matrix, **self._running()), matrix)
+        return self._output(self._result.transform(matrix, **self._resource_keywords()), matrix)
 
     def inverse_transform(self, X: Input) -> Array:
         """The points on the components that have the scores `X`, in the units of the features."""
@@ -113,7 +119,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     def _n_features_out(self) -> int:
         return self.n_components_
 
-    def _running(self) -> dict[str, Any]:
+    def _resource_keywords(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in ("device", "threads", "memory", "gpu_memory", "client")}
 
     def _validated(self, X: Input, *, reset: bool) -> Any:
@@ -121,7 +127,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         checks = {
             "accept_sparse": ("csr", "csc"),
             "ensure_all_finite": False,
-            "ensure_min_samples": 1 + reset,
+            "ensure_min_samples": 2 if reset else 1,
         }
         return validate_data(self, X, reset=reset, skip_check_array=is_on_gpu(X), **checks)
 
@@ -130,13 +136,16 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         check_switch("whiten", self.whiten)
         result = self._decomposed(matrix)
         make_largest_loadings_positive(result)
-        n_samples, variance = len(result.scores), result.variance
-        self.n_samples_, self.n_components_ = n_samples, len(variance)
+        n_samples = len(result.scores)
+        variance = result.variance
+        self.n_samples_ = n_samples
+        self.n_components_ = len(variance)
         self.components_ = result.loadings.T
         self.mean_ = result.model.scaling.mean
         inverse_scale = result.model.scaling.inverse_scale
         self.scale_ = 1 / np.where(inverse_scale > 0, inverse_scale, 1)
-        self.explained_variance_, self.explained_variance_ratio_ = variance, result.variance_ratio
+        self.explained_variance_ = variance
+        self.explained_variance_ratio_ = result.variance_ratio
         self.singular_values_ = np.sqrt(variance * (n_samples - 1))
         n_left = min(matrix.shape) - len(variance)
         self.noise_variance_ = (
@@ -150,10 +159,12 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         return result.scores
 
     def _decomposed(self, matrix: Any) -> PCAResult:
+        """Fit the components that `n_components` asks for. For a fraction, it tries more and more."""
         seed = int(check_random_state(self.random_state or 0).randint(2**31))
-        options = Options(scale=self.scale, solver=self.solver, seed=seed, **self._running())
+        options = Options(scale=self.scale, solver=self.solver, seed=seed, **self._resource_keywords())
         dataset = read(matrix, options, orient_frames=False)
-        asked, most = self.n_components, min(matrix.shape[0] - 1, matrix.shape[1])
+        asked = self.n_components
+        most = min(matrix.shape[0] - 1, matrix.shape[1])
 
         def leading(n_comps: int) -> PCAResult:
             decomposition, model = fit(dataset, replace(options, n_comps=n_comps), will_project=False)
@@ -170,7 +181,8 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         while result.variance_ratio.sum() <= asked and len(result.variance) < most:
             result = leading(min(4 * len(result.variance), most))
         kept = slice(int(np.searchsorted(result.variance_ratio.cumsum(), asked, "right")) + 1)
-        scores, loadings = result.scores[:, kept].copy(), result.loadings[:, kept].copy()
+        scores = result.scores[:, kept].copy()
+        loadings = result.loadings[:, kept].copy()
         return replace(result, scores=scores, loadings=loadings, variance=result.variance[kept])
 
     def _divisors(self) -> np.ndarray:
@@ -179,6 +191,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         return np.sqrt(np.where(self.whiten & (variance > 1e-14 * variance[0]), variance, 1))
 
     def _output(self, scores: np.ndarray, matrix: Any) -> Array:
+        """Whiten the scores if asked to, and put them on the input's device, in float32 if it is."""
         if self.whiten:
             scores /= self._divisors()
         stored = matrix.data if hasattr(matrix, "nnz") and is_on_gpu(matrix) else matrix

@@ -11,6 +11,7 @@ _LIBRARIES = ("numpy", "scipy", "pandas", "anndata", "h5py", "numba")
 
 
 def describe() -> str:
+    """The text that `gpupca info` prints."""
     lines = [
         f"gpupca {__version__} on Python {platform.python_version()} ({platform.system()} "
         f"{platform.machine()})",

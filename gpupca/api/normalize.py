@@ -87,13 +87,13 @@ def normalize(
 
 
 def _slots(values: Normalized) -> Slots:
-    return Slots(storable(values.samples), storable(values.genes), values.notes)
+    return Slots(obs=storable(values.samples), var=storable(values.genes), uns=values.notes)
 
 
 def _write(values: Normalized, path: Path, *, with_symbols: bool) -> None:
     with file_with_receipt(path) as staged:
         if delimiter := DELIMITERS.get(path.suffix.lower()):
-            genes = values.genes.filter(["gene_name"] * with_symbols)
+            genes = values.genes.filter(["gene_name"] if with_symbols else [])
             write_matrix_table(
                 staged, delimiter, genes, values.samples.index, values.gene_blocks(), values.threads
             )

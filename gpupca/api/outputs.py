@@ -10,7 +10,9 @@ from gpupca.io.output.atomic import REPORT_RECEIPT, check_writable, is_as_writte
 from gpupca.report.folder import FIGURE_FILES, REPORT_FILES
 from gpupca.report.tables import DELIMITERS
 
-MODEL_FILE, CORRECTED_MODEL_FILE = _MODEL_FILES = "pca.h5ad", "pca_corrected.h5ad"
+MODEL_FILE = "pca.h5ad"
+CORRECTED_MODEL_FILE = "pca_corrected.h5ad"
+_MODEL_FILES = (MODEL_FILE, CORRECTED_MODEL_FILE)
 _FILE_KEYWORDS = ("sample_sheet", "annotation", "genes", "exclude_genes", "gene_sets", "reference")
 _HDF5_SUFFIXES = (".h5ad", ".h5", ".hdf5", "")
 
@@ -89,6 +91,9 @@ def _as_path(output: str | PathLike[str]) -> Path:
 
 
 def _would_be_lost(path: Path) -> bool:
-    """An empty file, such as mktemp leaves, has nothing to lose."""
+    """Whether something is at the path that gpupca did not write as it is now.
+
+    An empty file, such as mktemp leaves, has nothing to lose.
+    """
     is_empty = path.is_file() and path.stat().st_size == 0
     return os.path.lexists(path) and not is_empty and not is_as_written(path)

@@ -39,7 +39,9 @@ def plot(
     colors = _colors(pca, metrics, read_gene, color)
     shapes = _shapes(pca, metrics, shape)
     labels = _labels(pca, metrics, label)
-    points, titles, new = pca.scores[:, [x, y]], axis_titles(pca), ax is None
+    points = pca.scores[:, [x, y]]
+    titles = axis_titles(pca)
+    is_new_figure = ax is None
     if ax is None:
         from matplotlib import pyplot
 
@@ -48,7 +50,7 @@ def plot(
     name_points(ax, points, labels.index, plain_labels(labels))
     figure = ax.get_figure(root=True)
     assert figure is not None
-    if new:
+    if is_new_figure:
         widen_for_legend(figure, ax)
     elif figure.get_layout_engine() is None and ax.get_legend() is not None:
         figure.set_layout_engine("tight")  # without a layout, saving cuts off the legend
@@ -80,7 +82,7 @@ def _values(pca: Decomposition, metrics: pd.DataFrame | None, option: str, given
     names = pca.samples.index
     if np.ndim(given) == 0:
         if (column := _column(pca, metrics, given)) is None:
-            raise _unknown(pca, metrics, option, given)
+            raise _unknown_column(pca, metrics, option, given)
         return column
     if isinstance(given, pd.Series) and given.index.is_unique and names.isin(given.index).all():
         return given.loc[names]
@@ -91,7 +93,7 @@ def _values(pca: Decomposition, metrics: pd.DataFrame | None, option: str, given
     return pd.Series(given)
 
 
-def _unknown(pca: Decomposition, metrics: pd.DataFrame | None, option: str, name: Any) -> InputError:
+def _unknown_column(pca: Decomposition, metrics: pd.DataFrame | None, option: str, name: Any) -> InputError:
     genes = ", and no such gene" if option == "color" else ""
     from_qc = metrics is None and name in ("cluster", "status")
     known = listing(_columns(pca, metrics), 20) or "none"
@@ -108,7 +110,7 @@ def _colors(
         return None
     if isinstance(color, str) and _column(pca, metrics, color) is None:
         if (values := read_gene(color)) is None:
-            raise _unknown(pca, metrics, "color", color)
+            raise _unknown_column(pca, metrics, "color", color)
         return values
     return _values(pca, metrics, "color", color)
 
@@ -126,7 +128,7 @@ def _shapes(pca: Decomposition, metrics: pd.DataFrame | None, shape: Any) -> pd.
 
 
 def _labels(pca: Decomposition, metrics: pd.DataFrame | None, label: Any) -> pd.Series:
-    """The text to write, by row number."""
+    """The text to write beside each labelled point, indexed by row number."""
     names = pd.Series(pca.samples.index.astype(str))
     if label is None or isinstance(label, bool | np.bool_):
         labels = names if label else names[:0]

@@ -47,10 +47,21 @@ from gpupca.report.wording import unit
 from gpupca.version import __version__
 
 _OWN_KEYWORDS = ("group", "subject", "batch", "reference", "gene_sets", "title")
-_WITH_REFERENCE = {"group", "subject", "batch", "categorical", "numeric", "reference", "title", "seed"}
+_ALLOWED_WITH_REFERENCE = {
+    "group",
+    "subject",
+    "batch",
+    "categorical",
+    "numeric",
+    "reference",
+    "title",
+    "seed",
+}
 
 _PATH_FLAGS = ("-o", "--output")  # their folder may not exist yet
-_ADDRESS, _ADDRESS_FLAG = "client", "--scheduler"  # a scheduler's address names a machine
+# A scheduler's address names a machine, so the record hides it.
+_ADDRESS_KEYWORD = "client"
+_ADDRESS_FLAG = "--scheduler"
 _FOLDERS = re.compile(r"(?<![\w./:])(?:~|\.\.?)?/(?:[^\s/'\"]+/)+")
 
 
@@ -79,30 +90,37 @@ class QCReport:
 
     @property
     def assessment(self) -> Assessment:
+        """The checks' results, with the clustering, the associations and each sample's metrics."""
         return self.evaluation.assessment
 
     @property
     def findings(self) -> tuple[Finding, ...]:
+        """What the checks found, failures first."""
         return self.assessment.findings
 
     @property
     def checks(self) -> tuple[Check, ...]:
+        """Each check, with its status and the reason for it."""
         return self.assessment.checks
 
     @property
     def failed(self) -> bool:
+        """Whether any finding is a failure."""
         return self.assessment.failed
 
     @property
     def gene_sets(self) -> GeneSetScores | None:
+        """The sets that lean on each leading component, if a file of them was given."""
         return self.evaluation.gene_sets
 
     @property
     def by_cluster(self) -> pd.DataFrame | None:
+        """For cells, a table of their counts, genes and gene fractions in each cluster."""
         return self.evaluation.by_cluster
 
     @property
     def by_sample(self) -> pd.DataFrame | None:
+        """For cells, a table of their counts, genes and gene fractions in each level of `subject`."""
         return self.evaluation.by_sample
 
     def with_command(self, command: str) -> QCReport:
@@ -221,14 +239,21 @@ def qc(
     subject = named_column("subject", subject)
     batch = named_column("batch", batch)
     groups = named_columns("group", group)
-    design = Design(groups, subject, batch, options.categorical, options.numeric, options.seed)
+    design = Design(
+        groups=groups,
+        subject=subject,
+        batch=batch,
+        categorical=options.categorical,
+        numeric=options.numeric,
+        seed=options.seed,
+    )
     privacy = _privacy(design, options)
     options = replace(options, privacy=privacy, subject=subject)
     with recording() as notes:
         if reference is None:
             evaluation = evaluate(data, options, design, gene_sets)
         else:
-            evaluation = _against(reference, data, options, design, keywords)
+            evaluation = _evaluate_with_reference(reference, data, options, design, keywords)
 
     inputs = input_files(data, keywords)
     assessment = evaluation.assessment
@@ -255,12 +280,13 @@ def qc(
 _DEFAULTS = {name: parameter.default for name, parameter in inspect.signature(qc).parameters.items()}
 
 
-def _against(
+def _evaluate_with_reference(
     reference: object, data: Data, options: Options, design: Design, keywords: Mapping[str, Any]
 ) -> Evaluation:
     from gpupca.pipeline.qc.reference import evaluate_against
 
-    allowed = _WITH_REFERENCE | {field.name for field in fields(InputOptions)} - {"missing"}
+    input_keywords = {field.name for field in fields(InputOptions)} - {"missing"}
+    allowed = _ALLOWED_WITH_REFERENCE | input_keywords
     if fitting := [name for name in given_keywords(keywords, _DEFAULTS) if name not in allowed]:
         raise InputError(
             f"{listing(fitting)} cannot be given with reference, because the samples are prepared as the "
@@ -289,7 +315,7 @@ def _privacy(design: Design, options: Options) -> Privacy:
 
 
 def _with_record(evaluation: Evaluation, privacy: Privacy, **record: Any) -> Evaluation:
-    """With the record of the run, and the personal columns among those that were skipped."""
+    """The evaluation with the record of the run, and the personal columns among those that were skipped."""
     left_out = dict.fromkeys(privacy.left_out, "it looks like a personal detail")
     assessment = replace(evaluation.assessment, skipped=left_out | evaluation.assessment.skipped)
     sums = evaluation.sums and _with_record(evaluation.sums, privacy, **record)
@@ -307,6 +333,7 @@ def _result(
 
 
 def given_keywords(keywords: Mapping[str, object], defaults: Mapping[str, object]) -> list[str]:
+    """The names of the keywords that differ from their defaults."""
     return [name for name, value in keywords.items() if _shown(value) != _shown(defaults[name])]
 
 
@@ -335,7 +362,9 @@ def python_call(
 
     `hide_excluded` is for a run whose subjects were numbered, and may have been excluded by their names.
     """
-    hidden = {_ADDRESS: "<cluster>"} | ({"exclude": "<names>"} if hide_excluded else {})
+    hidden = {_ADDRESS_KEYWORD: "<cluster>"}
+    if hide_excluded:
+        hidden["exclude"] = "<names>"
     given = given_keywords(keywords, defaults)
     texts = [f"{name}={hidden.get(name) or _shown(keywords[name])}" for name in given]
     return f"gpupca.qc({', '.join([_shown(data), *texts])})"
@@ -343,19 +372,21 @@ def python_call(
 
 def shell_command(command: str, *, hide_excluded: bool = False) -> str:
     """The command, with each file and folder by its own name alone."""
-    words, flag = [], ""
+    words = []
+    flag = ""
     for word in shlex.split(command):
-        joined = re.match(r"--[\w-]+=|-o(?=.)", word)
-        start = joined[0] if joined else ""
-        flag, value = start.rstrip("=") or flag, word[len(start) :]
+        attached = re.match(r"--[\w-]+=|-o(?=.)", word)  # a flag and its value in one word
+        prefix = attached[0] if attached else ""
+        flag = prefix.rstrip("=") or flag
+        value = word[len(prefix) :]
         if flag == _ADDRESS_FLAG:
             value = "CLUSTER"
         elif flag == "--exclude" and hide_excluded:
             value = "NAME"
         elif flag in _PATH_FLAGS or input_paths(value):
-            value = _name(value)
-        words.append(start + value)
-        flag = "" if joined else word
+            value = _file_name(value)
+        words.append(prefix + value)
+        flag = "" if attached else word  # the next word may be its value
     return shlex.join(words)
 
 
@@ -369,12 +400,13 @@ def without_folders(notes: Iterable[str], files: Iterable[Path]) -> tuple[str, .
 
 
 def _shown(value: object) -> str:
+    """An argument as the report shows it: a file by its name alone, and anything large by its type."""
     if isinstance(value, PathLike) or (isinstance(value, str) and input_paths(value)):
-        return repr(_name(os.fspath(value)))
+        return repr(_file_name(os.fspath(value)))
     if isinstance(value, list | tuple) and len(value) <= 10:
         return f"[{', '.join(map(_shown, value))}]"
     return repr(value) if isinstance(value, str | int | float | None) else f"<{type(value).__name__}>"
 
 
-def _name(path: str) -> str:
+def _file_name(path: str) -> str:
     return PurePath(path).name or path

@@ -36,7 +36,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
-_MOST_VALUES_KEPT = 20_000_000
+_MOST_VALUES_KEPT = 20_000_000  # of an input that a result keeps alive, for `plot` to read genes from
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,7 +68,7 @@ class Origin:
 
 
 def _absolute(given: Any) -> Any:
-    """Paths in a form that outlasts a change of directory. Anything else is returned as it is."""
+    """Put paths in a form that outlasts a change of directory. Anything else is returned as it is."""
     if isinstance(given, list | tuple) and given and isinstance(given[0], str | PathLike):
         return list(map(_absolute, given))
     return Path(given).expanduser().absolute() if isinstance(given, str | PathLike) else given

@@ -17,6 +17,7 @@ _ENDING_SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if ha
 
 
 def main() -> None:
+    """Run the command line, and turn each expected error into a message and an exit status."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # a Windows pipe cannot encode every sample's name
         sys.stdout.reconfigure(errors="backslashreplace")
     for number in _ENDING_SIGNALS:
@@ -41,7 +42,7 @@ def main() -> None:
 
 
 def _unwind(*_: object) -> NoReturn:
-    """As for Ctrl-C, which removes temporary files and workers. A repeat must not cut that short."""
+    """End as for Ctrl-C, which removes temporary files and workers. A repeat must not cut that short."""
     for number in _ENDING_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
     raise KeyboardInterrupt

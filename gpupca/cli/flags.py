@@ -15,7 +15,10 @@ type Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 
 def option(*names: str, **settings: Any) -> Decorator:
-    """Like `click.option`, which would silently keep the last of several values."""
+    """Declare a flag that refuses conflicting repeats, of which `click.option` would silently keep the last.
+
+    With `multiple`, it takes any number of values.
+    """
     if settings.get("multiple"):
         return click.option(*names, **settings)
     if "default" in settings:
@@ -36,8 +39,13 @@ def _gene_lists(context: click.Context, flag: click.Parameter, values: tuple[str
     """Several values become one list of names and files."""
     if len(values) == 1:  # the library tells what it is
         return values
-    lists = ([Path(value)] if os.path.isfile(value) else map(str.strip, value.split(",")) for value in values)  # noqa: PTH113
-    return tuple(item for items in lists for item in items)
+    items: list[Path | str] = []
+    for value in values:
+        if os.path.isfile(value):  # noqa: PTH113
+            items.append(Path(value))
+        else:
+            items.extend(map(str.strip, value.split(",")))
+    return tuple(items)
 
 
 def _together(*flags: Decorator) -> Decorator:
@@ -50,19 +58,25 @@ def _together(*flags: Decorator) -> Decorator:
 
 
 def columns(name: str, help: str) -> Decorator:
+    """Declare a flag that names a column of the sample table, and may be repeated."""
     return option(name, metavar="COL", multiple=True, help=f"{help} May be repeated.")
 
 
 def file(name: str, help: str) -> Decorator:
+    """Declare a flag that takes the path of one file."""
     return option(name, type=click.Path(path_type=Path), metavar="FILE", help=help)
 
 
 def output(metavar: str, **settings: Any) -> Decorator:
+    """Declare `-o` and `--output`."""
     return option("-o", "--output", type=click.Path(), metavar=metavar, **settings)
 
 
 def _expanded(context: click.Context, flag: click.Parameter, paths: tuple[Path, ...]) -> tuple[Path, ...]:
-    """Windows' shells leave patterns to the program. Click would expand them in every option's value too."""
+    """Expand the patterns among the input paths, which Windows' shells leave to the program.
+
+    Click would expand them in every option's value too.
+    """
     expanded = []
     for path in paths:
         found = [] if os.path.lexists(path) else sorted(glob(str(path)))  # noqa: PTH207 (it may be absolute)
@@ -158,7 +172,7 @@ running = _together(
 
 
 def given(flags: dict[str, Any]) -> dict[str, Any]:
-    """Only what the user set, so that the defaults stand in the library alone."""
+    """Keep only the flags that the user set, so that the defaults stand in the library alone."""
     return {
         name: value[0] if isinstance(value, tuple) and len(value) == 1 else value
         for name, value in flags.items()

@@ -9,7 +9,7 @@ import pandas as pd
 
 from gpupca.blocks.design_matrix import DesignMatrix
 from gpupca.errors import InputError
-from gpupca.messages import joined, listing, quietly, say
+from gpupca.messages import count, joined, listing, quietly, say
 from gpupca.pipeline.options import Options
 from gpupca.preprocess.counts import Batches
 from gpupca.preprocess.preparation import Residualize
@@ -32,6 +32,7 @@ class Covariate:
 
     @property
     def width(self) -> int:
+        """The number of the design's columns that it takes: one for each level, or one for a number."""
         return len(self.levels) or 1
 
 
@@ -48,7 +49,8 @@ def check_columns(columns: Iterable[object], options: Options) -> None:
 
 
 def batches_of(samples: pd.DataFrame, name: str) -> Batches:
-    labels = _complete(samples, name, "batch_key", read_level_labels(name, _column(samples, name)))
+    """Read the column that `batch_key` names as each sample's batch."""
+    labels = _refuse_missing(samples, name, "batch_key", read_level_labels(name, _column(samples, name)))
     refuse_many_levels(f"batch_key: '{name}' has", len(labels.categories))
     return Batches(labels.codes.astype(np.int32), tuple(labels.categories))
 
@@ -56,23 +58,23 @@ def batches_of(samples: pd.DataFrame, name: str) -> Batches:
 def read_covariate(
     samples: pd.DataFrame, name: str, option: str, options: Options
 ) -> tuple[Covariate, np.ndarray]:
-    """The column as a term of the design, with each sample's level or number."""
+    """Read a column as a term of the design, with each sample's level or number (n_samples,)."""
     if name in options.numeric:
-        values = _numbers(samples, name, option)
+        values = _complete_numbers(samples, name, option)
     else:
         values = read_column(name, _column(samples, name), categorical=name in options.categorical)
     if isinstance(values, np.ndarray):
-        numbers = _complete(samples, name, option, values)
+        numbers = _refuse_missing(samples, name, option, values)
         spread = float(numbers.std()) if np.ptp(numbers) else np.inf
         return Covariate(name, mean=float(numbers.mean()), spread=spread), numbers
-    labels = _complete(samples, name, option, values)
+    labels = _refuse_missing(samples, name, option, values)
     if name not in options.categorical:
         _refuse_numbers_with_typos(labels.categories, name, option)
     return Covariate(name, tuple(labels.categories)), labels.codes
 
 
 def read_as_fitted(covariate: Covariate, samples: pd.DataFrame, source: str) -> np.ndarray:
-    """New samples' numbers, or their levels among the fitted ones."""
+    """Read new samples' numbers, or their positions among the fitted levels, (n_samples,)."""
     name = covariate.name
     if name not in map(str, samples.columns):
         raise InputError(
@@ -80,24 +82,27 @@ def read_as_fitted(covariate: Covariate, samples: pd.DataFrame, source: str) -> 
             "Give a sample_sheet that has it"
         )
     if not covariate.levels:
-        return _numbers(samples, name, "regress_out")
+        return _complete_numbers(samples, name, "regress_out")
     column = _column(samples, name)
-    labels = _complete(samples, name, "regress_out", read_labels(column))
+    labels = _refuse_missing(samples, name, "regress_out", read_labels(column))
     if column.dtype.kind in "iuf":
-        known = _matched_by_value(labels.categories, covariate, source)
+        level_of_label = _match_by_value(labels.categories, covariate, source)
     else:
-        known = _matched(labels.categories, covariate.levels)
-    if len(unseen := labels.categories[known < 0]):
+        level_of_label = _match_labels(labels.categories, covariate.levels)
+    if len(unseen := labels.categories[level_of_label < 0]):
         raise InputError(
             f"{source} has '{name}' {listing(unseen)}, whose effect the model cannot remove: it was "
             f"fitted on {listing(covariate.levels, 10)}. Fit old and new samples together, or "
             "without regress_out"
         )
-    return known[labels.codes]
+    return level_of_label[labels.codes]
 
 
-def _matched(labels: pd.Index, levels: tuple[str, ...]) -> np.ndarray:
-    """Each label's level, or -1. As in fitting, letter case matters only in labels of one or two letters."""
+def _match_labels(labels: pd.Index, levels: tuple[str, ...]) -> np.ndarray:
+    """Find each label's level, or -1.
+
+    As in fitting, letter case matters only in labels of one or two letters.
+    """
 
     def key(label: str) -> str:
         label = label.removesuffix(" 00:00:00")  # a date from a workbook, against one from a CSV file
@@ -108,8 +113,8 @@ def _matched(labels: pd.Index, levels: tuple[str, ...]) -> np.ndarray:
     return np.array([positions.get(label, positions.get(key(label), -1)) for label in labels])
 
 
-def _matched_by_value(labels: pd.Index, covariate: Covariate, source: str) -> np.ndarray:
-    """Each label's level, or -1, where the labels were read as numbers and have lost their spelling."""
+def _match_by_value(labels: pd.Index, covariate: Covariate, source: str) -> np.ndarray:
+    """Find each label's level, or -1, where the labels were read as numbers and have lost their spelling."""
     levels = pd.Index(covariate.levels)
     values = pd.to_numeric(levels, errors="coerce")
     positions = []
@@ -125,7 +130,10 @@ def _matched_by_value(labels: pd.Index, covariate: Covariate, source: str) -> np
 
 
 def _refuse_numbers_with_typos(levels: pd.Index, name: str, option: str) -> None:
-    """One entry such as "<0.1" or "7,5" would give every value of a measurement an effect of its own."""
+    """Raise InputError for a measurement with a few entries such as "<0.1" or "7,5".
+
+    One such entry would give every value an effect of its own.
+    """
     numbers = pd.to_numeric(levels, errors="coerce").to_numpy(float)
     words = levels[np.isnan(numbers)]
     if 0 < len(words) < len(levels) / 2 and (np.nan_to_num(numbers) % 1).any():
@@ -135,22 +143,23 @@ def _refuse_numbers_with_typos(levels: pd.Index, name: str, option: str) -> None
         )
 
 
-def _numbers(samples: pd.DataFrame, name: str, option: str) -> np.ndarray:
+def _complete_numbers(samples: pd.DataFrame, name: str, option: str) -> np.ndarray:
     column = _column(samples, name)
     if (numbers := read_numbers(column)) is None:
         labels = read_labels(column).categories
         words = labels[pd.isna(pd.to_numeric(labels, errors="coerce"))]
         raise InputError(f"{option}: '{name}' should hold numbers, and has {listing(map(repr, words))}")
-    return _complete(samples, name, option, numbers)
+    return _refuse_missing(samples, name, option, numbers)
 
 
 def _column(samples: pd.DataFrame, name: str) -> pd.Series:
     return samples.iloc[:, list(map(str, samples.columns)).index(name)]
 
 
-def _complete[Column: (np.ndarray, pd.Categorical)](
+def _refuse_missing[Column: (np.ndarray, pd.Categorical)](
     samples: pd.DataFrame, name: str, option: str, values: Column
 ) -> Column:
+    """Give a column's values back, or raise InputError if a sample has none."""
     if len(missing := samples.index[pd.isna(values)]):
         raise InputError(
             f"{option}: '{name}' has no value for {listing(missing)}. Fill it in, or leave "
@@ -160,6 +169,7 @@ def _complete[Column: (np.ndarray, pd.Categorical)](
 
 
 def refuse_many_levels(subject: str, n_levels: int) -> None:
+    """Raise InputError beyond `MOST_COLUMNS` levels. `subject` begins the message."""
     if n_levels > MOST_COLUMNS:
         raise InputError(f"{subject} {n_levels:,} levels, and at most {MOST_COLUMNS:,} are possible")
 
@@ -174,8 +184,9 @@ class CovariateModel:
 
     @property
     def design(self) -> DesignMatrix:
-        """Without the preserved terms."""
-        whole, terms = self.regression.design, slice(1 + len(self.covariates))
+        """The regression's design without the preserved terms."""
+        whole = self.regression.design
+        terms = slice(1 + len(self.covariates))
         n_columns = 1 + sum(covariate.width for covariate in self.covariates)
         return DesignMatrix(whole.values[:, terms].copy(), whole.columns[:, terms].copy(), n_columns)
 
@@ -186,7 +197,7 @@ class CovariateModel:
 
 
 def check_regression(samples: pd.DataFrame, options: Options) -> CovariateModel | None:
-    """What `regress_out` and `preserve` ask for, if anything. It makes no pass."""
+    """Build the model that `regress_out` and `preserve` ask for, if any. It makes no pass."""
     if not options.regress_out:
         return None
     check_columns(samples.columns, options)
@@ -195,7 +206,9 @@ def check_regression(samples: pd.DataFrame, options: Options) -> CovariateModel 
         for option in ("regress_out", "preserve")
         for name in getattr(options, option)
     ]
-    covariates, n_removed = [covariate for covariate, _ in terms], len(options.regress_out)
+    covariates = [covariate for covariate, _ in terms]
+    n_removed = len(options.regress_out)
+    removed = covariates[:n_removed]
     widest = max(covariates, key=lambda covariate: covariate.width)
     refuse_many_levels(
         f"regress_out: '{widest.name}' and the other columns have", sum(c.width for c in covariates)
@@ -204,27 +217,36 @@ def check_regression(samples: pd.DataFrame, options: Options) -> CovariateModel 
     dimensions = _removed_dimensions(design, covariates, n_removed)
     if dimensions >= len(samples) - 1:
         raise InputError(
-            f"regress_out: {_quoted(covariates[:n_removed])} can explain any difference between these "
+            f"regress_out: {_quoted(removed)} can explain any difference between these "
             f"{len(samples):,} samples, so nothing would be left"
         )
-    # As in limma, the effects of a column's levels sum to 0, which keeps each gene at its usual level.
-    covariate_model, start = np.zeros((design.n_columns, design.n_columns)), 1
-    for covariate in covariates[:n_removed]:
-        own = slice(start, start := start + covariate.width)
-        covariate_model[own, own] = np.eye(covariate.width) - bool(covariate.levels) / covariate.width
-    return CovariateModel(
-        tuple(covariates[:n_removed]), Regression.from_design(design, covariate_model), dimensions
-    )
+    regression = Regression.from_design(design, _removed_coefficients(removed, design.n_columns))
+    return CovariateModel(covariates=tuple(removed), regression=regression, dimensions=dimensions)
+
+
+def _removed_coefficients(removed: list[Covariate], n_columns: int) -> np.ndarray:
+    """The matrix (n_columns, n_columns) that takes the whole fit's coefficients to those that are removed."""
+    selection = np.zeros((n_columns, n_columns))
+    start = 1  # after the intercept
+    for covariate in removed:
+        stop = start + covariate.width
+        block = np.eye(covariate.width)
+        if covariate.levels:
+            # As in limma, the levels' effects sum to 0, which keeps each gene at its usual level.
+            block -= 1 / covariate.width
+        selection[start:stop, start:stop] = block
+        start = stop
+    return selection
 
 
 def describe(covariate_model: CovariateModel, preserve: Sequence[str]) -> str:
     """A sentence that tells how each column was read."""
-    columns = ", ".join(
-        f"'{c.name}' ({f'{len(c.levels):,} level' + 's' * (len(c.levels) > 1) if c.levels else 'a number'})"
-        for c in covariate_model.covariates
-    )
+    columns = []
+    for covariate in covariate_model.covariates:
+        read_as = count(len(covariate.levels), "level") if covariate.levels else "a number"
+        columns.append(f"'{covariate.name}' ({read_as})")
     kept = ", keeping that of " + ", ".join(f"'{name}'" for name in preserve) if preserve else ""
-    return f"Removing the effect of {columns}{kept}."
+    return f"Removing the effect of {', '.join(columns)}{kept}."
 
 
 def say_if_confounded(covariate_model: CovariateModel, samples: pd.DataFrame, options: Options) -> None:
@@ -257,8 +279,11 @@ def design_for_new(covariates: Sequence[Covariate], samples: pd.DataFrame, sourc
 
 
 def _design(terms: Sequence[tuple[Covariate, np.ndarray]]) -> DesignMatrix:
-    shape, start = (len(terms[0][1]), 1 + len(terms)), 1
-    values, columns = np.ones(shape), np.zeros(shape, np.int32)
+    """Build the design of an intercept and these covariates, each with its levels or numbers (n_samples,)."""
+    shape = (len(terms[0][1]), 1 + len(terms))
+    start = 1  # column 0 is the intercept
+    values = np.ones(shape)
+    columns = np.zeros(shape, np.int32)
     for term, (covariate, given) in enumerate(terms, 1):
         columns[:, term] = start
         if covariate.levels:
@@ -266,23 +291,26 @@ def _design(terms: Sequence[tuple[Covariate, np.ndarray]]) -> DesignMatrix:
         else:
             values[:, term] = (given - covariate.mean) / covariate.spread
         start += covariate.width
-    return DesignMatrix(values, columns, start)
+    return DesignMatrix(values, columns, n_columns=start)
 
 
 def _removed_dimensions(design: DesignMatrix, covariates: list[Covariate], n_removed: int) -> int:
     """The rank of the removed terms, which must have no direction in common with the preserved ones."""
+    # The covariate that each column of the design belongs to; -1 for the intercept.
     owners = np.repeat(np.arange(-1, len(covariates)), [1, *(c.width for c in covariates)])
 
     def dimensions(terms: Iterable[int]) -> int:
-        own = np.isin(owners, [-1, *terms])
-        return rank(design.cross_product[np.ix_(own, own)]) - 1
+        is_chosen = np.isin(owners, [-1, *terms])
+        return rank(design.cross_product[np.ix_(is_chosen, is_chosen)]) - 1
 
     def overlap(first: Sequence[int], second: Sequence[int]) -> bool:
         return dimensions([*first, *second]) < dimensions(first) + dimensions(second)
 
-    removed, preserved = list(range(n_removed)), list(range(n_removed, len(covariates)))
+    removed = list(range(n_removed))
+    preserved = list(range(n_removed, len(covariates)))
     if not preserved or not overlap(removed, preserved):
         return dimensions(removed)
+    # The message names a single pair, if one is confounded by itself.
     pairs = (([one], [other]) for one, other in product(removed, preserved) if overlap([one], [other]))
     removed, preserved = next(pairs, (removed, preserved))
     raise InputError(

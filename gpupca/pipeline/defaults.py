@@ -34,6 +34,7 @@ class Recipe:
 
     @property
     def normalization(self) -> type[Normalization] | None:
+        """The class of the chosen normalisation, or None if the values are used as they are."""
         return normalization_named(self.normalize)
 
     @property
@@ -56,8 +57,12 @@ class Recipe:
         return used if self.options.regress_out and forms_corrected else 0
 
     def n_comps(self, n_samples: int, n_used: int, n_removed: int = 0) -> int:
-        """`n_removed` dimensions of the samples have no variance left, so the default leaves them out."""
-        asked, most = self.options.n_comps, min(n_samples - self.options.center, n_used)
+        """The number of components to compute. Asking for more than there are is an error.
+
+        `n_removed` dimensions of the samples have no variance left, so the default leaves them out.
+        """
+        asked = self.options.n_comps
+        most = min(n_samples - self.options.center, n_used)
         if asked is not None and asked > most:
             raise InputError(
                 f"n_comps is {asked:,}, and {n_samples:,} samples x {n_used:,} genes have at "
@@ -72,7 +77,7 @@ class Recipe:
         return dataset.with_genes(self.given_genes)
 
     def without_genes(self, positions: np.ndarray, dataset: Dataset) -> "Recipe":
-        """With these genes left out of the choice."""
+        """The recipe with the genes at these positions left out of the choice."""
         if not positions.size:
             return self
         given = np.arange(len(dataset.genes)) if self.given_genes is None else self.given_genes
@@ -81,7 +86,7 @@ class Recipe:
         return replace(self, given_genes=left)
 
     def with_genes(self, positions: np.ndarray, dataset: Dataset) -> "Recipe":
-        """For the dataset cut to these genes."""
+        """The recipe for `dataset` once it is cut to the genes at these positions."""
         given = self.given_genes
         if given is not None:
             left = self.without_genes(np.setdiff1d(given, positions), dataset).given_genes
@@ -109,20 +114,24 @@ def resolve_defaults(
     will_solve: bool = True,
 ) -> Recipe:
     """Decide how to normalise and which genes to use. With `automatic`, variable genes are chosen unasked."""
-    normalize = "none" if inspection is None else _normalization(dataset, options, inspection, automatic)
+    normalize = (
+        "none" if inspection is None else _choose_normalization(dataset, options, inspection, automatic)
+    )
     check_target_sum(options.target_sum, normalize)
     method = normalization_named(normalize)
 
-    top, selection = options.top_genes, options.gene_selection
-    if top is None and given is None and inspection is not None and automatic:
-        top = CELL_GENES if inspection.cells else BULK_GENES
-    if top is None and options.batch_key is not None:
+    top_genes = options.top_genes
+    selection = options.gene_selection
+    if top_genes is None and given is None and inspection is not None and automatic:
+        top_genes = CELL_GENES if inspection.cells else BULK_GENES
+    if top_genes is None and options.batch_key is not None:
         raise InputError(
             "batch_key says how variable genes are ranked, so it needs top_genes. "
             "To remove a batch's effect, use regress_out"
         )
-    if top is None or top >= (len(dataset.genes) if given is None else len(given)):
-        top, selection = None, "all" if given is None else "given"
+    if top_genes is None or top_genes >= (len(dataset.genes) if given is None else len(given)):
+        top_genes = None
+        selection = "all" if given is None else "given"
     elif selection == "auto":
         selection = method.gene_selection if method else "variance"
     recipe = Recipe(
@@ -130,7 +139,7 @@ def resolve_defaults(
         inspection=inspection,
         normalize=normalize,
         given_genes=given,
-        top_genes=top,
+        top_genes=top_genes,
         gene_selection=selection,
         will_solve=will_solve,
     )
@@ -144,15 +153,17 @@ def resolve_defaults(
 
 
 def _must_ask(dataset: Dataset, options: Options) -> bool:
+    """Whether unlogged values are refused unless `normalize` says what to do with them."""
     return dataset.from_file or bool(options.pseudobulk)
 
 
-def _normalization(dataset: Dataset, options: Options, inspection: Inspection, automatic: bool) -> str:
-    asked, values = options.normalize, inspection.values
+def _choose_normalization(dataset: Dataset, options: Options, inspection: Inspection, automatic: bool) -> str:
+    asked = options.normalize
+    values = inspection.values
     if asked is None and _must_ask(dataset, options):
         _refuse_unlogged(dataset, inspection, options.scale)
     if asked == "auto" and values.in_doubt:
-        raise _question(dataset.name, inspection)
+        raise _unclear_kind_error(dataset.name, inspection)
     if automatic and inspection.cells is None:
         raise InputError(
             f"{dataset.name} holds so few counts a sample that it could be single cells, or bulk samples "
@@ -167,14 +178,16 @@ def _normalization(dataset: Dataset, options: Options, inspection: Inspection, a
         if asked not in (None, "none") and values.kind == "logged":
             say(f"The values look like {inspection.description}. If so, {asked} logs them a second time.")
         return asked or "none"
-    chosen = _suited(values.kind, inspection)
+    chosen = _suitable_normalization(values.kind, inspection)
     action = "they are used as they are" if chosen == "none" else f"normalising with {chosen}"
     say(f"The values look like {inspection.description}: {action}.")
     return chosen
 
 
-def _suited(kind: Kind, inspection: Inspection) -> str:
-    return {"counts": "lognorm" if inspection.cells else "vst", "abundance": "log2"}.get(kind, "none")
+def _suitable_normalization(kind: Kind, inspection: Inspection) -> str:
+    if kind == "counts":
+        return "lognorm" if inspection.cells else "vst"
+    return "log2" if kind == "abundance" else "none"
 
 
 def _refuse_unlogged(dataset: Dataset, inspection: Inspection, scale: bool) -> None:
@@ -183,20 +196,24 @@ def _refuse_unlogged(dataset: Dataset, inspection: Inspection, scale: bool) -> N
     if kind not in UNLOGGED or (kind == "abundance" and scale and len(dataset.genes) < FEW_GENES):
         return
     if inspection.values.in_doubt:
-        raise _question(dataset.name, inspection)
-    held, effect = inspection.description, "the few most abundant genes"
+        raise _unclear_kind_error(dataset.name, inspection)
     if kind == "counts":
-        held, effect = f"raw {held}", "sequencing depth"
+        description = f"raw {inspection.description}"
+        effect = "sequencing depth"
+    else:
+        description = inspection.description
+        effect = "the few most abundant genes"
     raise InputError(
-        f"{dataset.name} holds {held}, whose first component would mostly be {effect}. "
+        f"{dataset.name} holds {description}, whose first component would mostly be {effect}. "
         "Set normalize to 'auto' (--normalize auto), or to 'none' to take the values as they are"
     )
 
 
-def _question(name: str, inspection: Inspection) -> InputError:
+def _unclear_kind_error(name: str, inspection: Inspection) -> InputError:
+    """The error that asks which kind the values are, with the normalisation for each answer."""
     by_method: dict[str, list[str]] = {}
     for kind in inspection.values.kinds:
-        by_method.setdefault(_suited(kind, inspection), []).append(KIND_NAMES[kind])
+        by_method.setdefault(_suitable_normalization(kind, inspection), []).append(KIND_NAMES[kind])
     answers = [f"'{method}' for {' or '.join(kinds)}" for method, kinds in by_method.items()]
     return InputError(
         f"{name} holds {inspection.description}, and the components depend on which. "
@@ -205,6 +222,7 @@ def _question(name: str, inspection: Inspection) -> InputError:
 
 
 def _check_selection(name: str, selection: str, normalize: str, inspection: Inspection) -> None:
+    """Raise InputError if the gene ranking needs another kind of values than it would get."""
     method = normalization_named(normalize)
     # A normalisation's own ranking takes whatever values the normalisation does.
     needs_counts = selection in RANK_COUNTS and not (method and method.gene_selection == selection)

@@ -20,7 +20,10 @@ from gpupca.solvers.plan import THREAD_SCALING, Workload, rough_seconds
 
 
 class Engine:
-    """Opens one matrix at a time, so that two caches never share the budget."""
+    """A job's way to run passes, with its memory budget and the log of its passes.
+
+    It opens one matrix at a time, so that two caches never share the budget.
+    """
 
     def __init__(self, make_runner: Callable[..., Runner], host_memory: int) -> None:
         self.host_memory = host_memory  # this process's budget, in bytes
@@ -30,7 +33,10 @@ class Engine:
         self.log: list[str] = []
 
     def open(self, source: Source, *, dense: float = 0) -> Matrix:
-        """`dense` is the fraction of a sparse block's columns that will be made dense."""
+        """Close the open matrix, and open this source.
+
+        `dense` is the fraction of a sparse block's columns that will be made dense.
+        """
         self.close()
         runner = self._open.enter_context(closing(self._make_runner(source, dense=dense)))
         matrix = Matrix.from_runner(runner, self.log)
@@ -38,12 +44,15 @@ class Engine:
         return matrix
 
     def keep_open(self, source: Source, *, dense: float) -> Matrix:
-        """As `open`, but a matrix that is already open in that way stays, with its cache."""
-        if self._current is not None and self._current[0] is source and self._current[1] == dense:
-            return self._current[2]
+        """Open a source unless it is already open in that way, in which case it keeps its cache."""
+        if self._current is not None:
+            open_source, open_dense, matrix = self._current
+            if open_source is source and open_dense == dense:
+                return matrix
         return self.open(source, dense=dense)
 
     def close(self) -> None:
+        """Close the open matrix, if any, which frees its cache. Another may be opened afterwards."""
         self._current = None
         self._open.close()
 
@@ -78,7 +87,9 @@ def start_engine(
 
 
 def refuse_oversized_scores(n_samples: int, n_comps: int, dtype: np.dtype) -> None:
-    if (size := n_samples * n_comps * dtype.itemsize) > job_memory() * 0.8:
+    """Raise InputError if scores (n_samples, n_comps) would take most of the job's memory."""
+    size = n_samples * n_comps * dtype.itemsize
+    if size > job_memory() * 0.8:
         raise InputError(
             f"The scores of {n_samples:,} samples on {n_comps} components need "
             f"{format_size(size)} of memory, and "
@@ -90,7 +101,7 @@ def _job_seconds(device: Profile, source: Source, n_genes: int, n_comps: int, pr
     """About how long that device takes to fetch the source, prepare it, and solve for `n_genes`."""
     n_values = source.n_stored
     density = None if source.nnz is None else np.full(n_genes, n_values / math.prod(source.shape))
-    work = Workload(source.shape[0], n_genes, n_comps, density)
+    work = Workload(n_rows=source.shape[0], n_columns=n_genes, n_comps=n_comps, density=density)
     # The host's threads check or read every value, whichever device they hand it to.
     fetching = 10 * CORE_RATES.touch if source.in_memory else CORE_RATES.read
     fetching /= device.threads**THREAD_SCALING

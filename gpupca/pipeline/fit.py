@@ -48,7 +48,7 @@ def solve_components(job: Job) -> tuple[Decomposition, Model]:
     covariate_model = job.covariate_model
     # Clipping brings some variance back to the dimensions that were removed.
     n_removed = covariate_model.dimensions if covariate_model and job.regression else 0
-    solving = SolverOptions(
+    solver_options = SolverOptions(
         n_comps=recipe.n_comps(*matrix.shape, n_removed),
         center=bool(options.center),
         scale=bool(options.scale) if job.inverse_scale is None else job.inverse_scale,
@@ -57,7 +57,7 @@ def solve_components(job: Job) -> tuple[Decomposition, Model]:
         seed=options.seed,
         precision=options.precision,
     )
-    solution = solve(matrix, job.moments, solving, job.regression)
+    solution = solve(matrix, job.moments, solver_options, job.regression)
 
     preparation = job.preparation
     if covariate_model is not None and solution.effects is not None:
@@ -75,12 +75,8 @@ def solve_components(job: Job) -> tuple[Decomposition, Model]:
     )
     if solution.variance.sum() >= (1 - _NOTHING_LEFT) * solution.gene_variance.sum():
         model = replace(model, residuals=np.zeros(matrix.shape[0]))
-    if (
-        not covariate_model
-        and is_small(dataset.matrix.shape)
-        and recipe.inspection
-        and not recipe.inspection.cells
-    ):
+    is_bulk = recipe.inspection is not None and not recipe.inspection.cells
+    if not covariate_model and is_small(dataset.matrix.shape) and is_bulk:
         model = as_reference(job, model, solution.loadings)  # for a small study it costs next to nothing
     given = recipe.given_genes
     method = Method(
@@ -128,7 +124,8 @@ def as_reference(job: Job, model: Model, loadings: np.ndarray) -> Model:
 
 def _fit_baseline(job: Job) -> Baseline | None:
     """Measure the baseline in one pass. Two samples are too few, as leaving one out leaves no variance."""
-    if (n := job.raw.shape[0]) < 3:
+    n_samples = job.raw.shape[0]
+    if n_samples < 3:
         return None
     given = job.recipe.given_genes
     normalized = job.preparation.normalization_only(given)
@@ -137,28 +134,44 @@ def _fit_baseline(job: Job) -> Baseline | None:
     if not varying.size:
         return None
     chosen = varying[top_positions(moments.mean[varying], _BASELINE_GENES)]
-    genes, moments = chosen if given is None else given[chosen], moments.take(chosen)
+    genes = chosen if given is None else given[chosen]
+    moments = moments.take(chosen)
     matrix = replace(normalized, columns=genes).apply_to(job.raw, np.float64)
-    known = {
-        "mean": moments.mean,
-        "squares": moments.squared_deviations,
-        "floor": variance_floor(moments.variance),
-    }
-    left_out = matrix.run("Leaving samples out", _left_out_deviations, n=n, **known).rows
-    return Baseline(genes, moments.mean, moments.variance, left_out)
+    left_out = matrix.run(
+        "Leaving samples out",
+        _left_out_deviations,
+        n_samples=n_samples,
+        mean=moments.mean,
+        squared_deviations=moments.squared_deviations,
+        floor=variance_floor(moments.variance),
+    ).rows
+    return Baseline(genes=genes, mean=moments.mean, variance=moments.variance, left_out=left_out)
 
 
 def _left_out_deviations(
-    backend: Backend, block: Block, sums: Sums, n: int, mean: Array, squares: Array, floor: float
+    backend: Backend,
+    block: Block,
+    sums: Sums,
+    n_samples: int,
+    mean: Array,
+    squared_deviations: Array,
+    floor: float,
 ) -> Array:
-    growth = n / (n - 1)  # of a distance from the mean, once the sample is no part of that mean
-    own = (backend.dense(block, np.float64) - mean) ** 2 * growth
-    others = backend.xp.abs(squares - own) / (n - 2)  # rounding may leave it below 0
-    return backend.xp.sqrt(backend.row_sums(own * growth / (others + floor)) / own.shape[1])
+    """Give each row's root mean square z-score among the other samples, (n_rows,).
+
+    `mean` and `squared_deviations` (n_chosen,) are over all samples.
+    """
+    # A distance from the mean grows by this factor once the sample is no part of that mean.
+    growth = n_samples / (n_samples - 1)
+    own_share = (backend.dense(block, np.float64) - mean) ** 2 * growth
+    others_share = backend.xp.abs(squared_deviations - own_share)  # rounding may leave it below 0
+    others_variance = others_share / (n_samples - 2)
+    squared_z = own_share * growth / (others_variance + floor)
+    return backend.xp.sqrt(backend.row_sums(squared_z) / squared_z.shape[1])
 
 
 def _hardware(matrix: Matrix) -> str:
     runner = matrix.runner
-    return runner.worker.hardware + (
-        f" on each of {runner.n_workers} workers" if runner.n_workers > 1 else ""
-    )
+    if runner.n_workers > 1:
+        return f"{runner.worker.hardware} on each of {runner.n_workers} workers"
+    return runner.worker.hardware

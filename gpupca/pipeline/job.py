@@ -94,8 +94,8 @@ def start_job(
     ) as engine:
         dataset = select(dataset, options, engine)
         # One sample has no components, so nothing is asked about its values.
-        is_judged = not will_solve or (len(dataset.samples) > 1 and depends_on_values(dataset, options))
-        inspection = inspect_values(dataset, options) if is_judged else None
+        must_inspect = not will_solve or (len(dataset.samples) > 1 and depends_on_values(dataset, options))
+        inspection = inspect_values(dataset, options) if must_inspect else None
         recipe = resolve_defaults(
             dataset, options, inspection, given, engine, automatic=automatic, will_solve=will_solve
         )
@@ -110,13 +110,13 @@ def on_finite_values[Result](stages: Callable[[Job], Result], job: Job, *, unask
     """
     recipe = job.recipe
     rule = recipe.options.missing
-    is_allowed = rule is not None or unasked
-    are_intensities = is_allowed and recipe.inspection is not None and recipe.inspection.are_intensities
+    may_have_gaps = rule is not None or unasked
+    are_intensities = may_have_gaps and recipe.inspection is not None and recipe.inspection.are_intensities
     try:
         if unasked and rule is None and not are_intensities:
             with suppress(NotFiniteError):
                 return stages(job)
-        if is_allowed:
+        if may_have_gaps:
             finite, kept = without_gaps(job.dataset, job.engine, rule, are_intensities=are_intensities)
             job = replace(job, dataset=finite, recipe=recipe.with_genes(kept, job.dataset))
         with locating_non_finite(job.recipe.values_in_use(job.dataset), job.engine):
@@ -127,7 +127,7 @@ def on_finite_values[Result](stages: Callable[[Job], Result], job: Job, *, unask
 
 
 def _noting_odd_genes(dataset: Dataset, given: np.ndarray | None, recipe: Recipe) -> Dataset:
-    """With a step for the methods, if resolving the defaults set genes aside."""
+    """The dataset with a step for the methods, if resolving the defaults set genes aside."""
     n_before = len(dataset.genes if given is None else given)
     n_after = len(dataset.genes if recipe.given_genes is None else recipe.given_genes)
     if n_after == n_before:

@@ -36,7 +36,7 @@ from gpupca.pipeline.pseudobulk import (
 from gpupca.pipeline.values import check_same_scale
 from gpupca.preprocess.counts import looks_like_droplets, sample_totals
 
-_FILE_ENDINGS = (".txt", ".csv", ".tsv", ".xlsx", ".gz")
+_GENE_LIST_ENDINGS = (".txt", ".csv", ".tsv", ".xlsx", ".gz")
 
 
 def read(
@@ -57,7 +57,10 @@ def read(
 
 
 def screened(dataset: Dataset, options: InputOptions) -> Dataset:
-    """Without personal details, if the job makes a report. It must follow whatever adds sample columns."""
+    """The dataset without personal details, if the job makes a report.
+
+    It must follow whatever adds sample columns.
+    """
     if (privacy := options.privacy) is None:
         return dataset
     dataset = replace(dataset, samples=privacy.screen(dataset.samples))
@@ -65,17 +68,18 @@ def screened(dataset: Dataset, options: InputOptions) -> Dataset:
         return dataset
     # The sheet names the summed samples, which will have pseudonyms.
     table = sheet.table.copy()
-    for title, column in sheet.table.items():
+    for name, column in sheet.table.items():
         translated = pd.Series(privacy.translate(column), column.index, object)
         if column.is_unique and (translated != column.map(str)).any():
-            table[title] = translated
+            table[name] = translated
     return replace(dataset, pending_sheet=replace(sheet, table=table))
 
 
 def _open(data: Any, options: InputOptions, orient_frames: bool, known_genes: pd.Index | None) -> Dataset:
     reading = replace(options.reading(orient_frames=orient_frames), known_genes=known_genes)
     check = partial(check_same_scale, as_given=isinstance(options, Options) and options.normalize == "none")
-    if not (columns := options.pseudobulk) or options.sample_sheet is None:
+    columns = options.pseudobulk
+    if not columns or options.sample_sheet is None:
         dataset = open_dataset(data, reading, check)
         if options.orientation == "auto" and not orient_frames and known_genes is None:
             _refuse_genes_as_samples(data, dataset)
@@ -89,13 +93,18 @@ def _open(data: Any, options: InputOptions, orient_frames: bool, known_genes: pd
 
 
 def _refuse_genes_as_samples(data: Any, dataset: Dataset) -> None:
-    """`pca` takes the rows of a data frame for samples, and an expression table usually has genes there."""
+    """Raise InputError if a data frame's rows look like genes.
+
+    `pca` takes the rows of a data frame for samples, and an expression table usually has genes there.
+    """
     frame = data[0] if isinstance(data, list | tuple) else data
     if not isinstance(frame, pd.DataFrame):
         return
-    # A title can survive the transposing of a file, so the shape must agree with it.
-    titled = headers.title_matches(headers.GENE, str(frame.index.name)) and len(frame) > frame.shape[1]
-    if (titled or are_genes(dataset.samples.index)) and not are_genes(dataset.genes.index):
+    # The index's name can survive the transposing of a file, so the shape must agree with it.
+    index_says_genes = (
+        headers.title_matches(headers.GENE, str(frame.index.name)) and len(frame) > frame.shape[1]
+    )
+    if (index_says_genes or are_genes(dataset.samples.index)) and not are_genes(dataset.genes.index):
         raise InputError(
             f"The data frame's rows are named like genes ({listing(dataset.samples.index, 3)}), and would be "
             "taken for the samples. Set orientation to 'genes-in-rows', or else to 'samples-in-rows'"
@@ -111,12 +120,13 @@ def select_samples(dataset: Dataset, options: InputOptions, engine: Engine) -> D
 
 
 def leave_out(dataset: Dataset, options: InputOptions, engine: Engine) -> Dataset:
-    """Without the excluded samples, the shallow ones, and cells that lack a value to be summed by."""
+    """Drop the excluded samples, the shallow ones, and cells that lack a value to be summed by."""
     columns = options.pseudobulk
     if columns:
         dataset = replace(dataset, samples=with_labels_read(dataset.samples, columns))
     if options.exclude is not None:
-        excluded = _excluded(dataset, options, columns or ((options.subject,) if options.subject else ()))
+        subject = (options.subject,) if options.subject else ()
+        excluded = _excluded_samples(dataset, options, summed_by=columns or subject)
         dataset = dataset.without_samples(excluded, "as asked", named=True)
     if options.min_counts is not None:
         whole = dataset.with_all_genes()
@@ -145,6 +155,7 @@ def _known_totals(dataset: Dataset, engine: Engine) -> np.ndarray:
 
 
 def refuse_droplets(dataset: Dataset, totals: np.ndarray, options: InputOptions) -> None:
+    """Raise InputError for totals (n_samples,) like those of unfiltered droplets, without `min_counts`."""
     if options.min_counts is None and looks_like_droplets(totals):
         raise InputError(
             f"{dataset.name} looks like an unfiltered droplet matrix: half of its "
@@ -153,8 +164,11 @@ def refuse_droplets(dataset: Dataset, totals: np.ndarray, options: InputOptions)
         )
 
 
-def _excluded(dataset: Dataset, options: InputOptions, summed_by: tuple[str, ...]) -> np.ndarray:
-    """The name of a pseudobulk sample, or a value that cells are summed by, stands for all its cells."""
+def _excluded_samples(dataset: Dataset, options: InputOptions, summed_by: tuple[str, ...]) -> np.ndarray:
+    """A mask (n_samples,) of the samples that the `exclude` option names.
+
+    The name of a pseudobulk sample, or a value that cells are summed by, stands for all its cells.
+    """
     samples = dataset.samples
     exclude = options.exclude
     given = [exclude] if isinstance(exclude, str | Integral) else exclude
@@ -164,8 +178,9 @@ def _excluded(dataset: Dataset, options: InputOptions, summed_by: tuple[str, ...
     given = mask_or_names(given, names, "exclude", f"{dataset.name} has {len(samples):,} samples")
     if given.dtype == bool:
         return given
-    columns = [samples[title] for title in ("input_name", *summed_by) if title in samples]
-    columns += [sample_of_each_cell(samples, summed_by)] if len(summed_by) > 1 else []
+    columns = [samples[name] for name in ("input_name", *summed_by) if name in samples]
+    if len(summed_by) > 1:
+        columns.append(sample_of_each_cell(samples, summed_by))
     known = [pd.Index(column).astype(str) for column in (samples.index, *columns)]
     wanted = pd.Index(given)
     if options.privacy is not None:  # a subject may be named as the user knows them
@@ -183,18 +198,19 @@ def given_genes(dataset: Dataset, genes: Any) -> np.ndarray | None:
         return None
     # A mask is of the input's genes, before any were excluded.
     whole = dataset.with_all_genes()
-    chosen = _chosen(whole, _names_or_mask(whole, genes, "genes"), "genes", any_case=False)
+    chosen = _gene_mask(whole, _gene_names_or_mask(whole, genes, "genes"), "genes", any_case=False)
     if not chosen.any():
-        raise _none_found(dataset, "genes")
-    if not (positions := np.flatnonzero(np.delete(chosen, dataset.excluded_genes))).size:
+        raise _no_gene_found(dataset, "genes")
+    positions = np.flatnonzero(np.delete(chosen, dataset.excluded_genes))
+    if not positions.size:
         raise InputError("exclude_genes leaves out all of the given genes")
     return positions
 
 
 def without_excluded_genes(dataset: Dataset, exclude_genes: Any) -> Dataset:
     """The dataset as if its input lacked the genes that the `exclude_genes` option names."""
-    given = _names_or_mask(dataset, exclude_genes, "exclude_genes")
-    excluded = _chosen(dataset, given, "exclude_genes", any_case=True)
+    given = _gene_names_or_mask(dataset, exclude_genes, "exclude_genes")
+    excluded = _gene_mask(dataset, given, "exclude_genes", any_case=True)
     if not excluded.any():
         return dataset
     if excluded.all():
@@ -207,38 +223,45 @@ def without_excluded_genes(dataset: Dataset, exclude_genes: Any) -> Dataset:
     return dataset.excluding_genes(np.flatnonzero(excluded)).with_step(step)
 
 
-def _names_or_mask(dataset: Dataset, genes: Any, option: str) -> np.ndarray:
+def _gene_names_or_mask(dataset: Dataset, genes: Any, option: str) -> np.ndarray:
     owner = f"{dataset.name} has {len(dataset.genes):,} genes"
-    return mask_or_names(_listed(genes, dataset.genes), dataset.genes.index, option, owner)
+    return mask_or_names(_expand_gene_list(genes, dataset.genes), dataset.genes.index, option, owner)
 
 
-def _chosen(dataset: Dataset, given: np.ndarray, option: str, *, any_case: bool) -> np.ndarray:
-    """A mask. It is an error if names are given and none is found."""
+def _gene_mask(dataset: Dataset, given: np.ndarray, option: str, *, any_case: bool) -> np.ndarray:
+    """Turn names or a mask into a mask (n_genes,). It is an error if names are given and none is found."""
     if given.dtype == bool:
         return given
     wanted = pd.Index(given.ravel(), dtype=object).unique()
     found = find_genes(wanted, dataset.genes, patterns=True, any_case=any_case)
     absent = wanted[np.diff(found.indptr) == 0]
     if len(absent) and len(absent) == len(wanted):
-        raise _none_found(dataset, option)
+        raise _no_gene_found(dataset, option)
     if len(absent):
         which = "given genes" if option == "genes" else "genes to exclude"
         say(f"{len(absent):,} of the {len(wanted):,} {which} are not in {dataset.name}: {listing(absent)}.")
     return np.isin(np.arange(len(dataset.genes)), found.indices)
 
 
-def _none_found(dataset: Dataset, option: str) -> InputError:
-    lacks_symbols = dataset.named_genes and gene_symbols(dataset.genes) is None
-    return InputError(
+def _no_gene_found(dataset: Dataset, option: str) -> InputError:
+    message = (
         f"{option} selects none of the genes of {dataset.name}, which are {listing(dataset.genes.index)}"
-        + ". If those are ids, annotation (--annotation) gives them symbols" * lacks_symbols
     )
+    if dataset.named_genes and gene_symbols(dataset.genes) is None:
+        message += ". If those are ids, annotation (--annotation) gives them symbols"
+    return InputError(message)
 
 
-def _listed(genes: Any, table: pd.DataFrame) -> Any:
-    """Text may be a true-or-false column of the gene table, a file of names, or names with commas."""
+def _expand_gene_list(genes: Any, table: pd.DataFrame) -> Any:
+    """Expand text and paths into names or a mask, and give anything else back.
+
+    Text may be a true-or-false column of the gene table, a file of names, or names with commas.
+    """
     if isinstance(genes, list | tuple) and any(map(_names_file, genes)):
-        return [name for item in genes for name in (_listed(item, table) if _names_file(item) else [item])]
+        names: list[Any] = []
+        for item in genes:
+            names.extend(_expand_gene_list(item, table) if _names_file(item) else [item])
+        return names
     if not isinstance(genes, str | PathLike):
         return genes
     if isinstance(genes, str) and genes in table and pd.api.types.is_bool_dtype(table[genes]):
@@ -248,17 +271,20 @@ def _listed(genes: Any, table: pd.DataFrame) -> Any:
         from gpupca.io.genes.lists import read_gene_list
 
         return read_gene_list(Path(path))
-    if genes.lower().endswith(_FILE_ENDINGS):
+    if genes.lower().endswith(_GENE_LIST_ENDINGS):
         raise InputError(f"{genes} does not exist")
     return [name.strip() for name in genes.split(",")]
 
 
 def _names_file(item: object) -> bool:
-    return isinstance(item, PathLike) or (isinstance(item, str) and item.lower().endswith(_FILE_ENDINGS))
+    return isinstance(item, PathLike) or (isinstance(item, str) and item.lower().endswith(_GENE_LIST_ENDINGS))
 
 
 def mask_or_names(given: Any, names: pd.Index, option: str, owner: str) -> np.ndarray:
-    """True or false for each of `names`, or the given names as text. `owner` is like "x.csv has 9 genes"."""
+    """Read an option as a mask (len(names),), or else as an array of names in text.
+
+    `owner` goes into messages, and is like "x.csv has 9 genes".
+    """
     try:
         values = np.asarray(list(to_host(given)))
     except (TypeError, ValueError):
@@ -271,24 +297,25 @@ def mask_or_names(given: Any, names: pd.Index, option: str, owner: str) -> np.nd
     if pd.isna(values).any():
         raise InputError(f"{option} is a mask with missing values. Fill them with True or False")
     mask = values.astype(bool)
-    if isinstance(given, pd.Series) and not _by_position(given.index, names):
-        return _by_index(mask, given.index.astype(str), names.astype(str), option, owner)
+    if isinstance(given, pd.Series) and not _matches_by_position(given.index, names):
+        return _mask_by_index(mask, given.index.astype(str), names.astype(str), option, owner)
     if mask.shape != (len(names),):
         raise InputError(f"{option} is a mask of {mask.size:,}, and {owner}")
     return mask
 
 
-def _by_position(index: pd.Index, names: pd.Index) -> bool:
+def _matches_by_position(index: pd.Index, names: pd.Index) -> bool:
     """Whether the index is in the data's order, or the data has no names for it to match."""
     unnamed = isinstance(names, pd.RangeIndex) and index.dtype.kind not in "iu"
     return unnamed or index.astype(str).equals(names.astype(str))
 
 
-def _by_index(mask: np.ndarray, index: pd.Index, names: pd.Index, option: str, owner: str) -> np.ndarray:
-    if len(unknown := names.difference(index, sort=False)) or index[mask].isin(index[~mask]).any():
-        fault = f"lacks {listing(unknown, 3)}" if len(unknown) else "has a name that is both true and false"
+def _mask_by_index(mask: np.ndarray, index: pd.Index, names: pd.Index, option: str, owner: str) -> np.ndarray:
+    unknown = names.difference(index, sort=False)
+    if len(unknown) or index[mask].isin(index[~mask]).any():
+        problem = f"lacks {listing(unknown, 3)}" if len(unknown) else "has a name that is both true and false"
         raise InputError(
-            f"{option} is a Series, which is matched by its index, and that {fault}; {owner}. "
+            f"{option} is a Series, which is matched by its index, and that {problem}; {owner}. "
             "Index it by name, or give its .to_numpy() if it is in the data's order"
         )
     return names.isin(index[mask])

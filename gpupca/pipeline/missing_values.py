@@ -17,7 +17,7 @@ from gpupca.missing import MissingValues
 from gpupca.pipeline.engine import Engine
 
 _FEW = 0.25  # of the genes, or of a sample's values: what may be dropped or filled in unasked
-_CHOICES = (
+_ADVICE = (
     "Set missing (--missing) to 'zero' if they stand for no expression, to 'mean' to fill in each gene's "
     "mean, or to 'drop' to leave out the genes that have any"
 )
@@ -51,7 +51,13 @@ def find_gaps(dataset: Dataset, engine: Engine, *, zeros: bool) -> tuple[Dataset
     is_empty = by_sample == n_genes
     if is_empty.any():
         dataset = dataset.without_samples(is_empty, "that have no values", named=True)
-    return dataset, Gaps(by_sample[~is_empty], by_gene - is_empty.sum(), n_infinite > 0, means)
+    gaps = Gaps(
+        by_sample=by_sample[~is_empty],
+        by_gene=by_gene - is_empty.sum(),
+        is_infinite=n_infinite > 0,
+        means=means,
+    )
+    return dataset, gaps
 
 
 def without_gaps(
@@ -68,18 +74,18 @@ def without_gaps(
     dropped = gaps.unusable_genes(rule)
     if dropped.all():
         raise InputError(
-            f"Every gene of {dataset.name} has missing or infinite values{_worst(dataset, gaps)}"
+            f"Every gene of {dataset.name} has missing or infinite values{_worst_sample(dataset, gaps)}"
         )
-    missing = MissingValues(rule, zeros, gaps.means[~dropped] if rule == "mean" else None)
+    missing = MissingValues(rule=rule, zeros=zeros, means=gaps.means[~dropped] if rule == "mean" else None)
     if zeros and gaps.by_gene.any():
         say("Among intensities, a 0 means “not detected”, and counts as missing as an empty cell does.")
     if dropped.any():
         dataset = noting_dropped_genes(dataset, dropped).excluding_genes(np.flatnonzero(dropped))
-    if rule != "drop" and (n_filled := int(gaps.by_gene[~dropped].sum())):
-        filling = (
-            f"{count(n_filled, 'missing value')} with {'0' if rule == 'zero' else 'the mean of each gene'}"
-        )
-        say(f"Filled in {filling}{_worst(dataset, gaps)}.")
+    n_filled = int(gaps.by_gene[~dropped].sum())
+    if rule != "drop" and n_filled:
+        fill = "0" if rule == "zero" else "the mean of each gene"
+        filling = f"{count(n_filled, 'missing value')} with {fill}"
+        say(f"Filled in {filling}{_worst_sample(dataset, gaps)}.")
         dataset = filled(dataset, missing).with_step(f"The analysis filled in {filling}.")
     return replace(dataset, missing=missing), np.flatnonzero(~dropped)
 
@@ -92,7 +98,7 @@ def noting_dropped_genes(dataset: Dataset, dropped: np.ndarray) -> Dataset:
 
 
 def filled(dataset: Dataset, missing: MissingValues) -> Dataset:
-    """With `missing.means`, or else 0, in place of the missing values. Excluded genes get 0."""
+    """The dataset with `missing.means`, or else 0, in place of its missing values. Excluded genes get 0."""
     whole = dataset.with_all_genes()
     fill = np.zeros(len(whole.genes))
     if missing.means is not None:
@@ -102,7 +108,10 @@ def filled(dataset: Dataset, missing: MissingValues) -> Dataset:
 
 
 def _harmless_rule(dataset: Dataset, gaps: Gaps, are_intensities: bool) -> str:
-    """Dropping few genes changes little. In many, the gaps may be the very signal, as below a cutoff."""
+    """Choose a rule that changes little, or raise InputError to ask for one.
+
+    Dropping few genes changes little. In many, the gaps may be the very signal, as below a cutoff.
+    """
     n_genes = len(dataset.genes)
     n_affected = int(gaps.unusable_genes("drop").sum())
     if n_affected <= _FEW * n_genes:
@@ -112,12 +121,12 @@ def _harmless_rule(dataset: Dataset, gaps: Gaps, are_intensities: bool) -> str:
         return "mean"
     what = "missing values or zeros" if are_intensities else "missing or infinite values"
     raise InputError(
-        f"{dataset.name}: {n_affected:,} of {n_genes:,} genes have {what}{_worst(dataset, gaps)}. "
-        f"{_CHOICES}. Or leave samples out with exclude"
+        f"{dataset.name}: {n_affected:,} of {n_genes:,} genes have {what}{_worst_sample(dataset, gaps)}. "
+        f"{_ADVICE}. Or leave samples out with exclude"
     )
 
 
-def _worst(dataset: Dataset, gaps: Gaps) -> str:
+def _worst_sample(dataset: Dataset, gaps: Gaps) -> str:
     if not gaps.by_sample.any():
         return ""
     worst = int(gaps.by_sample.argmax())
@@ -125,7 +134,7 @@ def _worst(dataset: Dataset, gaps: Gaps) -> str:
 
 
 def _add_gaps(backend: Backend, block: Block, sums: Sums) -> Array:
-    """Gives each row's missing and infinite values, (n_rows, 2)."""
+    """Add up each gene's gaps and finite values, and count each row's NaN and infinities, (n_rows, 2)."""
     xp = backend.xp
     missing = backend.map_values(block, lambda values: backend.cast(xp.isnan(values), np.float32))
     infinite = backend.map_values(block, lambda values: backend.cast(xp.isinf(values), np.float32))
@@ -136,7 +145,7 @@ def _add_gaps(backend: Backend, block: Block, sums: Sums) -> Array:
 
 
 @contextmanager
-def locating_non_finite(dataset: Dataset, engine: Engine, advice: str = _CHOICES) -> Iterator[None]:
+def locating_non_finite(dataset: Dataset, engine: Engine, advice: str = _ADVICE) -> Iterator[None]:
     """Turn a pass's `NotFiniteError` into a message that names the sample and the gene."""
     try:
         yield

@@ -37,12 +37,14 @@ class _NormalizedSource(Source):
     """Normalises what it reads, a block at a time, since the input may be far wider than the result."""
 
     def __init__(self, matrix: Matrix, host: Profile) -> None:
-        self._blocks, raw = Transformed(matrix), matrix.runner.source
-        self.shape, self.dtype, self.nnz = matrix.shape, matrix.dtype, self._blocks.nnz
+        self._blocks = Transformed(matrix)
+        raw = matrix.runner.source
+        self.shape = matrix.shape
+        self.dtype = matrix.dtype
+        self.nnz = self._blocks.nnz
         self.alignment = raw.alignment
-        self.row_ranges = plan_row_ranges(
-            raw, host, dense=(self.nnz is None) * matrix.shape[1] / raw.shape[1]
-        )
+        dense_fraction = matrix.shape[1] / raw.shape[1] if self.nnz is None else 0.0
+        self.row_ranges = plan_row_ranges(raw, host, dense=dense_fraction)
 
     def read(self, start: int, stop: int) -> Block:
         row_ranges = [
@@ -60,6 +62,8 @@ class _NormalizedSource(Source):
 
 @dataclass(frozen=True, eq=False)
 class Normalized:
+    """A normalised matrix that is computed as it is read, with its tables and the limits for reading it."""
+
     matrix: _NormalizedSource
     samples: pd.DataFrame
     genes: pd.DataFrame
@@ -68,10 +72,14 @@ class Normalized:
     threads: int
 
     def sample_blocks(self) -> Iterator[Block]:
+        """Yield the samples in order, as dense or sparse blocks (n_rows, n_genes)."""
         return self._blocks(self.matrix, self.matrix.row_ranges)
 
     def gene_blocks(self) -> Iterator[np.ndarray]:
-        """Dense, with genes in rows. A large matrix is transposed through a temporary file."""
+        """Yield the genes in order, as dense blocks (n_block_genes, n_samples).
+
+        A large matrix is transposed through a temporary file.
+        """
         by_gene = transpose(self.matrix, memory=self.memory // 2, threads=self.threads)
         n_genes, n_samples = by_gene.shape
         step = max(1, min(_MOST_VALUES, self.memory // (_BYTES_PER_VALUE * self.threads)) // n_samples)
@@ -79,11 +87,13 @@ class Normalized:
             yield block.to_scipy().toarray() if isinstance(block, Csr) else block
 
     def whole(self) -> np.ndarray | sparse.csr_matrix:
+        """Collect the matrix (n_samples, n_genes), or raise InputError if memory cannot hold it."""
         matrix = self.matrix
-        # Sparse blocks are held twice while they are joined.
-        size = matrix.n_stored * (
-            matrix.dtype.itemsize if matrix.nnz is None else 2 * (matrix.dtype.itemsize + 4)
-        )
+        bytes_per_value = matrix.dtype.itemsize
+        if matrix.nnz is not None:
+            # Each value has an index, and the blocks are held twice while they are joined.
+            bytes_per_value = 2 * (bytes_per_value + 4)
+        size = matrix.n_stored * bytes_per_value
         if size > 0.8 * job_memory():
             raise InputError(
                 f"The normalised matrix needs {format_size(size)} of memory, and this job has "
@@ -92,9 +102,12 @@ class Normalized:
         if matrix.nnz is not None:
             parts = [block.to_scipy() for block in self.sample_blocks() if isinstance(block, Csr)]
             return sparse.csr_matrix(sparse.vstack(parts, format="csr"))
-        dense, start = np.empty(matrix.shape, matrix.dtype), 0
+        dense = np.empty(matrix.shape, matrix.dtype)
+        start = 0
         for block in self.sample_blocks():
-            dense[start : (start := start + block.shape[0])] = block
+            stop = start + block.shape[0]
+            dense[start:stop] = block
+            start = stop
         return dense
 
     def _blocks(self, source: Source, row_ranges: list[RowRange]) -> Iterator[Block]:
@@ -133,6 +146,7 @@ def normalized(dataset: Dataset, options: Options) -> Iterator[Normalized]:
 
 
 def _notes(recipe: Recipe) -> dict[str, Any]:
+    """The entries of `uns` that record how the values were normalised."""
     settings = {"normalize": recipe.normalize, "regress_out": ", ".join(recipe.options.regress_out)}
     notes: dict[str, Any] = {"gpupca_normalize": settings}
     method = recipe.normalization

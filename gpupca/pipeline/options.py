@@ -3,7 +3,7 @@
 import math
 import reprlib
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any
 
@@ -63,32 +63,49 @@ class InputOptions:
                 continue
             if name in ("cells", "scale"):
                 check_switch(name, value)
-            if name in _LEAST_INTEGERS and not (_is(value, Integral) and value >= _LEAST_INTEGERS[name]):
+            if name in _LEAST_INTEGERS and not (
+                _is_number(value, Integral) and value >= _LEAST_INTEGERS[name]
+            ):
                 raise InputError(
                     f"{name} should be a whole number from {_LEAST_INTEGERS[name]}, not {value!r}"
                 )
-            if name in ("target_sum", "max_value") and not (_is(value, Real) and 0 < value < math.inf):
+            if name in ("target_sum", "max_value") and not (_is_number(value, Real) and 0 < value < math.inf):
                 raise InputError(f"{name} should be a number above 0, not {value!r}")
-            if name == "min_counts" and not (_is(value, Real) and value >= 0):
+            if name == "min_counts" and not (_is_number(value, Real) and value >= 0):
                 raise InputError(f"min_counts should be a number from 0, not {value!r}")
 
     @property
     def on_cluster(self) -> bool:
+        """Whether the job runs on a Dask cluster, be it given or started for the job."""
         return any(option is not None for option in (self.client, self.workers, self.gpus))
 
     @property
     def resources(self) -> Resources:
-        sizes = parse_size(self.memory, "memory"), parse_size(self.gpu_memory, "gpu_memory")
-        return Resources(self.device, self.threads, *sizes)
+        """The device and the limits that were asked for, with sizes in bytes."""
+        return Resources(
+            device=self.device,
+            threads=self.threads,
+            memory=parse_size(self.memory, "memory"),
+            gpu_memory=parse_size(self.gpu_memory, "gpu_memory"),
+        )
 
     def reading(self, *, orient_frames: bool) -> ReadOptions:
-        budget = self.resources.memory_budget(), self.resources.thread_count()
-        reading = ReadOptions(self.layer, self.sample_sheet, self.orientation, orient_frames, *budget)
-        return replace(reading, samples=checked_patterns(self.samples))
+        """The options for the readers. With `orient_frames`, a data frame may have its genes in rows."""
+        return ReadOptions(
+            layer=self.layer,
+            sample_sheet=self.sample_sheet,
+            orientation=self.orientation,
+            orient_frames=orient_frames,
+            memory=self.resources.memory_budget(),
+            threads=self.resources.thread_count(),
+            samples=checked_patterns(self.samples),
+        )
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Options(InputOptions):
+    """The keywords of a fit: what to read and where to run, and how to prepare the values and solve."""
+
     n_comps: int | None = None
     genes: Any = None
     exclude_genes: Any = None
@@ -144,10 +161,10 @@ def named_column(option: str, given: object) -> str | None:
 
 
 def check_switch(name: str, value: object) -> None:
-    """Any text is true to Python, even "False"."""
+    """Raise InputError unless the value is true or false. Any text is true to Python, even "False"."""
     if not (isinstance(value, Integral | np.bool_) and value in (0, 1)):
         raise InputError(f"{name} should be True or False, not {value!r}")
 
 
-def _is(value: object, kind: type) -> bool:
+def _is_number(value: object, kind: type) -> bool:
     return isinstance(value, kind) and not isinstance(value, bool)

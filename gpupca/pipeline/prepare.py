@@ -92,7 +92,7 @@ def measure(job: Job, *, count_detected: bool = False, also: Pass | None = None)
 def prepare(job: Job) -> Job:
     """Fit each step of a measured job in turn, on what the steps before it give."""
     recipe = job.recipe
-    preparation = _normalized(job)
+    preparation = _fit_normalization(job)
     if recipe.top_genes is None:
         return _corrected_and_clipped(job, preparation, job.candidate_moments)
     if recipe.gene_selection == "variance" and job.candidate_moments is None and job.batches.codes is None:
@@ -110,10 +110,10 @@ def with_regression(job: Job, options: Options) -> Job:
     preparation = job.preparation
     covariate_model = check_regression(job.dataset.samples, options)
     changed = replace(job, recipe=replace(job.recipe, options=options), covariate_model=covariate_model)
-    again = _corrected_and_clipped(changed, preparation.normalization_only(preparation.columns), None)
+    refitted = _corrected_and_clipped(changed, preparation.normalization_only(preparation.columns), None)
     if preparation.clip or preparation.residualize:
-        return again
-    return replace(again, prepared=job.matrix)  # whose blocks are cached
+        return refitted
+    return replace(refitted, prepared=job.matrix)  # whose blocks are cached
 
 
 def corrected(job: Job) -> Job:
@@ -174,6 +174,7 @@ def _corrected_and_clipped(job: Job, preparation: Preparation, moments: Moments 
 
 
 def _with_correction(job: Job, preparation: Preparation) -> tuple[Preparation, Moments]:
+    """Fit the covariates' effects, and give the preparation that subtracts them with its output's moments."""
     assert job.covariate_model is not None
     effects = job.covariate_model.regression.fit(preparation.apply_to(job.raw, np.float64))
     return replace(preparation, residualize=job.covariate_model.residualize(effects)), effects.after
@@ -182,9 +183,10 @@ def _with_correction(job: Job, preparation: Preparation) -> tuple[Preparation, M
 def _refuse_too_many_levels(
     raw: Matrix, batch_values: int, covariate_model: CovariateModel | None, n_used: int
 ) -> None:
-    """A few tables have a value for each level and gene."""
+    """Raise InputError if the few tables that have a value for each level and gene exceed the budget."""
     effects = 0 if covariate_model is None else covariate_model.regression.design.n_columns * n_used
-    needed, budget = _BYTES_PER_LEVEL * max(batch_values - raw.shape[1], effects), raw.backend.profile.memory
+    needed = _BYTES_PER_LEVEL * max(batch_values - raw.shape[1], effects)
+    budget = raw.backend.profile.memory
     if needed > budget:
         raise InputError(
             f"So many levels of {'regress_out' if effects > batch_values else 'batch_key'} need memory of "
@@ -193,7 +195,10 @@ def _refuse_too_many_levels(
 
 
 def _refuse_what_cannot_fit(raw: Matrix, recipe: Recipe, n_used: int) -> None:
-    """The solver is chosen later, from the prepared values. Its need of memory is known now."""
+    """Raise InputError if memory cannot hold any solver's work, or the scores.
+
+    The solver is chosen later, from the prepared values. Its need of memory is known now.
+    """
     n_samples = raw.shape[0]
     n_comps = recipe.n_comps(n_samples, n_used)
     plans_that_fit(Workload(n_samples, n_used, n_comps), recipe.options.solver, raw.runner)
@@ -214,7 +219,8 @@ def _check_negatives(job: Job, total: float) -> None:
     say(f"Set {count(n_negative, 'negative value')} to 0 before normalising.")
 
 
-def _normalized(job: Job) -> Preparation:
+def _fit_normalization(job: Job) -> Preparation:
+    """Fit the first steps: the normalisation, if any, and the cut to the given genes."""
     recipe = job.recipe
     if recipe.normalization is None:
         return Preparation(columns=recipe.given_genes)
@@ -227,48 +233,51 @@ def _normalized(job: Job) -> Preparation:
 
 
 def variable_genes(job: Job, preparation: Preparation, n_genes: int) -> np.ndarray:
-    """Positions among the preparation's genes."""
-    recipe, raw, batches = job.recipe, job.raw, job.batches
-    method, key = recipe.gene_selection, recipe.options.batch_key
-    if method == "seurat":
-        by_batch = unlogged_moments(raw, preparation, batches, job.counts, job.dataset.log_base)
-        if key is None:
+    """Choose about `n_genes` of the most variable genes, and give their positions among the preparation's."""
+    raw = job.raw
+    selection = job.recipe.gene_selection
+    batch_key = job.recipe.options.batch_key
+    if selection == "seurat":
+        by_batch = unlogged_moments(raw, preparation, job.batches, job.counts, job.dataset.log_base)
+        if batch_key is None:
             chosen = top_positions(dispersions(by_batch[0]), n_genes, with_ties=True)
         else:
             varying = [batch if batch.squared_deviations.any() else None for batch in by_batch]
-            chosen = top_in_most_batches(_ranked(varying, job), n_genes)
-    elif key is None:
-        chosen = top_positions(_ranked(_scores(job, preparation), job)[0], n_genes)
+            chosen = top_in_most_batches(_usable_rankings(varying, job), n_genes)
+    elif batch_key is None:
+        chosen = top_positions(_usable_rankings(_gene_scores(job, preparation), job)[0], n_genes)
     else:
-        scores = _ranked(_scores(job, preparation), job)
-        chosen = top_over_batches(scores, n_genes, rank_first=method == "seurat_v3")
+        scores = _usable_rankings(_gene_scores(job, preparation), job)
+        chosen = top_over_batches(scores, n_genes, rank_first=selection == "seurat_v3")
     if not chosen.size:
         raise ConstantError
     n_candidates = raw.shape[1] if preparation.columns is None else len(preparation.columns)
-    within = "" if key is None else f" within each '{key}'"
-    say(f"Using the {len(chosen):,} most variable of {n_candidates:,} genes (by {method}{within}).")
+    within = "" if batch_key is None else f" within each '{batch_key}'"
+    say(f"Using the {len(chosen):,} most variable of {n_candidates:,} genes (by {selection}{within}).")
     return chosen
 
 
-def _scores(job: Job, preparation: Preparation) -> list[np.ndarray | None]:
-    """Each batch's score for each gene; None for a batch that cannot rank them."""
-    raw, batches, columns = job.raw, job.batches, preparation.columns
-    method = job.recipe.gene_selection
-    if method == "variance":
+def _gene_scores(job: Job, preparation: Preparation) -> list[np.ndarray | None]:
+    """Each batch's scores (n_candidates,) for the genes; None for a batch that cannot rank them."""
+    raw = job.raw
+    batches = job.batches
+    columns = preparation.columns
+    selection = job.recipe.gene_selection
+    if selection == "variance":
         if batches.codes is None and job.candidate_moments is not None:
             return [job.candidate_moments.variance]
         by_batch = batches.moments(preparation.apply_to(raw, np.float64))
         return [batch.variance if batch.squared_deviations.any() else None for batch in by_batch]
     by_batch = _moments_of_counts(job)
-    if method == "seurat_v3":
+    if selection == "seurat_v3":
         scores = standardized_variances(raw, batches, by_batch)
     else:
         variances = residual_variances(raw, batches, by_batch)
         scores = [
-            own if batch.squared_deviations.any() else None
-            for own, batch in zip(variances, by_batch, strict=True)
+            score if batch.squared_deviations.any() else None
+            for score, batch in zip(variances, by_batch, strict=True)
         ]
-    return [own if own is None or columns is None else own[columns] for own in scores]
+    return [score if score is None or columns is None else score[columns] for score in scores]
 
 
 def _moments_of_counts(job: Job) -> list[Moments]:
@@ -276,13 +285,18 @@ def _moments_of_counts(job: Job) -> list[Moments]:
     return job.batches.moments(job.raw) if counts is None or counts.of_fractions else counts.by_batch
 
 
-def _ranked[Ranking](by_batch: list[Ranking | None], job: Job) -> list[Ranking]:
-    """Without the batches that could not rank the genes, such as one of a single cell."""
-    kept, key = [own for own in by_batch if own is not None], job.recipe.options.batch_key
-    if not kept and key is None:
+def _usable_rankings[Ranking](by_batch: list[Ranking | None], job: Job) -> list[Ranking]:
+    """Drop the batches that could not rank the genes, such as one of a single cell."""
+    kept = [ranking for ranking in by_batch if ranking is not None]
+    batch_key = job.recipe.options.batch_key
+    if not kept and batch_key is None:
         raise ConstantError
     if not kept:
-        raise InputError(f"batch_key: no level of '{key}' has enough samples to rank the genes within it")
-    if left := [name for name, own in zip(job.batches.names, by_batch, strict=True) if own is None]:
-        say(f"Too small to rank genes in, and left out of that alone: '{key}' {listing(left)}.")
+        raise InputError(
+            f"batch_key: no level of '{batch_key}' has enough samples to rank the genes within it"
+        )
+    if too_small := [
+        name for name, ranking in zip(job.batches.names, by_batch, strict=True) if ranking is None
+    ]:
+        say(f"Too small to rank genes in, and left out of that alone: '{batch_key}' {listing(too_small)}.")
     return kept

@@ -29,14 +29,14 @@ class Privacy:
     def screen(self, samples: pd.DataFrame) -> pd.DataFrame:
         """The sample table without personal details."""
         screened = samples.copy(deep=False)
-        for title, column in samples.items():
-            name = str(title)
+        for key, column in samples.items():
+            name = str(key)
             if not self.hides(name, column):
                 continue
             if name in self.labels | self.covariates:
-                screened[title] = self._number(name, column)
+                screened[key] = self._number(name, column)
             else:
-                screened = screened.drop(columns=[title], errors="ignore")
+                screened = screened.drop(columns=[key], errors="ignore")
                 self.left_out.append(name)
         return screened
 
@@ -46,7 +46,7 @@ class Privacy:
         return name not in self.kept and not is_measure and is_personal(name, column)
 
     def translate(self, names: Iterable[object]) -> list[object]:
-        """Samples' or subjects' names as the user knows them, as the screened table has them."""
+        """Turn samples' or subjects' names as the user knows them into those of the screened table."""
         if not self._pseudonyms:
             return list(names)
         longest_first = sorted(self._pseudonyms, key=len, reverse=True)
@@ -59,6 +59,7 @@ class Privacy:
         ]
 
     def _number(self, name: str, column: pd.Series) -> pd.Series:
+        """Replace a column's values by pseudonyms, and log who is who for the user alone."""
         with recording():  # what is said of the spellings quotes them, so it stays out of the report
             labels = read_level_labels(name, column)
         known = set(self._pseudonyms.values())  # a table is screened again once its cells are summed
@@ -68,7 +69,7 @@ class Privacy:
         if people:
             self.numbered.append(name)
             say(f"Column {name!r} looks like a personal detail, so the outputs have numbers in its place.")
-            key = "; ".join(f"{self._pseudonyms[person]} is {person}" for person in people)
-            logger.info(f"{key}. To publish the values as they are, name the column in categorical.")
+            legend = "; ".join(f"{self._pseudonyms[person]} is {person}" for person in people)
+            logger.info(f"{legend}. To publish the values as they are, name the column in categorical.")
         pseudonyms = labels.rename_categories({person: self._pseudonyms[person] for person in people})
         return pd.Series(pseudonyms, column.index)

@@ -31,16 +31,20 @@ from gpupca.solvers.projection import scores_and_residuals
 from gpupca.solvers.solve import score_dtype
 
 RESIDUAL = "residual"
-_REFIT = "Fill it in, or fit the model with missing (--missing), which new samples then follow"
+_MISSING_ADVICE = "Fill it in, or fit the model with missing (--missing), which new samples then follow"
 
 
 def project(
     model: Model, loadings: np.ndarray, data: Any, options: InputOptions
 ) -> tuple[np.ndarray, pd.DataFrame]:
-    """The new samples' scores, and their table with each one's `residual` off the components."""
+    """Give the new samples' scores (n_new, n_comps), and their table with each one's `residual`.
+
+    `loadings` is (n_used, n_comps). The residual is a sample's distance off the components.
+    """
     dataset = read_for(model, data, options)
     with new_samples(model, dataset, options, loadings.shape[1]) as new:
-        (scores, residuals), samples = new.scores(loadings), new.dataset.samples
+        scores, residuals = new.scores(loadings)
+        samples = new.dataset.samples
     if RESIDUAL in samples:
         say(f"The column '{RESIDUAL}' of {dataset.name} is replaced in the result.")
     return scores, samples.assign(**{RESIDUAL: residuals})
@@ -59,9 +63,13 @@ def read_for(model: Model, data: Any, options: InputOptions) -> Dataset:
 def gene_values(
     model: Model, genes: np.ndarray, data: Any, options: InputOptions
 ) -> tuple[np.ndarray, pd.DataFrame]:
-    """The samples' values for any of the model's input genes, only normalised; and the sample table."""
+    """Give the samples' values (n_new, len(genes)), only normalised, and the sample table.
+
+    `genes` holds any positions among the model's input genes.
+    """
     with new_samples(model, read_for(model, data, options), options, 1) as new:
-        if len(absent := model.input_genes.index[genes[new.positions[genes] < 0]]):
+        absent = model.input_genes.index[genes[new.positions[genes] < 0]]
+        if len(absent):
             raise InputError(f"{new.dataset.name} lacks {listing(absent)}")
         return new.values(genes), new.dataset.samples
 
@@ -71,7 +79,8 @@ def new_samples(
     model: Model, dataset: Dataset, options: InputOptions, n_comps: int
 ) -> Iterator["NewSamples"]:
     """Match the genes, start the engine and select the samples."""
-    options, positions = _summed_as_fitted(model, dataset, options), _positions(model, dataset)
+    options = _summed_as_fitted(model, dataset, options)
+    positions = _gene_positions(model, dataset)
     if dataset.pending_sheet is not None and not options.pseudobulk:
         samples = attach_sheet(dataset.samples, dataset.pending_sheet, dataset.name)
         dataset = screened(replace(dataset, samples=samples, pending_sheet=None), options)
@@ -81,7 +90,7 @@ def new_samples(
         dataset = select_samples(dataset, options, engine)
         if missing is not None:
             dataset, positions = _without_gaps(dataset, positions, missing, engine)
-        yield NewSamples(model, dataset, positions, options, engine)
+        yield NewSamples(model=model, dataset=dataset, positions=positions, options=options, engine=engine)
 
 
 def _without_gaps(
@@ -108,6 +117,8 @@ def _without_gaps(
 
 @dataclass(frozen=True, eq=False)
 class NewSamples:
+    """New samples on their engine, with their genes matched to those of a model."""
+
     model: Model
     dataset: Dataset
     positions: np.ndarray  # of each of the model's input genes in the dataset; -1 if it is absent
@@ -115,8 +126,10 @@ class NewSamples:
     engine: Engine
 
     def scores(self, loadings: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The scores, and each sample's residual off the components."""
-        model, dataset, fitted = self.model, self.dataset, self.model.preparation
+        """Give the scores (n_new, n_comps), and each sample's residual off the components (n_new,)."""
+        model = self.model
+        dataset = self.dataset
+        fitted = self.model.preparation
         check_coverage(model, loadings, self.positions[model.used] >= 0, dataset.name)
         check_values(model, dataset, self.positions)
         dtype = score_dtype(dataset.matrix, len(model.used))
@@ -128,29 +141,34 @@ class NewSamples:
             return scores_and_residuals(matrix, order, model.scaling, loadings, dtype)
 
     def values(self, genes: np.ndarray) -> np.ndarray:
-        """Samples by any of the model's input genes, only normalised. An absent gene is NaN."""
-        values, present = np.full((len(self.dataset.samples), len(genes)), np.nan), self.positions[genes] >= 0
+        """Give the values (n_new, len(genes)) of any of the model's input genes, only normalised.
+
+        An absent gene is NaN.
+        """
+        values = np.full((len(self.dataset.samples), len(genes)), np.nan)
+        present = self.positions[genes] >= 0
         if present.any():
             distinct, asked = np.unique(genes[present], return_inverse=True)
             with self._prepared(self.model.preparation.normalization_only(distinct)) as (matrix, order):
-                values[:, present] = matrix.run("Collecting genes", dense_rows).rows[
-                    :, np.argsort(order)[asked]
-                ]
+                collected = matrix.run("Collecting genes", dense_rows).rows
+                values[:, present] = collected[:, np.argsort(order)[asked]]
         return values
 
     def normalized_input(self) -> tuple[Dataset, Preparation]:
         """The dataset cut to the model's input genes, and the fitted normalisation for those."""
-        return _aligned(self.model.preparation.normalization_only(None), self.dataset, self.positions)[:2]
+        fitted = self.model.preparation.normalization_only(None)
+        dataset, preparation, _ = _aligned(fitted, self.dataset, self.positions)
+        return dataset, preparation
 
     @contextmanager
     def _prepared(self, fitted: Preparation) -> Iterator[tuple[Matrix, np.ndarray]]:
-        """The matrix, and which of `fitted`'s genes each column is."""
+        """Open the new samples through `fitted`, and say which of its genes each column is."""
         dataset, preparation, order = _aligned(fitted, self.dataset, self.positions)
         method = preparation.normalization
         fills_all = method is not None and not method.keeps_zeros and not method.selects_first
-        used = 1 if fills_all else len(order) / len(dataset.genes)
-        raw = self.engine.open(dataset.matrix, dense=used * preparation.fills_zeros)
-        with locating_non_finite(dataset, self.engine, _REFIT):
+        fraction = 1 if fills_all else len(order) / len(dataset.genes)
+        raw = self.engine.open(dataset.matrix, dense=fraction if preparation.fills_zeros else 0)
+        with locating_non_finite(dataset, self.engine, _MISSING_ADVICE):
             if method and method.for_cells and self.options.min_counts is None:
                 counts = count_statistics(raw, count_detected=False)
                 refuse_droplets(dataset, counts.totals, self.options)
@@ -161,7 +179,10 @@ class NewSamples:
 
 
 def _summed_as_fitted(model: Model, dataset: Dataset, options: InputOptions) -> InputOptions:
-    """A model of summed cells cannot place single ones, so new cells are summed by the same columns."""
+    """The options with the model's `pseudobulk` columns, if the new data are cells.
+
+    A model of summed cells cannot place single ones, so new cells are summed by the same columns.
+    """
     columns = model.pseudobulk
     if not columns or options.pseudobulk or options.cells is False:
         return options
@@ -179,7 +200,10 @@ def _summed_as_fitted(model: Model, dataset: Dataset, options: InputOptions) -> 
 
 
 def _may_have_genes_in_rows(data: Any, model: Model, options: InputOptions) -> bool:
-    """`qc` takes a data frame either way round, so its model must too."""
+    """Whether the data is a data frame whose rows may be the model's genes.
+
+    `qc` takes a data frame either way round, so its model must too.
+    """
     frame = data[0] if isinstance(data, list | tuple) and data else data
     if not isinstance(frame, pd.DataFrame):
         return False
@@ -190,7 +214,7 @@ def _may_have_genes_in_rows(data: Any, model: Model, options: InputOptions) -> b
     return bool(in_rows > in_columns or (not in_columns and options.annotation is not None))
 
 
-def _positions(model: Model, dataset: Dataset) -> np.ndarray:
+def _gene_positions(model: Model, dataset: Dataset) -> np.ndarray:
     """Where each of the training input's genes is in the new data; -1 if nowhere."""
     is_named = model.named_genes and dataset.named_genes
     # Data that is laid out as the training input was is matched by position, which repeated names need.

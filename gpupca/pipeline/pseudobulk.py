@@ -24,11 +24,13 @@ from gpupca.quality.columns import read_level_labels
 
 
 def check_can_sum(dataset: Dataset, columns: tuple[str, ...]) -> None:
+    """Raise InputError unless the dataset has these columns and may hold counts."""
     for column in columns:
         if column not in dataset.samples:
-            titles = listing(dataset.samples.columns, 20) or "none"
-            raise InputError(f"pseudobulk: {dataset.name} has no column '{column}'. Its columns: {titles}")
-    if "counts" not in (values := detect(RowSample.from_source(dataset.matrix))).kinds:
+            known = listing(dataset.samples.columns, 20) or "none"
+            raise InputError(f"pseudobulk: {dataset.name} has no column '{column}'. Its columns: {known}")
+    values = detect(RowSample.from_source(dataset.matrix))
+    if "counts" not in values.kinds:
         raise InputError(
             f"pseudobulk sums counts, and {dataset.name} holds {values.describe()}. Choose the "
             "counts with layer"
@@ -53,8 +55,9 @@ def sample_of_each_cell(cells: pd.DataFrame, columns: tuple[str, ...]) -> pd.Cat
     for column in columns:
         levels, values = pd.factorize(cells[column][known], sort=True)
         codes[known] = pd.factorize(codes[known] * len(values) + levels, sort=True)[0]
-    firsts = cells.iloc[np.flatnonzero(known)[np.unique(codes[known], return_index=True)[1]]]
-    parts = list(zip(*(map(str, firsts[column]) for column in columns), strict=True))
+    _, first_rows = np.unique(codes[known], return_index=True)
+    first_cells = cells.iloc[np.flatnonzero(known)[first_rows]]
+    parts = list(zip(*(map(str, first_cells[column]) for column in columns), strict=True))
     names = ["_".join(values) for values in parts]
     if len(set(names)) < len(names):  # as from a_b and c, and from a and b_c
         names = made_unique("|".join(values) for values in parts)
@@ -69,7 +72,8 @@ def pseudobulk(
 ) -> Dataset:
     """Sum the cells that have the same values in `columns`. `sum_counts` can make a pass that does more."""
     groups = sample_of_each_cell(dataset.samples, columns)
-    excluded, by = dataset.excluded_genes, joined(f"'{column}'" for column in columns)
+    excluded = dataset.excluded_genes
+    by = joined(f"'{column}'" for column in columns)
     dataset = dataset.with_all_genes()
     refuse_oversized_sums(dataset, len(groups.categories), by, engine.host_memory)
     advice = "Cells are summed, so fill it in, or set missing (--missing) to 'zero'"
@@ -91,8 +95,12 @@ def pseudobulk(
 
 
 def refuse_oversized_sums(dataset: Dataset, n_samples: int, by: str, budget: int) -> None:
-    """The sums are dense, and are held twice while a pass adds to them."""
-    if (size := 2 * 8 * n_samples * len(dataset.genes)) > budget:
+    """Raise InputError if the sums (n_samples, n_genes) exceed the budget. `by` quotes the columns.
+
+    The sums are dense, and are held twice while a pass adds to them.
+    """
+    size = 2 * 8 * n_samples * len(dataset.genes)
+    if size > budget:
         raise InputError(
             f"Summing {dataset.name} by {by} gives {n_samples:,} samples, whose counts need memory of "
             f"{format_size(size)}, and the budget is {format_size(budget)}. Raise it, or sum by fewer columns"
@@ -106,9 +114,15 @@ def columns_after_summing(dataset: Dataset) -> list[str]:
 
 
 def _summed_counts(raw: Matrix, groups: pd.Categorical) -> np.ndarray:
+    """Sum each group's cells in one pass, (n_groups, n_genes)."""
     n_groups = len(groups.categories)
-    per_row, scratch = {"groups": groups.codes.astype(np.int32)}, 16 * n_groups * raw.shape[1]
-    task = Pass("Summing cells", add_cells, {"n_groups": n_groups}, per_row, scratch=scratch)
+    task = Pass(
+        "Summing cells",
+        add_cells,
+        arguments={"n_groups": n_groups},
+        per_row={"groups": groups.codes.astype(np.int32)},
+        scratch=16 * n_groups * raw.shape[1],
+    )
     counts = raw.backend.to_host(raw.run_pass(task).sums["counts"])
     if not np.isfinite(counts).all():
         raise NotFiniteError
@@ -122,12 +136,13 @@ def sample_table(cells: pd.DataFrame, groups: pd.Categorical) -> pd.DataFrame:
     table = pd.DataFrame(index=groups.categories)
     for name, column in cells.items():
         levels = pd.factorize(column)[0][rows]
-        known, witnesses = np.flatnonzero(levels >= 0), np.empty(len(table), np.intp)
-        witnesses[codes] = np.arange(len(rows))
-        witnesses[codes[known]] = known  # any cell of each sample, with a value if one has
+        known = np.flatnonzero(levels >= 0)
+        representatives = np.empty(len(table), np.intp)
+        representatives[codes] = np.arange(len(rows))
+        representatives[codes[known]] = known  # any cell of each sample, with a value if one has
         is_labelled = 2 * np.bincount(codes[known], minlength=len(table)) > np.bincount(codes)
-        if np.array_equal(levels[known], levels[witnesses][codes[known]]):
-            table[name] = column.iloc[rows[witnesses]].set_axis(table.index).where(is_labelled)
+        if np.array_equal(levels[known], levels[representatives][codes[known]]):
+            table[name] = column.iloc[rows[representatives]].set_axis(table.index).where(is_labelled)
     return table.assign(n_cells=np.bincount(codes))
 
 

@@ -30,18 +30,17 @@ from gpupca.quality.results import CheckResult, Evaluation, not_testable, status
 from gpupca.quality.statistics import cross_table, fraction
 from gpupca.solvers.projection import scores_and_residuals
 
-_CLASSES = {"mito_fraction": classes.mitochondrial, "ribo_fraction": classes.ribosomal}
-
+_GENE_CLASSES = {"mito_fraction": classes.mitochondrial, "ribo_fraction": classes.ribosomal}
 _ENOUGH_CELLS = 10  # of a type, for a sample to count in full towards the type's profile
-
 _BYTES_PER_CELL = 500  # that the checks hold: mostly two float64 copies of the scores that they test
 
 
 def counting_cells(dataset: Dataset, samples: pd.Categorical | None = None) -> Pass:
     """A pass that gives each cell's counts in each class of genes, and sums the cells of each sample."""
-    members = np.column_stack([is_member(dataset.genes) for is_member in _CLASSES.values()])
+    members = np.column_stack([is_member(dataset.genes) for is_member in _GENE_CLASSES.values()])
     columns = np.union1d(np.flatnonzero(members.any(axis=1)), [0])  # never none
-    task = Pass("Counting cells", _add_counts, {"columns": tuple(columns), "members": members[columns] * 1.0})
+    arguments = {"columns": tuple(columns), "members": members[columns].astype(np.float64)}
+    task = Pass("Counting cells", _add_class_counts, arguments)
     if samples is None:
         return task
     n_groups = len(samples.categories) + 1  # the last takes the cells of no sample
@@ -54,31 +53,39 @@ def counting_cells(dataset: Dataset, samples: pd.Categorical | None = None) -> P
 
 
 def gene_fractions(genes: pd.DataFrame, counted: PassResult, totals: np.ndarray) -> dict[str, np.ndarray]:
-    """Each cell's fraction of counts in each class that has any gene."""
+    """Each cell's fraction of counts (n_cells,) in each class that has any gene.
+
+    `counted` is the result of `counting_cells`, and `totals` is (n_cells,).
+    """
     return {
         name: fraction(counts, totals)
-        for (name, is_member), counts in zip(_CLASSES.items(), counted.rows.T, strict=True)
+        for (name, is_member), counts in zip(_GENE_CLASSES.items(), counted.rows.T, strict=True)
         if is_member(genes).any()
     }
 
 
 def excluded_fractions(dataset: Dataset, engine: Engine) -> dict[str, np.ndarray] | None:
-    """The fractions among all genes, if some of those in a class were excluded. Only then it takes a pass."""
+    """Each cell's fractions among all input genes, if some of those in a class were excluded; else None.
+
+    Only then does it take a pass.
+    """
     whole = dataset.with_all_genes()
-    if not any(is_member(whole.genes.iloc[dataset.excluded_genes]).any() for is_member in _CLASSES.values()):
+    if not any(
+        is_member(whole.genes.iloc[dataset.excluded_genes]).any() for is_member in _GENE_CLASSES.values()
+    ):
         return None
     task = counting_cells(whole)
-    rows = engine.open(whole.matrix).run_pass(replace(task, function=_with_totals)).rows
-    return gene_fractions(whole.genes, PassResult(Sums(), rows[:, 1:]), rows[:, 0])
+    rows = engine.open(whole.matrix).run_pass(replace(task, function=_totals_and_class_counts)).rows
+    return gene_fractions(whole.genes, PassResult(sums=Sums(), rows=rows[:, 1:]), totals=rows[:, 0])
 
 
 def summed(cells: Dataset, samples: pd.Categorical, counts: np.ndarray) -> Dataset:
-    """The dataset of the sums that `counting_cells` made."""
+    """The dataset of the sums (n_samples + 1, n_genes) that `counting_cells` made, less the last row."""
     table = sample_table(cells.samples, samples)
     return replace(cells, matrix=DenseSource(counts[:-1]), samples=table, exclusion=None, steps=())
 
 
-def _add_counts(
+def _add_class_counts(
     backend: Backend,
     block: Block,
     sums: Sums,
@@ -87,15 +94,16 @@ def _add_counts(
     n_groups: int = 0,
     groups: Array | None = None,
 ) -> Array:
+    """Give each cell's counts in each class, (n_rows, n_classes), and add it to its group if any is given."""
     if groups is not None:
         add_cells(backend, block, sums, n_groups, groups)
     return backend.dense(take_columns(block, np.array(columns)), np.float64) @ members
 
 
-def _with_totals(
+def _totals_and_class_counts(
     backend: Backend, block: Block, sums: Sums, columns: tuple[int, ...], members: Array
 ) -> Array:
-    counts = _add_counts(backend, block, sums, columns, members)
+    counts = _add_class_counts(backend, block, sums, columns, members)
     return backend.xp.concat([backend.row_sums(block)[:, None], counts], axis=1)
 
 
@@ -103,24 +111,26 @@ class Composition:
     """Each cell's sample and type. One pass, by `measure` or `measure_and_sum`, comes before `checked`."""
 
     def __init__(self, samples: pd.Categorical, types: pd.Series) -> None:
-        self._samples, (codes, names) = samples.codes.astype(np.intp), pd.factorize(types)
+        self._samples = samples.codes.astype(np.intp)
+        codes, names = pd.factorize(types)
         self._types = shared_types(codes, self._samples)
         self._cells = pd.DataFrame(cross_table(self._samples, codes), columns=names)
-        self._expected = np.empty((0, 0))  # each sample's counts
+        self._expected = np.empty((0, 0))  # (n_samples, n_genes) the counts that each one's types predict
 
     @classmethod
     def from_labels(cls, cells: Dataset, summed_by: tuple[str, ...]) -> "Composition | None":
-        """None unless a column gives the cells' types."""
+        """Take the cells' types from a column of their table, or give None if there is no such column."""
         samples = sample_of_each_cell(cells.samples, summed_by)
         column = type_column(cells.samples, sample_table(cells.samples, samples))
         return None if column is None else cls(samples, cells.samples[column])
 
     def measure(self, raw: Matrix) -> None:
+        """Find the counts that each sample's types predict, in one pass, unless the samples share no type."""
         if self._types.any():
             self._run(raw, "Summing cell types", n_samples=0)
 
     def measure_and_sum(self, raw: Matrix, samples: pd.Categorical) -> np.ndarray:
-        """Each sample's summed counts, from the same pass."""
+        """Measure the types, and give each sample's summed counts (n_samples, n_genes) from the same pass."""
         counts = raw.backend.to_host(self._run(raw, "Summing cells", len(samples.categories)).sums["counts"])
         if not np.isfinite(counts).all():
             raise NotFiniteError
@@ -141,17 +151,26 @@ class Composition:
         return replace(sums, assessment=sums.assessment.with_results([result], last=True))
 
     def _run(self, raw: Matrix, label: str, n_samples: int) -> PassResult:
-        samples, types, n_types = self._samples, self._types, int(self._types.max()) + 1
+        samples = self._samples
+        types = self._types
+        n_types = int(self._types.max()) + 1
         known = samples >= 0
         # Samples count equally in a type's profile. Pooled, it would take after those rich in the type.
         weights = known / np.maximum(cross_table(samples, types)[samples, types], _ENOUGH_CELLS)
-        per_row = {"samples": samples.astype(np.int32), "types": types.astype(np.int32), "weights": weights}
-        sizes, scratch = (
-            {"n_samples": n_samples, "n_types": n_types},
-            16 * (n_samples + n_types) * raw.shape[1],
+        task = Pass(
+            label,
+            _add_types,
+            arguments={"n_samples": n_samples, "n_types": n_types},
+            per_row={
+                "samples": samples.astype(np.int32),
+                "types": types.astype(np.int32),
+                "weights": weights,
+            },
+            scratch=16 * (n_samples + n_types) * raw.shape[1],
         )
-        outcome = raw.run_pass(Pass(label, _add_types, sizes, per_row, scratch=scratch))
-        profiles, depths = raw.backend.to_host(outcome.sums["types"]), np.zeros((samples.max() + 1, n_types))
+        outcome = raw.run_pass(task)
+        profiles = raw.backend.to_host(outcome.sums["types"])
+        depths = np.zeros((samples.max() + 1, n_types))
         np.add.at(depths, (samples[known], types[known]), outcome.rows[known])
         self._expected = depths @ fraction(profiles, profiles.sum(axis=1, keepdims=True))
         return outcome
@@ -167,6 +186,10 @@ def _add_types(
     types: Array,
     weights: Array,
 ) -> Array:
+    """Add each weighted cell to its type's profile, and give the cells' totals (n_rows,).
+
+    Unless `n_samples` is 0, each cell is also added to its sample.
+    """
     if n_samples:
         add_cells(backend, block, sums, n_samples, samples)
     weighted = backend.scale_rows(backend.cast(block, np.float64), weights)
@@ -190,7 +213,8 @@ def evaluate_cells(job: Job, design: Design) -> tuple[Evaluation, Job]:
     if len(pca.samples) < len(dataset.samples):  # cells without any value were left out
         kept = dataset.samples.index.isin(pca.samples.index)
         samples = _samples_of(job.dataset, design) if are_counts else None
-        fractions = fractions and {name: values[kept] for name, values in fractions.items()}
+        if fractions:
+            fractions = {name: values[kept] for name, values in fractions.items()}
     if fractions is None:
         counts = job.counts
         assert counts is not None and counts.also is not None
@@ -217,7 +241,8 @@ def with_sample_checks(evaluation: Evaluation, job: Job, design: Design) -> Eval
         assessment = assessment.with_results([not_testable(kind, why) for kind in SAMPLE_KINDS], last=True)
         return _with_sample_status(replace(evaluation, assessment=assessment))
 
-    cells, samples = job.dataset, _samples_of(job.dataset, design)
+    cells = job.dataset
+    samples = _samples_of(job.dataset, design)
     assert samples is not None and job.counts is not None and job.counts.also is not None
     dataset = summed(cells, samples, job.raw.backend.to_host(job.counts.also.sums["counts"]))
     say(f"Summed the cells into {len(dataset.samples):,} samples by '{design.subject}', to check those too.")
@@ -254,7 +279,10 @@ def _samples_of(cells: Dataset, design: Design) -> pd.Categorical | None:
 
 
 def _evaluate_sums(sums: Dataset, options: Options, design: Design, engine: Engine) -> Evaluation:
-    """How the cells were normalised and their genes chosen does not carry over to their sums."""
+    """Fit and check the sums as samples, with defaults of their own.
+
+    How the cells were normalised and their genes chosen does not carry over to their sums.
+    """
     shared = {field.name: getattr(options, field.name) for field in fields(InputOptions)}
     shared["pseudobulk"] = design.subject
     options = Options(**shared, normalize="auto", seed=options.seed)

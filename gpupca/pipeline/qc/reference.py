@@ -34,38 +34,65 @@ _FEWEST_CELLS = 100  # fewer rows that look like cells are more likely to be fai
 def evaluate_against(
     data: Any, options: Options, design: Design, old: Decomposition, model: Model, name: str
 ) -> Evaluation:
-    """Place the samples on the reference's components, and judge them there and among themselves."""
+    """Place the samples on the reference's components, and judge them there and among themselves.
+
+    `old` and `model` are the reference's fit, and `name` is what messages call it.
+    """
     fitted = _fitted_samples(old, model, name)
     assert options.privacy is not None
     old = _screened_reference(old, model, design, options.privacy, name)
     dataset = read_for(model, data, options)
-    _refuse_numbered_groups(design.groups or model.groups, options.privacy.numbered, name)
-    summed = options.pseudobulk or model.pseudobulk
-    columns = columns_after_summing(dataset) if summed else list(map(str, dataset.samples))
-    # The reference alone may have the groups and subjects: unlabelled samples still get a nearest group.
-    shared = [name for name in (*design.groups, design.subject) if name in old.samples]
-    check_design(design, pd.DataFrame(columns=list(dict.fromkeys([*columns, *shared]))))
-    given = replace(design, groups=design.groups or model.groups, subject=model.subject or design.subject)
-    reference = Reference.from_fit(old, fitted, given, columns)
+    groups = design.groups or model.groups
+    _refuse_numbered_groups(groups, options.privacy.numbered, name)
+    is_summed = options.pseudobulk or model.pseudobulk
+    columns = columns_after_summing(dataset) if is_summed else list(map(str, dataset.samples))
+    _check_design_with_reference(design, columns, old)
+    reference_design = replace(design, groups=groups, subject=model.subject or design.subject)
+    reference = Reference.from_fit(old, fitted, reference_design, columns)
+
     with new_samples(model, dataset, replace(options, missing="drop"), len(old.variance)) as new:
-        scores, residuals = new.scores(old.loadings)
-        deviations = model.baseline.deviations(new.values(model.baseline.genes)) if model.baseline else None
+        placed = _place(new, old.loadings)
         job = _as_fitted(new, old, options)
-        pca = replace(old, scores=scores, samples=new.dataset.samples)
-        own = replace(design, groups=given.groups).within(pca.samples)
-        study = study_of(job, pca, own, cells=False)
+        pca = replace(old, scores=placed.scores, samples=new.dataset.samples)
+        new_design = replace(design, groups=groups).within(pca.samples)
+        study = study_of(job, pca, new_design, cells=False)
         passes = len(new.engine.log)
-        lone = job.dataset.matrix.dense_row(0) if len(scores) == 1 else None
-    assessment = assess(study) if lone is None else assess_lone_sample(study.pca.samples, lone, own, _ALONE)
-    assessment = against_reference(
-        assessment, study.pca.samples, Placed(scores, residuals, deviations), reference
-    )
-    shown = ReferenceSamples(name, old.scores, next(iter(reference.labels), None))
-    evaluation = replace(evaluation_of(study, assessment, job), reference=shown)
-    if n_absent := int((new.positions[model.used] < 0).sum()):
-        step = f"The samples lacked {n_absent:,} of the reference's genes in use, which took its means."
-        evaluation = replace(evaluation, steps=(*evaluation.steps, step))
-    return with_passes(replace(evaluation, fit=(pca, model)), passes)
+        lone_values = job.dataset.matrix.dense_row(0) if len(placed.scores) == 1 else None
+
+    if lone_values is None:
+        assessment = assess(study)
+    else:
+        assessment = assess_lone_sample(study.pca.samples, lone_values, new_design, _ALONE)
+    assessment = against_reference(assessment, study.pca.samples, placed, reference)
+    shown = ReferenceSamples(name=name, scores=old.scores, labels=next(iter(reference.labels), None))
+    evaluation = replace(evaluation_of(study, assessment, job), reference=shown, fit=(pca, model))
+    return with_passes(_noting_absent_genes(evaluation, new), passes)
+
+
+def _check_design_with_reference(design: Design, columns: list[str], old: Decomposition) -> None:
+    """Check the design against the new samples' columns, and the reference's groups and subjects.
+
+    The reference alone may have those: unlabelled samples still get a nearest group.
+    """
+    shared = [column for column in (*design.groups, design.subject) if column in old.samples]
+    check_design(design, pd.DataFrame(columns=list(dict.fromkeys([*columns, *shared]))))
+
+
+def _place(new: NewSamples, loadings: np.ndarray) -> Placed:
+    """Place the new samples on the components, and measure them against the baseline if there is one."""
+    scores, residuals = new.scores(loadings)
+    baseline = new.model.baseline
+    deviations = baseline.deviations(new.values(baseline.genes)) if baseline else None
+    return Placed(scores=scores, residuals=residuals, deviations=deviations)
+
+
+def _noting_absent_genes(evaluation: Evaluation, new: NewSamples) -> Evaluation:
+    """The evaluation with a step for the methods, if the new samples lack genes in use."""
+    n_absent = int((new.positions[new.model.used] < 0).sum())
+    if not n_absent:
+        return evaluation
+    step = f"The samples lacked {n_absent:,} of the reference's genes in use, which took its means."
+    return replace(evaluation, steps=(*evaluation.steps, step))
 
 
 def _screened_reference(
@@ -73,9 +100,9 @@ def _screened_reference(
 ) -> Decomposition:
     """The reference without personal details. The new samples will need the columns that it was made with."""
     privacy.labels |= {*model.groups, *model.pseudobulk, *filter(None, [model.subject])}
-    hidden = [str(title) for title, column in old.samples.items() if privacy.hides(str(title), column)]
+    hidden = [str(key) for key, column in old.samples.items() if privacy.hides(str(key), column)]
     _refuse_numbered_groups(design.groups or model.groups, hidden, name)
-    own_rule = Privacy(privacy.kept, privacy.labels)
+    own_rule = Privacy(kept=privacy.kept, labels=privacy.labels)
     with quietly():  # none of the reference's samples is named in the report
         return replace(old, samples=own_rule.screen(old.samples))
 
@@ -102,9 +129,9 @@ def _fitted_samples(old: Decomposition, model: Model, name: str) -> Placed:
             f"on uncorrected data. {_REMAKE}"
         )
     scores = old.scores.astype(float)
-    if not np.allclose(
-        (scores**2).sum(axis=0), old.variance * (len(scores) - 1), 1e-3, 1e-9 * old.variance[0]
-    ):
+    sums_of_squares = (scores**2).sum(axis=0)
+    expected = old.variance * (len(scores) - 1)
+    if not np.allclose(sums_of_squares, expected, rtol=1e-3, atol=1e-9 * old.variance[0]):
         raise InputError(
             f"The reference ({name}) does not hold the samples that its components were fitted on: they were "
             f"projected onto them, or some were removed. {_REMAKE}"
@@ -117,7 +144,9 @@ def _fitted_samples(old: Decomposition, model: Model, name: str) -> Placed:
             f"The reference ({name}) lacks its samples' residuals, which tell how far out a good sample "
             f"may lie. {_REMAKE}"
         )
-    return Placed(scores, residuals, model.baseline.left_out if model.baseline else None)
+    return Placed(
+        scores=scores, residuals=residuals, deviations=model.baseline.left_out if model.baseline else None
+    )
 
 
 def _as_fitted(new: NewSamples, old: Decomposition, options: Options) -> Job:

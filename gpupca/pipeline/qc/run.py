@@ -27,7 +27,7 @@ from gpupca.quality.results import Assessment, CorrectedComponents, Evaluation
 from gpupca.solvers.centering import ConstantError
 
 _NOT_REMOVED = "The batch effect was not removed for the report."
-_COMPARED = 10  # components
+_COMPARED_COMPONENTS = 10
 
 
 def evaluate(data: Any, options: Options, design: Design, gene_sets: object = None) -> Evaluation:
@@ -74,7 +74,8 @@ def with_correction(evaluation: Evaluation, job: Job, options: Options) -> Evalu
     """Solve again without what `regress_out` names, or else without the batch if it has an effect."""
     before = evaluation.pca
     assessment = evaluation.assessment
-    if (removing := _removal(before, assessment, options)) is None:
+    removing = _correction_options(before, assessment, options)
+    if removing is None:
         return evaluation
     try:
         pca, model = solve_components(with_regression(job, removing))
@@ -88,19 +89,25 @@ def with_correction(evaluation: Evaluation, job: Job, options: Options) -> Evalu
         return evaluation
     after = replace(pca, samples=before.samples, genes=before.genes)
     corrected = CorrectedComponents(
-        after, removing.regress_out, removing.preserve, _summary(before, after, assessment)
+        pca=after,
+        removed=removing.regress_out,
+        preserved=removing.preserve,
+        summary=_correction_summary(before, after, assessment),
     )
     return replace(evaluation, corrected=corrected, corrected_fit=(pca, model))
 
 
-def _removal(pca: Decomposition, assessment: Assessment, options: Options) -> Options | None:
+def _correction_options(pca: Decomposition, assessment: Assessment, options: Options) -> Options | None:
     """The options of the second fit. Unless `preserve` is given, it preserves the groups."""
-    found = assessment.batch is not None and any(f.kind == "batch_effect" for f in assessment.findings)
-    if not (removed := options.regress_out or ((assessment.batch,) if found else ())):
+    has_batch_effect = assessment.batch is not None and any(
+        finding.kind == "batch_effect" for finding in assessment.findings
+    )
+    removed = options.regress_out or ((assessment.batch,) if has_batch_effect else ())
+    if not removed:
         return None
     groups = (assessment.group,) if assessment.group_guessed else assessment.groups
     preserved = options.preserve or tuple(name for name in groups if name not in removed)
-    labels = {*options.categorical, *groups, assessment.batch} & {*removed, *preserved} - {*options.numeric}
+    labels = {*options.categorical, *groups, assessment.batch} & ({*removed, *preserved} - {*options.numeric})
     removing = replace(options, regress_out=removed, preserve=preserved, categorical=tuple(labels))
     try:
         covariate_model = check_regression(pca.samples, removing)
@@ -117,20 +124,27 @@ def _removal(pca: Decomposition, assessment: Assessment, options: Options) -> Op
     return removing if fits else replace(removing, n_comps=None)
 
 
-def _summary(before: Decomposition, after: Decomposition, assessment: Assessment) -> str:
+def _correction_summary(before: Decomposition, after: Decomposition, assessment: Assessment) -> str:
+    """A sentence on what was removed, and on how much variance the preserved columns explain since."""
+
     def quoted(names: tuple[str, ...]) -> str:
         return joined(f"“{name}”" for name in names)
 
     method = after.method
     summary = f"The effect of {quoted(method.regress_out)} was removed"
-    if not (groups := assessment.covariates.filter(method.preserve)).columns.size:
+    groups = assessment.covariates.filter(method.preserve)
+    if not groups.columns.size:
         return f"{summary}."
     then, now = (
-        variance_explained(associate(pca.scores[:, :_COMPARED].astype(float), groups), pca.variance_ratio)
+        variance_explained(
+            associate(pca.scores[:, :_COMPARED_COMPONENTS].astype(float), groups), pca.variance_ratio
+        )
         for pca in (before, after)
     )
     changes = [
         f"“{name}” explains {now[name]:.0%} of the variance, against {then[name]:.0%} before" for name in now
     ]
-    basis = f" (adjusted R² on the first {count(min(_COMPARED, len(before.variance)), 'component')})."
+    basis = (
+        f" (adjusted R² on the first {count(min(_COMPARED_COMPONENTS, len(before.variance)), 'component')})."
+    )
     return "; ".join([f"{summary}, preserving {quoted(method.preserve)}", *changes]) + basis

@@ -25,7 +25,10 @@ from gpupca.quality.results import Assessment, Evaluation
 from gpupca.quality.study import Study
 
 # The report can colour by the genes at the ends of the first components. Cells have many rows, so fewer.
-_COMPONENTS, _SAMPLE_GENES, _CELL_GENES = 5, 12, 3
+_COLOURED_COMPONENTS = 5
+_GENES_PER_END_FOR_SAMPLES = 12
+_GENES_PER_END_FOR_CELLS = 3
+_MOST_COLOURED_GENES = 200
 
 
 def fit_for_checks(
@@ -73,30 +76,40 @@ def with_passes(evaluation: Evaluation, passes: int) -> Evaluation:
 
 def _leading_genes(pca: Decomposition, per_end: int) -> np.ndarray:
     """The positions of the genes at both ends of each first component, the strongest first."""
-    order = np.argsort(pca.loadings[:, :_COMPONENTS], axis=0)
+    order = np.argsort(pca.loadings[:, :_COLOURED_COMPONENTS], axis=0)
     return pd.unique(np.stack([order[::-1][:per_end], order[:per_end]], axis=2).ravel())
 
 
 def _sample_genes(study: Study, assessment: Assessment) -> pd.DataFrame:
+    """The expression (n_samples, n_shown) of the leading genes, and of those that findings cite."""
     cited = [gene for finding in assessment.findings for gene in finding.genes]
-    leading = study.pca.gene_labels[_leading_genes(study.pca, _SAMPLE_GENES)]
+    leading = study.pca.gene_labels[_leading_genes(study.pca, _GENES_PER_END_FOR_SAMPLES)]
     # Of the genes that share a symbol, the first is the most variable.
     positions = {gene: position for position, gene in reversed(list(enumerate(study.genes)))}
-    genes = [gene for gene in dict.fromkeys([*leading, *cited]) if gene in positions][:200]
-    return pd.DataFrame(study.expression[:, [positions[g] for g in genes]], study.pca.samples.index, genes)
+    genes = [gene for gene in dict.fromkeys([*leading, *cited]) if gene in positions][:_MOST_COLOURED_GENES]
+    values = study.expression[:, [positions[gene] for gene in genes]]
+    return pd.DataFrame(values, index=study.pca.samples.index, columns=genes)
 
 
 def _cell_genes(pca: Decomposition, matrix: Matrix) -> pd.DataFrame:
-    """It takes a pass, over the blocks that the solver has cached."""
-    genes = _leading_genes(pca, _CELL_GENES)
+    """The prepared values (n_cells, n_shown) of the leading genes.
+
+    It takes a pass, over the blocks that the solver has cached.
+    """
+    genes = _leading_genes(pca, _GENES_PER_END_FOR_CELLS)
     genes = genes[~pca.gene_labels[genes].duplicated()]
     task = Pass(
-        "Collecting genes", _columns, {"columns": tuple(genes)}, reserved=4 * len(genes) * len(pca.scores)
+        "Collecting genes",
+        _dense_columns,
+        {"columns": tuple(genes)},
+        reserved=4 * len(genes) * len(pca.scores),
     )
-    return pd.DataFrame(matrix.run_pass(task).rows, pca.samples.index, pca.gene_labels[genes], copy=False)
+    return pd.DataFrame(
+        matrix.run_pass(task).rows, index=pca.samples.index, columns=pca.gene_labels[genes], copy=False
+    )
 
 
-def _columns(backend: Backend, block: Block, sums: Sums, columns: tuple[int, ...]) -> Array:
+def _dense_columns(backend: Backend, block: Block, sums: Sums, columns: tuple[int, ...]) -> Array:
     return backend.dense(take_columns(block, np.array(columns)), np.float32)
 
 
@@ -106,18 +119,17 @@ def evaluate_samples(job: Job, design: Design) -> tuple[Evaluation, Job]:
     model = replace(
         as_reference(job, model, pca.loadings), groups=tuple(design.groups), subject=design.subject
     )
-    if (
-        job.recipe.options.pseudobulk and "n_cells" not in design.categories
-    ):  # equal sizes would pass for labels
+    # Equal sizes would pass for labels.
+    if job.recipe.options.pseudobulk and "n_cells" not in design.categories:
         design = replace(design, numeric=(*design.numeric, "n_cells"))
     study = study_of(job, pca, design, cells=False)
     return replace(evaluation_of(study, assess(study), job), fit=(pca, model)), job
 
 
 def evaluate_lone_sample(job: Job, design: Design) -> Evaluation:
-    """One sample has no components, and only its own counts to show."""
+    """Judge a single sample, which has no components and only its own counts to show."""
     dataset = job.dataset
-    hardware = job.raw.runner.worker
+    worker = job.raw.runner.worker
     method = Method(
         normalize="none",
         gene_selection="all",
@@ -126,14 +138,20 @@ def evaluate_lone_sample(job: Job, design: Design) -> Evaluation:
         scale=False,
         max_value=None,
         solver="none",
-        device=hardware.kind,
-        hardware=hardware.hardware,
+        device=worker.kind,
+        hardware=worker.hardware,
         precision="float64",
         passes=len(job.engine.log),
     )
-    samples, nothing = dataset.samples.set_axis(dataset.samples.index.astype(str)), np.empty(0)
+    samples = dataset.samples.set_axis(dataset.samples.index.astype(str))
     pca = Decomposition(
-        np.empty((1, 0)), np.empty((0, 0)), nothing, nothing, samples, dataset.genes.iloc[:0], method
+        scores=np.empty((1, 0)),
+        loadings=np.empty((0, 0)),
+        variance=np.empty(0),
+        gene_variance=np.empty(0),
+        samples=samples,
+        genes=dataset.genes.iloc[:0],
+        method=method,
     )
     assessment = assess_lone_sample(samples, dataset.matrix.dense_row(0), design)
     return Evaluation(pca, assessment, steps=dataset.steps)
