@@ -256,10 +256,11 @@ def test_a_declared_shape_is_not_believed(tmp_path):
 def test_a_signal_ends_a_hang_inside_hdf5(tmp_path, number):
     script = """
 import itertools, pathlib, signal, sys
-from gpupca.io.binary import formats, interrupts, loom
+from gpupca.io.binary import formats, loom
+from gpupca.io.storage import files
 for number in (signal.SIGINT, signal.SIGTERM):
     signal.signal(number, signal.default_int_handler)
-interrupts.allow_ending_on([signal.SIGINT, signal.SIGTERM])
+files.allow_ending_on([signal.SIGINT, signal.SIGTERM])
 loom.is_loom = lambda file: print(flush=True) or sum(itertools.repeat(0))  # a loop in C
 formats.read_binary(pathlib.Path(sys.argv[1]), formats.ReadOptions())
 """
