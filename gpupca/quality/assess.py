@@ -34,20 +34,23 @@ from gpupca.quality.statistics import level_means, subset
 from gpupca.quality.study import Study
 
 SAMPLE_KINDS = ("no_separation", "mislabel", "outlier", "subgroup", "duplicate", "sex_mismatch", "low_depth")
-_CELLS = "Cells are not samples. Sum them by sample with the pseudobulk option to run this check."
+_CELLS_REASON = "Cells are not samples. Sum them by sample with the pseudobulk option to run this check."
+_LONE_SAMPLE_REASON = (
+    "One sample has no others to be compared with. The reference option takes those of an earlier run."
+)
 
-_ALONE = "One sample has no others to be compared with. The reference option takes those of an earlier run."
-
-MOST_SAMPLES = 300
+MOST_SAMPLES = 300  # in the matrix of distances
 
 
 def assess(study: Study) -> Assessment:
     """Judge the samples. Nothing is relabelled or dropped, and the same seed gives the same verdicts."""
     check_design(study.design, study.pca.samples)
-    roles, clustering = study.roles, _clustering(study)
+    roles = study.roles
+    clustering = _clustering(study)
     if study.cells:
-        results = [not_testable(kind, _CELLS) for kind in SAMPLE_KINDS]
-        doubted, separation = np.zeros(len(study.scores), bool), Separation(results[0])
+        results = [not_testable(kind, _CELLS_REASON) for kind in SAMPLE_KINDS]
+        doubted = np.zeros(len(study.scores), bool)
+        separation = Separation(results[0])
     else:
         results, doubted, separation = _check_samples(study)
         if separation.result.check.status == "pass":
@@ -79,13 +82,14 @@ def assess(study: Study) -> Assessment:
 
 
 def _check_samples(study: Study) -> tuple[list[CheckResult], np.ndarray, Separation]:
-    """The results of SAMPLE_KINDS, the samples with a doubtful label, and where the groups differ most.
+    """Run the checks of SAMPLE_KINDS.
 
-    Each check allows for what those before it found, so that one fault is reported once.
+    Returns their results, a mask of the samples with a doubtful label, and where the groups differ most. Each
+    check allows for what those before it found, so that one problem is reported once.
     """
-    duplicates, firsts = check_duplicates(study)
-    repeats = _repeats(study, firsts)
-    labels, doubted = check_mislabels(study, firsts)
+    duplicates, duplicate_of = check_duplicates(study)
+    repeats = _repeats(study, duplicate_of)
+    labels, doubted = check_mislabels(study, duplicate_of)
     separation = check_separation(study, doubted, repeats)
     replicates = choose_replicates(study, doubted)
     outliers = check_outliers(study, replicates, repeats)
@@ -97,16 +101,22 @@ def _check_samples(study: Study) -> tuple[list[CheckResult], np.ndarray, Separat
         check_sex(study),
         check_depth(study, replicates),
     ]
-    return _with_components(results, study, replicates.codes), doubted, separation
+    return _with_best_pcs(results, study, replicates.codes), doubted, separation
 
 
-def _repeats(study: Study, firsts: np.ndarray) -> np.ndarray:
-    """The duplicates that add no replicate. If a study has hardly any other replicates, they must serve."""
-    repeats, condition = firsts != np.arange(len(firsts)), study.roles.condition
-    return repeats & (np.count_nonzero(~repeats) > 2 * max(len(condition.levels) if condition else 0, 2))
+def _repeats(study: Study, duplicate_of: np.ndarray) -> np.ndarray:
+    """A mask of the duplicates that add no replicate.
+
+    If a study has hardly any other replicates, they must serve, and none is marked.
+    """
+    repeats = duplicate_of != np.arange(len(duplicate_of))
+    condition = study.roles.condition
+    n_conditions = len(condition.levels) if condition else 0
+    enough_others = np.count_nonzero(~repeats) > 2 * max(n_conditions, 2)
+    return repeats & enough_others
 
 
-def _with_components(results: list[CheckResult], study: Study, replicates: np.ndarray) -> list[CheckResult]:
+def _with_best_pcs(results: list[CheckResult], study: Study, replicates: np.ndarray) -> list[CheckResult]:
     """Give each finding the two components on which its samples lie farthest from where they are expected."""
     rows_of = pd.Series(np.arange(len(replicates))).groupby(study.names, sort=False).indices
     columns = {
@@ -120,10 +130,9 @@ def _with_components(results: list[CheckResult], study: Study, replicates: np.nd
         if finding.column not in offsets:
             codes = replicates if finding.column is None else columns[finding.column]
             means, sizes = level_means(study.scores, codes)
-            has_peers = (codes >= 0) & (sizes[codes] > 1)
-            offsets[finding.column] = study.scores - np.where(
-                has_peers[:, None], means[codes], study.scores.mean(axis=0)
-            )
+            has_replicates = (codes >= 0) & (sizes[codes] > 1)
+            expected = np.where(has_replicates[:, None], means[codes], study.scores.mean(axis=0))
+            offsets[finding.column] = study.scores - expected
         rows = np.concatenate([rows_of[name] for name in finding.samples])
         order = np.argsort(-np.abs(offsets[finding.column][rows]).sum(axis=0), kind="stable")
         return replace(finding, pcs=tuple((order[:2] + 1).tolist()))
@@ -132,7 +141,9 @@ def _with_components(results: list[CheckResult], study: Study, replicates: np.nd
 
 
 def _clustering(study: Study) -> Clustering:
-    labels, condition = study.covariates, study.roles.condition
+    """Describe the clusters against each covariate, and against the combination of the groups."""
+    labels = study.covariates
+    condition = study.roles.condition
     if condition is not None and condition.name not in labels:
         labels = labels.assign(
             **{condition.name: pd.Categorical.from_codes(condition.codes, range(len(condition.levels)))}
@@ -141,6 +152,7 @@ def _clustering(study: Study) -> Clustering:
 
 
 def _components(study: Study, doubted: np.ndarray, separation: Separation) -> tuple[Component, ...]:
+    """Describe the components, also by the groups' associations without the doubtful labels."""
     groups = study.covariates[[group.name for group in study.roles.groups]]
     undoubted = associate(study.scores[~doubted], groups[~doubted]) if doubted.any() else ()
     return describe_components(
@@ -149,15 +161,19 @@ def _components(study: Study, doubted: np.ndarray, separation: Separation) -> tu
 
 
 def _measures(study: Study) -> pd.DataFrame:
+    """A table of each sample's cluster, and of its depth and detected genes where they are known."""
     columns = {"cluster": study.clusters + 1, "depth": study.depth, "detected": study.detected}
     known = {name: values for name, values in columns.items() if values is not None}
     return pd.DataFrame(known, index=study.pca.samples.index)
 
 
 def assess_lone_sample(
-    samples: pd.DataFrame, values: np.ndarray, design: Design, reason: str = _ALONE
+    samples: pd.DataFrame, values: np.ndarray, design: Design, reason: str = _LONE_SAMPLE_REASON
 ) -> Assessment:
-    """No check can be made, for that `reason`, except that a sample without a single count fails."""
+    """Assess a single sample, whose `values` are (n_genes,).
+
+    No check can be made, for that `reason`, except that a sample without a single count fails.
+    """
     name = samples.index[0]
     measures = pd.DataFrame({"cluster": 1}, samples.index)
     summary = "A single sample has no components and no clusters."
@@ -166,7 +182,9 @@ def assess_lone_sample(
         summary = f"{name} has {values.sum(dtype=float):,.0f} counts in {np.count_nonzero(values):,} genes."
     results = {kind: not_testable(kind, reason) for kind in SAMPLE_KINDS}
     if not values.any():
-        empty = Finding("low_depth", "fail", (name,), f"{name} is zero for every gene.")
+        empty = Finding(
+            kind="low_depth", severity="fail", samples=(name,), message=f"{name} is zero for every gene."
+        )
         results["low_depth"] = conclude("low_depth", [empty], "")
     return Assessment(
         cells=False,
@@ -174,7 +192,7 @@ def assess_lone_sample(
         group_reason="One sample forms no groups.",
         batch=None,
         results=tuple(results.values()),
-        clustering=Clustering(1, {}, summary),
+        clustering=Clustering(n_clusters=1, ari={}, summary=summary),
         n_informative=0,
         components=(),
         associations=(),
@@ -186,9 +204,14 @@ def assess_lone_sample(
 
 
 def sample_distances(expression: np.ndarray, flagged: np.ndarray, seed: int) -> Distances:
-    """Root mean square differences over the genes. A subset holds the flagged samples first."""
+    """The root mean square differences between the rows of `expression`, (n_samples, n_genes).
+
+    Of a large cohort only a subset is taken, for which the `flagged` samples (a mask) are chosen first.
+    """
     shown = np.flatnonzero(flagged)[: MOST_SAMPLES // 3]
     others = np.setdiff1d(np.arange(len(expression)), shown)
     rows = np.union1d(shown, others[subset(len(others), MOST_SAMPLES - len(shown), seed)])
     pairs = distance.pdist(expression[rows]) / np.sqrt(expression.shape[1])
-    return Distances(rows, distance.squareform(pairs), hierarchy.linkage(pairs, "average"))
+    return Distances(
+        rows=rows, matrix=distance.squareform(pairs), linkage=hierarchy.linkage(pairs, "average")
+    )

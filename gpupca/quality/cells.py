@@ -16,38 +16,34 @@ from gpupca.quality.results import Assessment, CheckResult, Finding, conclude, n
 from gpupca.quality.statistics import MAD_TO_SD, cross_table, fraction
 from gpupca.quality.study import Study
 
+# The check of poor cells.
 POOR_CELLS = "poor_cells"
 MADS = 3  # scater's rule
 # The rule is too strict where cells are alike, and blind where most are poor, so its limits are bounded.
 MITO_LIMITS = 0.1, 0.25
 GENE_LIMITS = 0.25, 0.5  # of the median
 MANY_POOR = 0.2  # of all cells, or more of a sample's than of the best; a good library has a few percent
-ISLAND = 0.01  # of all cells; fewer shape no analysis
-_APART = 0.8  # the precision and recall at which the components tell poor cells from the rest
+LEAST_ISLAND = 0.01  # of all cells; fewer shape no analysis
+_ISLAND_ACCURACY = 0.8  # the precision and recall at which the components tell poor cells from the rest
 
+# The check of technical components.
 TECHNICAL_COMPONENT = "technical_component"
 MEASURES = {
     "depth": "depth",
     "mito_fraction": "mitochondrial fraction",
     "ribo_fraction": "ribosomal fraction",
 }
-_TECHNICAL_COMPONENTS = 5  # components
-FOLLOWS = 0.5  # R²: most of the component
+_TECHNICAL_COMPONENTS = 5  # the leading ones that are tested
+TECHNICAL_R2 = 0.5  # most of the component
 
+# The check of composition.
 COMPOSITION = "composition"
-_COMPOSITION_COMPONENTS = 3  # components
-ONLY = 0.8  # of a component's variance
-_SHARED = 0.9  # of the samples hold a cell type
+_COMPOSITION_COMPONENTS = 3  # the leading ones that are tested
+COMPOSITION_FRACTION = 0.8  # of a component's variance
+_SHARED_FRACTION = 0.9  # of the samples hold a cell type
 _FEWEST_CELLS = 3  # of a type in a sample that holds it; one or two may be misassigned
-_TYPE_WORDS = (
-    "celltype",
-    "type",
-    "annotation",
-    "cluster",
-    "clusters",
-    "leiden",
-    "louvain",
-)  # likeliest first
+# In the name of a column of cell types, the likeliest first.
+_TYPE_WORDS = ("celltype", "type", "annotation", "cluster", "clusters", "leiden", "louvain")
 _MOST_TYPES = 200
 
 _NO_COUNTS = "The input is not raw counts. If the file holds them too, choose them with the layer option."
@@ -55,46 +51,60 @@ _NO_COUNTS = "The input is not raw counts. If the file holds them too, choose th
 
 @dataclass(frozen=True, eq=False)
 class PoorCells:
+    """The cells of poor quality, by cause, and the mitochondrial fraction above which a cell is poor."""
+
     causes: dict[str, np.ndarray]  # a mask of the cells for each phrase, such as "under 200 genes"
     mito_limit: float
 
     @classmethod
     def from_metrics(cls, metrics: pd.DataFrame) -> "PoorCells":
-        causes, limit = {}, np.inf
+        """Find the poor cells in a table with `detected`, and perhaps `mito_fraction`, a row a cell."""
+        causes = {}
+        limit = np.inf
         if "mito_fraction" in metrics:
             mito = metrics["mito_fraction"].to_numpy()
-            limit = np.clip(np.median(mito) + _spread(mito), *MITO_LIMITS)
+            limit = np.clip(np.median(mito) + _outlier_margin(mito), *MITO_LIMITS)
             causes[f"over {limit:.0%} mitochondrial counts"] = mito > limit
         detected = metrics["detected"].to_numpy()
-        least = np.median(detected) * np.clip(np.exp(-_spread(np.log1p(detected))), *GENE_LIMITS)
+        least = np.median(detected) * np.clip(np.exp(-_outlier_margin(np.log1p(detected))), *GENE_LIMITS)
         causes[f"under {np.ceil(least):,.0f} genes"] = detected < least
         return cls(causes, limit)
 
     @property
     def mask(self) -> np.ndarray:
+        """Which cells are poor for any cause, (n_cells,)."""
         return np.logical_or.reduce(list(self.causes.values()))
 
     def clusters(self, table: pd.DataFrame) -> pd.Series:
-        """Which clusters are mostly poor cells. A handful that only have few genes are often platelets."""
+        """Which clusters of a table from `tabulate` are mostly poor cells.
+
+        A handful that only have few genes are often platelets, and do not count.
+        """
         dying = table.get("mito_fraction", 0) > self.mito_limit
-        return (table["poor_fraction"] > 0.5) & (dying | (table["cells"] >= ISLAND * table["cells"].sum()))
+        return (table["poor_fraction"] > 0.5) & (
+            dying | (table["cells"] >= LEAST_ISLAND * table["cells"].sum())
+        )
 
 
 def with_islands(clusters: np.ndarray, poor: PoorCells, pca: Decomposition) -> np.ndarray:
-    """Give poor cells that lie apart a cluster of their own, which clustering a subset can miss."""
+    """Give poor cells that lie apart a cluster of their own, which clustering a subset can miss.
+
+    `clusters` and the result are (n_cells,), counted from 0 and largest first.
+    """
     for cause in poor.causes.values():
         is_poor = np.bincount(clusters, poor.mask) > np.bincount(clusters) / 2
         others = ~is_poor[clusters]
-        if (strays := cause & others).sum() < max(ISLAND * len(clusters), 10):
+        candidates = cause & others
+        if candidates.sum() < max(LEAST_ISLAND * len(clusters), 10):
             continue
-        island = _nearer_to(strays, others & ~cause, pca) & others
-        if (island & strays).sum() >= _APART * max(island.sum(), strays.sum()):
+        island = _nearer_to(candidates, others & ~cause, pca) & others
+        if (island & candidates).sum() >= _ISLAND_ACCURACY * max(island.sum(), candidates.sum()):
             clusters = np.where(island, clusters.max() + 1, clusters)
     return np.argsort(np.argsort(-np.bincount(clusters), kind="stable"))[clusters]
 
 
 def tabulate(metrics: pd.DataFrame, poor: PoorCells, levels: pd.Series) -> pd.DataFrame:
-    """For each level: its cells, their median metrics, and the fraction of them that is poor."""
+    """A table with a row a level: its cells, their median metrics, and the fraction that is poor."""
     groups = metrics.assign(poor_fraction=poor.mask).groupby(levels, observed=True)
     medians = groups[list(metrics)].median()
     table = pd.concat([groups.size().rename("cells"), medians, groups["poor_fraction"].mean()], axis=1)
@@ -108,36 +118,43 @@ def check_poor_cells(
     by_cluster: pd.DataFrame,
     by_sample: pd.DataFrame | None,
 ) -> CheckResult:
-    """It only warns: heart muscle is rich in mitochondria, and platelets and neutrophils have few genes."""
-    rule, findings = " or ".join(poor.causes), []
-    if len(clusters := by_cluster[poor.clusters(by_cluster)]):
+    """Warn of clusters, samples or a whole input with many poor cells.
+
+    `codes` is each cell's cluster, counted from 0, (n_cells,). The check only warns: heart muscle is rich in
+    mitochondria, and platelets and neutrophils have few genes.
+    """
+    rule = " or ".join(poor.causes)
+    findings = []
+    clusters = by_cluster[poor.clusters(by_cluster)]
+    if len(clusters):
         named = "Cluster {} is" if len(clusters) == 1 else "Clusters {} are"
         inside = metrics[np.isin(codes + 1, clusters.index)].median()
         message = (
             f"{named.format(joined(list(map(str, clusters.index))))} mostly poor cells. These "
-            f"{clusters['cells'].sum():,} have a median of {_describe(inside)}, against "
-            f"{_describe(metrics.median())} in all. Remove them, unless their cell type is like that."
+            f"{clusters['cells'].sum():,} have a median of {_describe_quality(inside)}, against "
+            f"{_describe_quality(metrics.median())} in all. Remove them, unless their cell type is like that."
         )
-        findings.append(_warning(message))
-    seen = f"{poor.mask.sum():,} of {len(metrics):,} cells ({poor.mask.mean():.1%}) have {rule}."
+        findings.append(_poor_cells_warning(message))
+    summary = f"{poor.mask.sum():,} of {len(metrics):,} cells ({poor.mask.mean():.1%}) have {rule}."
     if poor.mask.mean() > MANY_POOR:
-        findings.append(_warning(seen))
+        findings.append(_poor_cells_warning(summary))
     if by_sample is not None:
         # Where all samples are poor, that is one finding and not one each.
         fractions = by_sample["poor_fraction"]
         worst = fractions[fractions > fractions.min() + MANY_POOR]
         findings += [
-            _warning(f"{value:.0%} of the cells of {name} have {rule}.", str(name))
+            _poor_cells_warning(f"{value:.0%} of the cells of {name} have {rule}.", str(name))
             for name, value in worst.items()
         ]
     if "mito_fraction" not in metrics:
-        seen += (
+        summary += (
             " Dying cells may go unseen: no gene is known to be mitochondrial, as an annotation would tell."
         )
-    return conclude(POOR_CELLS, findings, seen)
+    return conclude(POOR_CELLS, findings, summary)
 
 
-def _spread(values: np.ndarray) -> float:
+def _outlier_margin(values: np.ndarray) -> float:
+    """How far from the median a value is an outlier: MADS scaled median absolute deviations."""
     return float(MADS * MAD_TO_SD * np.median(np.abs(values - np.median(values))))
 
 
@@ -151,29 +168,34 @@ def _nearer_to(first: np.ndarray, second: np.ndarray, pca: Decomposition) -> np.
     return scores @ weights > (ends[0] + ends[1]) @ weights / 2
 
 
-def _describe(cell: pd.Series) -> str:
+def _describe_quality(cell: pd.Series) -> str:
     genes = f"{cell['detected']:,.0f} genes"
-    return (
-        f"{genes} and {cell['mito_fraction']:.0%} mitochondrial counts" if "mito_fraction" in cell else genes
-    )
+    if "mito_fraction" not in cell:
+        return genes
+    return f"{genes} and {cell['mito_fraction']:.0%} mitochondrial counts"
 
 
-def _warning(message: str, *samples: str) -> Finding:
-    return Finding(POOR_CELLS, "warn", samples, message)
+def _poor_cells_warning(message: str, *samples: str) -> Finding:
+    return Finding(kind=POOR_CELLS, severity="warn", samples=samples, message=message)
 
 
 def check_technical_components(scores: np.ndarray, metrics: pd.DataFrame, types: np.ndarray) -> CheckResult:
-    """Warn of a component that follows a measure, both over all cells and within their `types`."""
+    """Warn of a component that follows a measure, both over all cells and within their `types`.
+
+    `scores` is (n_cells, n_comps), and `types` is (n_cells,).
+    """
     scores = scores[:, :_TECHNICAL_COMPONENTS]
     measures = metrics.filter(list(MEASURES)).rename(columns=MEASURES)
     measures["depth"] = np.log1p(measures["depth"])
     # Cell types differ in all three measures. A technical effect also shows among the cells of one type.
-    within = associate(_within(pd.DataFrame(scores), types).to_numpy(), _within(measures, types))
+    within = associate(
+        _centred_within(pd.DataFrame(scores), types).to_numpy(), _centred_within(measures, types)
+    )
     within_r2 = {(link.covariate, link.pc): link.r2 for link in within}
     strongest = {
         link.pc: link
         for link in sorted(associate(scores, measures), key=lambda link: (link.pc, link.r2))
-        if min(link.r2, within_r2.get((link.covariate, link.pc), 0)) >= FOLLOWS
+        if min(link.r2, within_r2.get((link.covariate, link.pc), 0)) >= TECHNICAL_R2
     }
     columns = {phrase: name for name, phrase in MEASURES.items()}
     findings = []
@@ -183,13 +205,20 @@ def check_technical_components(scores: np.ndarray, metrics: pd.DataFrame, types:
             "be technical and not biological."
         )
         findings.append(
-            Finding(TECHNICAL_COMPONENT, "warn", (), message, pcs=(pc,), column=columns[link.covariate])
+            Finding(
+                kind=TECHNICAL_COMPONENT,
+                severity="warn",
+                samples=(),
+                message=message,
+                pcs=(pc,),
+                column=columns[link.covariate],
+            )
         )
     all_clear = f"Within clusters, no leading component follows the cells' {joined(list(measures))}."
     return conclude(TECHNICAL_COMPONENT, findings, all_clear)
 
 
-def _within(table: pd.DataFrame, codes: np.ndarray) -> pd.DataFrame:
+def _centred_within(table: pd.DataFrame, codes: np.ndarray) -> pd.DataFrame:
     return table - table.groupby(codes).transform("mean")
 
 
@@ -201,35 +230,35 @@ def type_column(cells: pd.DataFrame, samples: pd.DataFrame) -> str | None:
 
 
 def shared_types(types: np.ndarray, samples: np.ndarray) -> np.ndarray:
-    """New codes for the cells, with one for all the types that some samples lack.
+    """New codes for the cells' types, (n_cells,), with one for all the types that some samples lack.
 
     A treatment can move a type's cells into a cluster of their own, which is a change of expression.
     """
     types = np.where(types >= 0, types, types.max() + 1)
-    shared = (cross_table(types, samples) >= _FEWEST_CELLS).mean(axis=1) >= _SHARED
+    shared = (cross_table(types, samples) >= _FEWEST_CELLS).mean(axis=1) >= _SHARED_FRACTION
     return np.unique(np.where(shared, np.arange(len(shared)), -1), return_inverse=True)[1][types]
 
 
 def check_composition(scores: np.ndarray, expected: np.ndarray, cells: pd.DataFrame) -> CheckResult:
     """Compare the samples' scores with those `expected` if each type were the same in every sample.
 
-    `cells` counts each sample's cells of each type.
+    Both are (n_samples, n_comps). `cells` counts each sample's cells of each type, (n_samples, n_types).
     """
-    scores, expected = (
-        values[:, :_COMPOSITION_COMPONENTS] - values[:, :_COMPOSITION_COMPONENTS].mean(axis=0)
-        for values in (scores, expected)
-    )
+    scores = scores[:, :_COMPOSITION_COMPONENTS]
+    scores = scores - scores.mean(axis=0)
+    expected = expected[:, :_COMPOSITION_COMPONENTS]
+    expected = expected - expected.mean(axis=0)
     explained = 1 - fraction(((scores - expected) ** 2).sum(axis=0), (scores**2).sum(axis=0))
     fractions = cells.div(cells.sum(axis=1), axis=0)
     findings = []
-    for pc in np.flatnonzero((explained >= ONLY) & scores.any(axis=0)).tolist():
+    for pc in np.flatnonzero((explained >= COMPOSITION_FRACTION) & scores.any(axis=0)).tolist():
         name = fractions.mul(scores[:, pc], axis=0).sum().abs().idxmax()
         message = (
             f"PC{pc + 1} of the summed samples is cell-type composition, which accounts for "
             f"{explained[pc]:.0%} of it: {name} makes up {fractions[name].min():.0%} to "
             f"{fractions[name].max():.0%} of a sample's cells. To compare expression, sum each type apart."
         )
-        findings.append(Finding(COMPOSITION, "warn", (), message))
+        findings.append(Finding(kind=COMPOSITION, severity="warn", samples=(), message=message))
     most = max(explained.max(), 0)
     all_clear = (
         f"Cell-type composition accounts for at most {most:.0%} of a leading component of the summed samples."

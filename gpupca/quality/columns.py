@@ -13,6 +13,7 @@ from gpupca.messages import joined, listing, say
 from gpupca.missing import MISSING_LABEL
 from gpupca.personal import MOSTLY_DISTINCT, split_words
 
+# Telling labels from numbers.
 MOST_INTEGER_LEVELS = 12
 MOST_LEVELS = 1000
 BATCH_WORDS = ("batch", "run", "flowcell", "plate", "lane", "chip", "date")  # the likeliest first
@@ -25,8 +26,9 @@ _LABEL_WORDS = {
 _MEASURE_WORD = re.compile(
     r"age|(year|month|week|day|hour|minute|count|read|gene|umi)s?|time|dose|size|depth|weight|height|score"
 )
-_NEARLY_ALL = 0.8
+_NEARLY_ALL = 0.8  # of the whole numbers in their range occur, if they number things in turn
 
+# Guessing the group.
 _GROUP_WORDS = {"group", "condition"}
 # Columns like these are checked too, but a study is seldom about them.
 _SIDE_WORDS = {
@@ -45,6 +47,8 @@ _SIDE_WORDS = {
 
 @dataclass(frozen=True)
 class Design:
+    """What the user said of the sample table's columns, by their names, and the seed of the checks."""
+
     groups: Sequence[str] = ()
     subject: str | None = None
     batch: str | None = None
@@ -64,19 +68,26 @@ class Design:
         return set(self.categorical).union(*self.roles.values())
 
     def within(self, samples: pd.DataFrame) -> "Design":
-        """Without the columns that the table lacks."""
+        """A copy of the design without the columns that the table lacks."""
         there = set(map(str, samples.columns))
         groups, categorical, numeric = (
             tuple(name for name in names if name in there)
             for names in (self.groups, self.categorical, self.numeric)
         )
         subject, batch = (name if name in there else None for name in (self.subject, self.batch))
-        return Design(groups, subject, batch, categorical, numeric, self.seed)
+        return Design(
+            groups=groups,
+            subject=subject,
+            batch=batch,
+            categorical=categorical,
+            numeric=numeric,
+            seed=self.seed,
+        )
 
 
 def check_design(design: Design, samples: pd.DataFrame) -> None:
     """Raise InputError unless the design fits the sample table."""
-    columns = _by_name(samples)
+    columns = _columns_by_name(samples)
     categories = {**design.roles, "categorical": design.categorical}
     for option, names in {**categories, "numeric": design.numeric}.items():
         for name in names:
@@ -91,15 +102,16 @@ def check_design(design: Design, samples: pd.DataFrame) -> None:
         for option, names in categories.items():
             if name in names:
                 raise InputError(f"{name!r} is given as numeric and as {option}, which needs categories.")
-        if len(words := _words(read_labels(columns[name]).categories)):
+        words = _non_numbers(read_labels(columns[name]).categories)
+        if len(words):
             raise InputError(f"numeric: column {name!r} holds {listing(map(repr, words))}, not numbers.")
 
 
 def read_covariates(samples: pd.DataFrame, design: Design) -> tuple[pd.DataFrame, dict[str, str]]:
-    """The usable columns, and why each other one is not."""
+    """Read the sample table into its usable columns, and the reason why each other one is not."""
     usable: dict[str, pd.Categorical | np.ndarray] = {}
     skipped: dict[str, str] = {}
-    for name, column in _by_name(samples).items():
+    for name, column in _columns_by_name(samples).items():
         if _holds_names(column):
             skipped[name] = f"it has over {MOST_LEVELS:,} labels"
             continue
@@ -113,41 +125,47 @@ def read_covariates(samples: pd.DataFrame, design: Design) -> tuple[pd.DataFrame
 
 
 def categorical_names(covariates: pd.DataFrame) -> list[str]:
+    """The names of the covariates that hold labels."""
     return [name for name, dtype in covariates.dtypes.items() if isinstance(dtype, pd.CategoricalDtype)]
 
 
 def codes_of(column: pd.Series) -> np.ndarray:
-    """Each sample's level, counted from 0; -1 where the label is missing."""
+    """Each sample's level, counted from 0, or -1 where the label is missing: (n_samples,)."""
     return column.cat.codes.to_numpy(dtype=np.intp)
 
 
-def _by_name(samples: pd.DataFrame) -> dict[str, pd.Series]:
+def _columns_by_name(samples: pd.DataFrame) -> dict[str, pd.Series]:
     return {str(name): column for name, column in samples.items()}
 
 
 def _holds_names(column: pd.Series) -> bool:
-    """Told from the first rows, because reading a million barcodes as labels takes seconds."""
+    """Whether a column has over MOST_LEVELS labels that are not all numbers, as barcodes are.
+
+    It is told from the first rows, because reading a million barcodes as labels takes seconds.
+    """
     labels = read_labels(column.iloc[: 2 * MOST_LEVELS]).categories
-    return len(labels) > MOST_LEVELS and len(_words(labels)) > 0
+    return len(labels) > MOST_LEVELS and len(_non_numbers(labels)) > 0
 
 
-def _words(labels: pd.Index) -> pd.Index:
+def _non_numbers(labels: pd.Index) -> pd.Index:
+    """The labels that are not numbers."""
     return labels[pd.isna(pd.to_numeric(labels, errors="coerce"))]
 
 
 def read_labels(column: pd.Series) -> pd.Categorical:
-    """As text, with blanks and the usual words for 'missing' left out."""
+    """Read a column as text labels, with blanks and the usual words for 'missing' left out."""
     codes, values = pd.factorize(column, sort=not pd.api.types.is_string_dtype(column.dtype))
     texts = [f"{value:.15g}" if isinstance(value, float) else str(value).strip() for value in values]
     missing = MISSING_LABEL
     if "null" in map(str.lower, texts):  # a genotype among words, and a gap among numbers
-        words = {word.lower() for word in _words(pd.Index(texts, dtype=object))}
-        missing = missing | {"null"} if words - missing == {"null"} else missing
-    return _rename(codes, [None if text.lower() in missing else text for text in texts])
+        words = {word.lower() for word in _non_numbers(pd.Index(texts, dtype=object))}
+        if words - missing == {"null"}:
+            missing = missing | {"null"}
+    return _rename_levels(codes, [None if text.lower() in missing else text for text in texts])
 
 
-def _rename(codes: np.ndarray, names: list[str | None]) -> pd.Categorical:
-    """Levels that get the same name become one."""
+def _rename_levels(codes: np.ndarray, names: list[str | None]) -> pd.Categorical:
+    """The levels of `codes` under new names. Those with the same name become one, and None is missing."""
     merged, levels = pd.factorize(np.array([*names, None], dtype=object))
     return pd.Categorical.from_codes(merged[codes], categories=levels)
 
@@ -167,7 +185,7 @@ def read_level_labels(name: str, column: pd.Series) -> pd.Categorical:
     }
     if changes := [f"{old!r} as {new!r}" for old, new in renamed.items() if old != new]:
         say(f"Column {name!r} has labels that differ only by letter case. Read {listing(changes)}.")
-    return _rename(labels.codes, [renamed[label] for label in labels.categories])
+    return _rename_levels(labels.codes, [renamed[label] for label in labels.categories])
 
 
 def read_column(
@@ -225,6 +243,7 @@ def _are_labels(name: str, column: pd.Series, numbers: np.ndarray) -> bool:
 
 
 def _why_unusable(values: pd.Categorical | np.ndarray, named: bool) -> str | None:
+    """Why a column cannot be a covariate, or None. One that the user `named` may have more labels."""
     known = values[pd.notna(values)]
     levels = len(pd.unique(known))
     if levels < 2:
@@ -240,7 +259,7 @@ def _why_unusable(values: pd.Categorical | np.ndarray, named: bool) -> str | Non
 
 @dataclass(frozen=True, eq=False)
 class Factor:
-    """A categorical column."""
+    """A categorical column: its name, each sample's code, and the labels of its levels."""
 
     name: str
     codes: np.ndarray  # -1 where the label is missing
@@ -248,13 +267,16 @@ class Factor:
     guessed: bool = True  # the user did not name it
 
     def without(self, rows: np.ndarray) -> "Factor":
-        """With no label where `rows` is true."""
+        """A copy with no label where the mask `rows`, (n_samples,), is true."""
         return replace(self, codes=np.where(rows, -1, self.codes))
 
 
 @dataclass(frozen=True, eq=False)
 class Roles:
-    """Each reason is a sentence on why those columns were taken, or on why none was."""
+    """The columns that serve as the groups, the subject and the batch.
+
+    Each reason is a sentence on why those columns were taken, or on why none was.
+    """
 
     groups: tuple[Factor, ...]  # the main one first
     group_reason: str
@@ -264,18 +286,24 @@ class Roles:
 
     @property
     def guessed(self) -> bool:
+        """Whether the groups were guessed, and not named by the user."""
         return any(group.guessed for group in self.groups)
 
     @property
     def condition(self) -> Factor | None:
         """Each combination of the given groups' labels, or else the likeliest group."""
-        return crossed(self.groups[:1] if self.guessed else self.groups) if self.groups else None
+        if not self.groups:
+            return None
+        return crossed(self.groups[:1] if self.guessed else self.groups)
 
 
 def choose_roles(
     design: Design, covariates: pd.DataFrame, skipped: dict[str, str], explained: dict[str, float]
 ) -> Roles:
-    """`explained` is the fraction of the variance that each covariate explains."""
+    """Take the columns that the design names, and guess the groups or the batch if it names none.
+
+    `explained` is the fraction of the variance that each covariate explains.
+    """
     given: dict[str, list[Factor]] = {"group": [], "subject": [], "batch": []}
     reasons = dict.fromkeys(given, "")
     for role, names in design.roles.items():
@@ -296,14 +324,23 @@ def choose_roles(
         given["group"], reasons["group"] = _guess_groups(covariates, free, explained)
     if design.batch is None:
         given["batch"], reasons["batch"] = _guess_batch(covariates, free)
-    subject, batch = (next(iter(given[role]), None) for role in ("subject", "batch"))
+    subject = next(iter(given["subject"]), None)
+    batch = next(iter(given["batch"]), None)
     group_reason = reasons["group"] if subject else f"{reasons['group']} {reasons['subject']}".strip()
-    return Roles(tuple(given["group"]), group_reason, subject, batch, reasons["batch"])
+    return Roles(
+        groups=tuple(given["group"]),
+        group_reason=group_reason,
+        subject=subject,
+        batch=batch,
+        batch_reason=reasons["batch"],
+    )
 
 
 def _guess_groups(
     covariates: pd.DataFrame, free: list[str], explained: dict[str, float]
 ) -> tuple[list[Factor], str]:
+    """The `free` columns that could be the group, likeliest first, and a sentence on the guess."""
+
     def rank(name: str) -> tuple[bool, bool, float]:
         return name.lower() not in _GROUP_WORDS, bool(words_of(name) & _SIDE_WORDS), -explained.get(name, 0)
 
@@ -316,6 +353,7 @@ def _guess_groups(
 
 
 def _guess_batch(covariates: pd.DataFrame, free: list[str]) -> tuple[list[Factor], str]:
+    """The `free` column that is named most like a batch, if any, and a sentence on the guess."""
     for word in BATCH_WORDS:
         for name in free:
             if word in words_of(name):
@@ -324,30 +362,35 @@ def _guess_batch(covariates: pd.DataFrame, free: list[str]) -> tuple[list[Factor
 
 
 def words_of(name: str) -> set[str]:
+    """The set of words in a column's name."""
     return set(split_words(name))
 
 
 def quoted(factors: Sequence[Factor]) -> str:
-    """Their names, for a sentence: “a”, “b” and “c”."""
+    """The factors' names, for a sentence: “a”, “b” and “c”."""
     return joined([f"“{factor.name}”" for factor in factors])
 
 
 def factor_of(column: pd.Series, guessed: bool = True) -> Factor:
-    return Factor(str(column.name), codes_of(column), tuple(column.cat.categories), guessed)
+    """Make a Factor of a categorical column."""
+    return Factor(
+        name=str(column.name), codes=codes_of(column), levels=tuple(column.cat.categories), guessed=guessed
+    )
 
 
 def crossed(factors: Sequence[Factor]) -> Factor:
-    """One level for each combination of labels that occurs."""
+    """Combine factors into one, with a level for each combination of labels that occurs."""
     if len(factors) == 1:
         return factors[0]
     table = np.column_stack([factor.codes for factor in factors])
-    known, codes = (table >= 0).all(axis=1), np.full(len(table), -1)
-    combinations, inverse = np.unique(table[known], axis=0, return_inverse=True)
+    known = (table >= 0).all(axis=1)
+    codes = np.full(len(table), -1)
+    occurring, inverse = np.unique(table[known], axis=0, return_inverse=True)
     codes[known] = inverse.ravel()
-    levels = (", ".join(f.levels[code] for f, code in zip(factors, row, strict=True)) for row in combinations)
+    levels = (", ".join(f.levels[code] for f, code in zip(factors, row, strict=True)) for row in occurring)
     return Factor(
-        " \N{MULTIPLICATION SIGN} ".join(factor.name for factor in factors),
-        codes,
-        tuple(levels),
-        factors[0].guessed,
+        name=" \N{MULTIPLICATION SIGN} ".join(factor.name for factor in factors),
+        codes=codes,
+        levels=tuple(levels),
+        guessed=factors[0].guessed,
     )

@@ -18,19 +18,26 @@ GENES_SHOWN = 8
 
 
 def associate(scores: np.ndarray, covariates: pd.DataFrame) -> tuple[Association, ...]:
-    """Adjusted R² and an F test for each pair, with false discovery rates over all pairs."""
+    """Test each component of `scores`, (n_samples, n_comps), against each covariate.
+
+    Each pair gets an adjusted R² and an F test, with false discovery rates over all pairs.
+    """
     tests = []
     totals = squares_about_mean(scores)
     for name, column in covariates.items():
         known = column.notna().to_numpy()
-        values, total = (scores, totals) if known.all() else (scores[known], None)
+        complete = known.all()
+        values = scores if complete else scores[known]
         explained, df = _explained(values, column[known])
         if 0 < df < len(values) - 1:
-            r2 = fraction(explained, squares_about_mean(values) if total is None else total)
+            r2 = fraction(explained, totals if complete else squares_about_mean(values))
             adjusted, p = f_test(r2, df, len(values) - 1 - df)
             tests += [(str(name), pc + 1, float(adjusted[pc]), p[pc]) for pc in range(len(p))]
     rates = benjamini_hochberg(np.array([test[3] for test in tests]))
-    return tuple(Association(*test[:3], float(q)) for test, q in zip(tests, rates, strict=True))
+    return tuple(
+        Association(covariate=covariate, pc=pc, r2=adjusted_r2, q=float(q))
+        for (covariate, pc, adjusted_r2, _), q in zip(tests, rates, strict=True)
+    )
 
 
 def drivers(associations: tuple[Association, ...]) -> list[Association]:
@@ -39,18 +46,19 @@ def drivers(associations: tuple[Association, ...]) -> list[Association]:
 
 
 def f_test(r2: np.ndarray, df: int, residual_df: int) -> tuple[np.ndarray, np.ndarray]:
-    """Adjusted R², not below 0, and the p value."""
+    """The adjusted R², not below 0, and the F test's p value, for each plain R² in `r2`."""
     left = np.clip(1 - r2, 0, 1)
     adjusted = np.maximum(1 - left * (df + residual_df) / residual_df, 0)
     return adjusted, special.betainc(residual_df / 2, df / 2, left)
 
 
 def squares_about_mean(values: np.ndarray) -> np.ndarray:
+    """Each column's sum of squared deviations from its mean, (n_columns,)."""
     return len(values) * values.var(axis=0)
 
 
 def squares_between(values: np.ndarray, codes: np.ndarray) -> np.ndarray:
-    """Each column's sum of squares between the levels."""
+    """Each column's sum of squares between the levels of `codes`, (n_columns,)."""
     means, sizes = level_means(values, codes)
     return sizes @ (means - sizes @ means / sizes.sum()) ** 2
 
@@ -72,28 +80,29 @@ def _explained(values: np.ndarray, column: pd.Series) -> tuple[np.ndarray, int]:
 
 
 def count_above_noise(pca: Decomposition) -> int:
-    """The dominant components, or more if they stand out once those before them are taken out."""
-    left, n_found = pca.gene_variance.astype(float), 0
+    """Count the dominant components, or more if they stand out once those before are taken out."""
+    left = pca.gene_variance.astype(float)
+    n_found = 0
     rounding = 1e-6 * left.sum()
     for variance, loadings in zip(pca.variance, pca.loadings.T, strict=True):
         if left.sum() <= rounding:
             break
-        noise, shape = _noise(left, len(pca.scores) - n_found)
+        noise, aspect = _noise(left, len(pca.scores) - n_found)
         # Real noise spills over the edge itself, so this is the threshold of Gavish and Donoho (2014).
-        if variance <= noise * (
-            2 * (shape + 1) + 8 * shape / (shape + 1 + np.sqrt(shape**2 + 14 * shape + 1))
-        ):
+        threshold = 2 * (aspect + 1) + 8 * aspect / (aspect + 1 + np.sqrt(aspect**2 + 14 * aspect + 1))
+        if variance <= noise * threshold:
             break
-        left, n_found = np.maximum(left - variance * loadings**2, 0), n_found + 1
+        left = np.maximum(left - variance * loadings**2, 0)
+        n_found += 1
     return max(n_found, count_dominant(pca))
 
 
 def count_dominant(pca: Decomposition) -> int:
-    """Components above the largest eigenvalue that independent genes would give (Marchenko-Pastur)."""
+    """Count the components above the largest eigenvalue of independent genes (Marchenko-Pastur)."""
     if not pca.gene_variance.any():
         return 0
-    noise, shape = _noise(pca.gene_variance.astype(float), len(pca.scores))
-    return int((pca.variance > noise * (1 + np.sqrt(shape)) ** 2).sum())
+    noise, aspect = _noise(pca.gene_variance.astype(float), len(pca.scores))
+    return int((pca.variance > noise * (1 + np.sqrt(aspect)) ** 2).sum())
 
 
 def _noise(variances: np.ndarray, n_samples: int) -> tuple[float, float]:
@@ -111,7 +120,7 @@ def describe_components(
     undoubted: tuple[Association, ...] = (),
     groups_by_pc: Mapping[int, str] = {},
 ) -> tuple[Component, ...]:
-    """A sentence and the strongest genes for each tested component.
+    """Give a sentence and the strongest genes for each component of `scores`, (n_samples, n_tested).
 
     `undoubted` are the groups' associations without the doubtful labels, one of which can hide a link.
     `groups_by_pc` says where groups separate, which in a paired study the associations may not show.
@@ -121,31 +130,41 @@ def describe_components(
     links = {(link.covariate, link.pc): link for link in (*drivers(associations), *drivers(undoubted))}
     components = []
     for index in range(scores.shape[1]):
+        pc = index + 1
         loadings = pca.loadings[:, index]
         order = np.argsort(-np.abs(loadings), kind="stable")
-        positive, negative = (
-            tuple(names[order[sign * loadings[order] > 0][:GENES_SHOWN]]) for sign in (1, -1)
-        )
-        if own := drivers(tuple(link for link in links.values() if link.pc == index + 1))[:3]:
+        positive = tuple(names[order[loadings[order] > 0][:GENES_SHOWN]])
+        negative = tuple(names[order[loadings[order] < 0][:GENES_SHOWN]])
+        own = drivers(tuple(link for link in links.values() if link.pc == pc))[:3]
+        if own:
             driver = "follows " if own[0].r2 >= 0.5 else "partly follows "
             driver += " and ".join(_cite(link, labelled.get((link.covariate, link.pc), 0)) for link in own)
-        elif index + 1 in groups_by_pc:
-            driver = f"is where the samples differ most by “{groups_by_pc[index + 1]}”"
+        elif pc in groups_by_pc:
+            driver = f"is where the samples differ most by “{groups_by_pc[pc]}”"
         else:
             driver = _unexplained(pca, scores[:, index], above_noise=index < n_above_noise)
-        informative = index < n_above_noise or bool(own) or index + 1 in groups_by_pc
-        summary = f"PC{index + 1} ({pca.variance_ratio[index]:.1%} of the variance) {driver}."
-        components.append(Component(index + 1, summary, positive, negative, informative))
+        informative = index < n_above_noise or bool(own) or pc in groups_by_pc
+        summary = f"PC{pc} ({pca.variance_ratio[index]:.1%} of the variance) {driver}."
+        components.append(
+            Component(
+                pc=pc,
+                summary=summary,
+                positive_genes=positive,
+                negative_genes=negative,
+                informative=informative,
+            )
+        )
     return tuple(components)
 
 
 def _cite(link: Association, labelled: float) -> str:
-    """The first R² is always that of the table of associations."""
+    """A covariate with its R², for a sentence. The first R² is always that of the table of associations."""
     aside = "" if f"{link.r2:.2f}" == f"{labelled:.2f}" else f", or {link.r2:.2f} without the doubtful labels"
     return f"“{link.covariate}” (R² {labelled:.2f}{aside})"
 
 
 def _unexplained(pca: Decomposition, scores: np.ndarray, above_noise: bool) -> str:
+    """The rest of a sentence on a component that no covariate drives. `scores` is (n_samples,)."""
     squares = (scores - scores.mean()) ** 2
     if len(scores) >= 5 and squares.max() > 0.7 * squares.sum():
         return f"mostly sets {pca.samples.index[squares.argmax()]} apart from the rest"

@@ -21,49 +21,59 @@ from gpupca.quality.results import (
 from gpupca.quality.statistics import level_means, members, squared_distances
 from gpupca.quality.study import Study
 
+# Leaving reference samples out, which both checks do.
 FEWEST_SAMPLES = 5  # with fewer, those left out say too little of how far a good sample may lie
 _MOST_FOLDS = 50
 
-KIND = "reference"
+# The check of likeness.
+LIKENESS = "reference"
 # Of a distance over the left-out samples' median. Healthy samples of real cohorts seldom reach twice it.
-WARN_RATIO, FAIL_RATIO = 2.0, 2.5
+WARN_RATIO = 2.0
+FAIL_RATIO = 2.5
 # A diffuse kind of sample, such as tumours among normal tissues, raises the limit to stay clear of it.
 # The quantile overlooks the few bad samples that a reference may hold.
-QUANTILE, MARGIN = 0.9, 1.5
+LIMIT_QUANTILE = 0.9
+LIMIT_FACTOR = 1.5
 _MOST_LEFT_OUT = 2000
-_WORDS = {
+_DISTANCE_PHRASES = {
     "residual_ratio": "off the reference's components",
     "nearest_ratio": "from the nearest reference sample",
     "deviation_ratio": "from the reference's mean on the most expressed genes",
 }
 
+# The check of labels.
 MISLABEL = "mislabel"
 CHECKED = "label_checked"  # a metric
 # How many times likelier another group must be. About one label in a hundred is wrong.
-WARN_ODDS, FAIL_ODDS = 100, 1000
+WARN_ODDS = 100
+FAIL_ODDS = 1000
 _UNCLEAR_ODDS = 10  # too low for a warning, and too high to say that the label is borne out
 _FEWEST_MEMBERS = 2  # one is left when the other is left out
 _GROUPS_TRIED = 5
 _MOST_DF = 30  # real samples have longer tails than a normal distribution, however many there are
 
-# For these the reference is the better yardstick, and a week's few samples are no study of their own.
-_REPLACED = ("outlier", "subgroup", "no_separation")
+# For these checks the reference is the better yardstick, and a week's few samples are no study of their own.
+_REPLACED_KINDS = ("outlier", "subgroup", "no_separation")
 
 
 @dataclass(frozen=True, eq=False)
 class Placed:
     """Samples on the reference's components: its own, or new ones."""
 
-    scores: np.ndarray
-    residuals: np.ndarray  # distances off the components
+    scores: np.ndarray  # (n_samples, n_comps)
+    residuals: np.ndarray  # (n_samples,): distances off the components
     deviations: np.ndarray | None = None  # on the most expressed genes; left out, for the reference's own
 
-    def rows(self, rows: np.ndarray) -> "Placed":
+    def take(self, rows: np.ndarray) -> "Placed":
+        """The scores and residuals of these rows, without their deviations."""
         return Placed(self.scores[rows], self.residuals[rows])
 
 
 def folds(n: int, subjects: pd.Series | None) -> Iterator[np.ndarray]:
-    """Masks of the samples to leave out together. A subject goes whole, as a new one would be unknown."""
+    """Yield masks, each (n,), of the samples to leave out together.
+
+    A subject goes whole, as a new one would be unknown.
+    """
     units = np.arange(n)
     if subjects is not None and subjects.nunique() >= FEWEST_SAMPLES:
         codes = pd.factorize(subjects)[0]
@@ -75,20 +85,27 @@ def folds(n: int, subjects: pd.Series | None) -> Iterator[np.ndarray]:
 
 def check_likeness(names: np.ndarray, new: Placed, old: Placed, subjects: pd.Series | None) -> CheckResult:
     """Judge each of a new sample's distances against the same distance of the left-out samples."""
-    if (n := len(old.scores)) < FEWEST_SAMPLES:
-        return not_testable(KIND, f"The reference has {n} samples, and {FEWEST_SAMPLES} are needed.")
+    n = len(old.scores)
+    if n < FEWEST_SAMPLES:
+        return not_testable(LIKENESS, f"The reference has {n} samples, and {FEWEST_SAMPLES} are needed.")
     # Leaving a sample out changes the last components most, so only the first half are fitted again.
     n_comps = min(np.linalg.matrix_rank(old.scores), n - 1) // 2
-    seen, usual = _distances(old, new, n_comps), _left_out_distances(old, subjects, n_comps)
+    observed = _likeness_distances(old, new, n_comps)
+    usual = _left_out_distances(old, subjects, n_comps)
     if new.deviations is not None and old.deviations is not None:
-        seen["deviation_ratio"], usual["deviation_ratio"] = new.deviations, old.deviations
-    ratios, limits = {}, {}
+        observed["deviation_ratio"] = new.deviations
+        usual["deviation_ratio"] = old.deviations
+    ratios = {}
+    limits = {}
     for name, distances in usual.items():
-        if (distances := distances[distances > 0]).size >= FEWEST_SAMPLES:
-            median, high = np.median(distances), np.quantile(distances, QUANTILE, method="lower")
-            ratios[name], limits[name] = seen[name] / median, max(WARN_RATIO, MARGIN * high / median)
+        distances = distances[distances > 0]
+        if distances.size >= FEWEST_SAMPLES:
+            median = np.median(distances)
+            high = np.quantile(distances, LIMIT_QUANTILE, method="lower")
+            ratios[name] = observed[name] / median
+            limits[name] = max(WARN_RATIO, LIMIT_FACTOR * high / median)
     if not ratios:
-        return not_testable(KIND, "Too few of the reference's samples differ from one another.")
+        return not_testable(LIKENESS, "Too few of the reference's samples differ from one another.")
 
     table = pd.DataFrame(ratios)
     beyond = table.where(table > pd.Series(limits)).dropna(how="all")
@@ -97,18 +114,20 @@ def check_likeness(names: np.ndarray, new: Placed, old: Placed, subjects: pd.Ser
         ratio = ratios[name][row]
         severity: Severity = "fail" if ratio >= FAIL_RATIO else "warn"
         message = (
-            f"{names[row]} is unlike the reference: it lies {ratio:.2f} times as far {_WORDS[name]} as "
-            f"a left-out reference sample usually does. The limit is {limits[name]:.2f}."
+            f"{names[row]} is unlike the reference: it lies {ratio:.2f} times as far "
+            f"{_DISTANCE_PHRASES[name]} as a left-out reference sample usually does. "
+            f"The limit is {limits[name]:.2f}."
         )
-        findings.append(Finding(KIND, severity, (names[row],), message))
+        findings.append(Finding(kind=LIKENESS, severity=severity, samples=(names[row],), message=message))
     all_clear = f"No sample lies farther out than the reference's {n:,} samples do when left out."
-    return conclude(KIND, findings, all_clear, **ratios)
+    return conclude(LIKENESS, findings, all_clear, **ratios)
 
 
-def _distances(fitted: Placed, placed: Placed, n_comps: int) -> dict[str, np.ndarray]:
+def _likeness_distances(fitted: Placed, placed: Placed, n_comps: int) -> dict[str, np.ndarray]:
     """Each placed sample's distance off the fitted ones' first components, and to the nearest of them."""
     centre = fitted.scores.mean(axis=0)
-    old, new = fitted.scores - centre, placed.scores - centre
+    old = fitted.scores - centre
+    new = placed.scores - centre
     axes = np.linalg.eigh(old.T @ old)[1][:, ::-1]
     within, off = np.split(new @ axes, [n_comps], axis=1)
     squares = (off**2).sum(axis=1) + placed.residuals**2
@@ -119,10 +138,11 @@ def _distances(fitted: Placed, placed: Placed, n_comps: int) -> dict[str, np.nda
 
 
 def _left_out_distances(old: Placed, subjects: pd.Series | None, n_comps: int) -> dict[str, np.ndarray]:
+    """The same distances for the reference's own samples, each from those outside its fold."""
     n = len(old.scores)
     measured = np.random.default_rng(0).permutation(n) < _MOST_LEFT_OUT
     parts = [
-        _distances(old.rows(~out), old.rows(out & measured), n_comps)
+        _likeness_distances(old.take(~out), old.take(out & measured), n_comps)
         for out in folds(n, subjects)
         if (out & measured).any()
     ]
@@ -139,29 +159,47 @@ def check_labels(
     *,
     guessed: bool,
 ) -> CheckResult:
-    """Compare the `judged` samples' labels, which may be missing, with their nearest reference groups."""
-    column, levels, codes = str(old_labels.name), old_labels.cat.categories.to_numpy(), codes_of(old_labels)
+    """Compare the `judged` samples' labels, which may be missing, with their nearest reference groups.
+
+    `scores` is (n_new, n_comps), and `judged` is a mask, (n_new,). `old_scores` is (n_reference, n_comps),
+    and `old_labels` and `subjects` are the reference's too.
+    """
+    column = str(old_labels.name)
+    levels = old_labels.cat.categories.to_numpy()
+    codes = codes_of(old_labels)
     distances = _group_distances(old_scores, codes, scores, len(levels))
     nearest = distances.argmin(axis=1)
     # A sample that is unlike the whole reference has a nearest group too, but that says nothing of its label.
-    given = np.where(judged, _positions(labels, levels), -1)
-    margins = _Margins(old_scores, codes, subjects, len(levels))
+    given = np.where(judged, _level_codes(labels, levels), -1)
+    margins = _Margins(scores=old_scores, codes=codes, subjects=subjects, n_groups=len(levels))
 
-    findings, checked = [], np.zeros(len(scores), bool)
+    findings = []
+    checked = np.zeros(len(scores), bool)
     for row in np.flatnonzero(given >= 0):
-        own, other = given[row], nearest[row]
+        own = given[row]
+        other = nearest[row]
         checked[row] = margins.could_tell(own)
         odds = 1.0 if other == own else margins.odds(own, other, distances[row])
         if odds < WARN_ODDS:
             checked[row] &= odds < _UNCLEAR_ODDS
             continue
-        name, checked[row] = str(labels.index[row]), True
+        name = str(labels.index[row])
+        checked[row] = True
         severity: Severity = "fail" if odds >= FAIL_ODDS and not guessed else "warn"
         message = (
             f"{name} is labelled “{levels[own]}” in the column “{column}”, but is like the reference's "
-            f"“{levels[other]}” samples, by odds of {_rounded(odds)} to 1."
+            f"“{levels[other]}” samples, by odds of {_odds_text(odds)} to 1."
         )
-        findings.append(Finding(MISLABEL, severity, (name,), message, (levels[other],), column=column))
+        findings.append(
+            Finding(
+                kind=MISLABEL,
+                severity=severity,
+                samples=(name,),
+                message=message,
+                suggested=(levels[other],),
+                column=column,
+            )
+        )
 
     metrics = {"nearest_group": levels[nearest], CHECKED: checked}
     if findings or checked.any():
@@ -209,7 +247,8 @@ class _Margins:
             return 1.0
         # Lying beyond a group is no evidence against it, as the long tails would have it.
         margin = np.clip(distances[own] - distances[other], *centres)
-        variance, df = variance * (1 + 2 / (df + 2)), min(df, _MOST_DF)  # the centres are estimates too
+        variance = variance * (1 + 2 / (df + 2))  # the centres are estimates too
+        df = min(df, _MOST_DF)
         misfit = np.log1p((margin - centres) ** 2 / (df * variance))
         return float(np.exp(min((df + 1) / 2 * (misfit[0] - misfit[1]), 50)))
 
@@ -228,9 +267,13 @@ class _Margins:
 
 
 def _group_distances(fitted: np.ndarray, codes: np.ndarray, placed: np.ndarray, n_groups: int) -> np.ndarray:
-    """Squared distances to each group's mean, as in linear discriminant analysis. Infinite if it is empty."""
+    """The squared distances to each group's mean, (n_placed, n_groups); infinite for an empty group.
+
+    They are measured as in linear discriminant analysis of the `fitted` samples.
+    """
     distances = np.full((len(placed), n_groups), np.inf)
-    fitted, codes = fitted[codes >= 0], codes[codes >= 0]
+    fitted = fitted[codes >= 0]
+    codes = codes[codes >= 0]
     if not codes.size:
         return distances
     means, sizes = level_means(fitted, codes)
@@ -242,22 +285,24 @@ def _group_distances(fitted: np.ndarray, codes: np.ndarray, placed: np.ndarray, 
     return distances
 
 
-def _positions(labels: pd.Series, levels: np.ndarray) -> np.ndarray:
+def _level_codes(labels: pd.Series, levels: np.ndarray) -> np.ndarray:
     """Each label's level, or -1. Last year's sheet may have had another letter case."""
-    known = {level.casefold(): at for at, level in enumerate(levels)} | {
-        level: at for at, level in enumerate(levels)
-    }
+    known = {level.casefold(): at for at, level in enumerate(levels)}
+    known |= {level: at for at, level in enumerate(levels)}
     return np.array(
         [-1 if pd.isna(label) else known.get(label, known.get(label.casefold(), -1)) for label in labels]
     )
 
 
-def _rounded(odds: float) -> str:
+def _odds_text(odds: float) -> str:
+    """The odds as text, to two significant digits."""
     return "over a million" if odds > 1e6 else f"{float(f'{odds:.2g}'):,.0f}"
 
 
 @dataclass(frozen=True, eq=False)
 class Reference:
+    """An earlier run's samples, with the labels that new samples are compared with."""
+
     samples: Placed
     study: Study  # which has no expression, only scores and a table
     labels: list[pd.Series]  # the columns that new samples' labels are compared with, the main one first
@@ -266,30 +311,39 @@ class Reference:
     def from_fit(
         cls, pca: Decomposition, samples: Placed, design: Design, new_columns: Collection[str]
     ) -> "Reference":
-        """Unless the design names the groups, they are those columns that the new samples have too."""
+        """Make a reference of a fitted decomposition and its placed samples.
+
+        Unless the design names the groups, they are those columns that the new samples have too.
+        """
         table = pca.samples.set_axis(["a reference sample"] * len(pca.samples))
         study = Study(replace(pca, samples=table), design.within(table))
         usable = [group.name for group in study.roles.groups]
         if not design.groups:
             names = [name for name in usable if name in new_columns] or usable[:1]
-        elif not (names := [name for name in design.groups if name in usable]):
-            say(f"The reference has no groups in '{design.groups[0]}', so labels are not compared with it.")
+        else:
+            names = [name for name in design.groups if name in usable]
+            if not names:
+                wanted = design.groups[0]
+                say(f"The reference has no groups in '{wanted}', so labels are not compared with it.")
         return cls(samples, study, [study.covariates[name] for name in names])
 
     @property
     def subjects(self) -> pd.Series | None:
+        """Each reference sample's subject, or None without such a column."""
         return self.study.covariates.get(self.study.design.subject)
 
 
 def against_reference(own: Assessment, table: pd.DataFrame, new: Placed, reference: Reference) -> Assessment:
     """Add the reference's verdicts to the samples' `own`, and describe the components as it has them."""
-    old, study = reference.samples, reference.study
+    old = reference.samples
+    study = reference.study
     components = describe_components(study.pca, study.scores, study.associations, study.n_above_noise)
     own = replace(
         own, n_informative=study.n_above_noise, components=components, associations=study.associations
     )
     likeness = check_likeness(table.index.to_numpy(), new, old, reference.subjects)
-    n_used, n_genes = len(study.pca.genes), study.pca.method.n_input_genes
+    n_used = len(study.pca.genes)
+    n_genes = study.pca.method.n_input_genes
     if likeness.check.status == "pass" and old.deviations is None and n_used < n_genes:
         reason = (
             f"No sample stands out, but the reference describes only the {n_used:,} genes that it used, on "
@@ -300,7 +354,7 @@ def against_reference(own: Assessment, table: pd.DataFrame, new: Placed, referen
     if reference.labels:
         given = [_labels_in(table, str(column.name)) for column in reference.labels]
         alike = ~table.index.isin([f.samples[0] for f in likeness.findings if f.severity == "fail"])
-        results.append(_check_columns(given, alike, new, reference, own.result_of(MISLABEL)))
+        results.append(_check_label_columns(given, alike, new, reference, own.result_of(MISLABEL)))
         own = _grouped_by(own, given[0], guessed=study.roles.guessed)
     elif own.group is None:
         results.append(
@@ -310,26 +364,26 @@ def against_reference(own: Assessment, table: pd.DataFrame, new: Placed, referen
         return own.with_results(results)
     # The likeness shows whether a low depth has done harm.
     results.append(_failures_only(own.result_of("low_depth")))
-    n_alike, new_ones = len(table) - len(likeness.findings), count(len(table), "new one")
+    n_alike = len(table) - len(likeness.findings)
+    new_ones = count(len(table), "new one")
     summary = f"The reference's {len(old.scores):,} samples resemble {n_alike:,} of {new_ones}."
     own = replace(own, clustering=replace(own.clustering, summary=summary), pcs=())
-    return own.with_results(results, _REPLACED)
+    return own.with_results(results, _REPLACED_KINDS)
 
 
 def _labels_in(table: pd.DataFrame, column: str) -> pd.Series:
+    """That column of the table as labels, which are all missing if the table lacks it."""
     values = table[column] if column in table else pd.Series(np.nan, table.index)
     return pd.Series(read_labels(values), table.index, name=column)
 
 
-def _check_columns(
+def _check_label_columns(
     given: list[pd.Series], alike: np.ndarray, new: Placed, reference: Reference, own: CheckResult
 ) -> CheckResult:
     """One result for all the labels. The samples' `own` check adds what the reference has not found."""
-    old_scores, subjects, guessed = (
-        reference.samples.scores,
-        reference.subjects,
-        reference.study.roles.guessed,
-    )
+    old_scores = reference.samples.scores
+    subjects = reference.subjects
+    guessed = reference.study.roles.guessed
     results = [
         check_labels(new.scores, labels, alike, old_scores, old_labels, subjects, guessed=guessed)
         for labels, old_labels in zip(given, reference.labels, strict=True)
@@ -338,11 +392,11 @@ def _check_columns(
     settled = {finding.samples[0] for finding in findings}.union(given[0].index[~alike])
     findings += [finding for finding in own.findings if not settled.issuperset(finding.samples)]
     suggested = dict(pair for f in reversed(findings) for pair in zip(f.samples, f.suggested, strict=False))
-    nearest = zip(
-        *(result.metrics["nearest_group"] for result in results[: 1 if guessed else None]), strict=True
-    )
+    shown = results[:1] if guessed else results
+    nearest = zip(*(result.metrics["nearest_group"] for result in shown), strict=True)
     # A guess may be no label at all, so then one column is enough.
-    checked = (np.any if guessed else np.all)([result.metrics[CHECKED] for result in results], axis=0)
+    by_column = [result.metrics[CHECKED] for result in results]
+    checked = np.any(by_column, axis=0) if guessed else np.all(by_column, axis=0)
     metrics = {
         **own.metrics,
         CHECKED: np.where(checked, "yes", "no").astype(object),
@@ -356,7 +410,7 @@ def _check_columns(
 
 
 def _grouped_by(own: Assessment, labels: pd.Series, *, guessed: bool) -> Assessment:
-    """With the reference's main column as the group, even if all the samples have the same label."""
+    """Make the reference's main column the group, even if all the samples have the same label."""
     if labels.isna().all():
         return own
     name = str(labels.name)
@@ -373,6 +427,7 @@ def _grouped_by(own: Assessment, labels: pd.Series, *, guessed: bool) -> Assessm
 
 
 def _failures_only(depth: CheckResult) -> CheckResult:
+    """The depth check's result without its warnings."""
     if not depth.findings:
         return depth
     failures = [finding for finding in depth.findings if finding.severity == "fail"]

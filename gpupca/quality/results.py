@@ -21,6 +21,8 @@ Status = Literal["pass", "warn", "fail", "not_testable"]
 
 @dataclass(frozen=True)
 class Finding:
+    """One problem that a check found, with the samples that it names, if any."""
+
     kind: str
     severity: Severity
     samples: tuple[str, ...]
@@ -33,6 +35,8 @@ class Finding:
 
 @dataclass(frozen=True)
 class Check:
+    """The status of one kind of check, and the reason for it."""
+
     kind: str
     status: Status
     reason: str  # what was seen, or why nothing could be
@@ -40,6 +44,8 @@ class Check:
 
 @dataclass(frozen=True, eq=False)
 class CheckResult:
+    """All that one check gives: its status, its findings, and any metrics, each (n_samples,)."""
+
     check: Check
     findings: tuple[Finding, ...] = ()
     metrics: Mapping[str, np.ndarray] = field(default_factory=dict)  # columns of the sample table
@@ -47,6 +53,8 @@ class CheckResult:
 
 @dataclass(frozen=True)
 class Association:
+    """How closely one component follows one covariate: adjusted R², and the false discovery rate q."""
+
     covariate: str
     pc: int  # counted from 1
     r2: float
@@ -55,6 +63,8 @@ class Association:
 
 @dataclass(frozen=True)
 class Clustering:
+    """The number of clusters found without labels, and how they agree with the labels."""
+
     n_clusters: int
     ari: dict[str, float]  # agreement of the clusters with each categorical covariate
     summary: str  # one or two sentences on how the samples cluster
@@ -62,6 +72,8 @@ class Clustering:
 
 @dataclass(frozen=True)
 class Component:
+    """What drives one component, and the strongest genes at each of its ends."""
+
     pc: int
     summary: str  # a sentence on what drives it
     positive_genes: tuple[str, ...]
@@ -71,7 +83,7 @@ class Component:
 
 @dataclass(frozen=True, eq=False)
 class Distances:
-    """Between all samples, or between a seeded subset of a large cohort."""
+    """The distances and their tree, between all samples or a seeded subset of a large cohort."""
 
     rows: np.ndarray  # positions in the sample table
     matrix: np.ndarray  # square, in the order of `rows`
@@ -134,41 +146,48 @@ class Assessment:
     def with_results(
         self, added: Sequence[CheckResult], without: Collection[str] = (), *, last: bool = False
     ) -> Assessment:
-        """With these results first or `last`, in place of any of their kinds or of the kinds `without`."""
+        """A copy with the `added` results first, or else `last`.
+
+        They take the place of any results of their kinds, or of the kinds in `without`.
+        """
         replaced = {*without, *(result.check.kind for result in added)}
         kept = [result for result in self.results if result.check.kind not in replaced]
         return replace(self, results=(*kept, *added) if last else (*added, *kept))
 
 
 def not_testable(kind: str, reason: str, **metrics: np.ndarray) -> CheckResult:
+    """The result of a check that could not be made, for that `reason`."""
     return CheckResult(Check(kind, "not_testable", reason), (), metrics)
 
 
 def conclude(kind: str, findings: Sequence[Finding], all_clear: str, **metrics: np.ndarray) -> CheckResult:
-    """A check takes the severity of its worst finding."""
+    """The result of a check that was made, which takes the severity of its worst finding.
+
+    Without findings it passes, and `all_clear` is the reason.
+    """
     if not findings:
         return CheckResult(Check(kind, "pass", all_clear), (), metrics)
     status: Status = "fail" if any(finding.severity == "fail" for finding in findings) else "warn"
     samples = dict.fromkeys(sample for finding in findings for sample in finding.samples)
-    reason = (
-        f"{count(len(samples), 'sample')} flagged: {listing(samples)}." if samples else findings[0].message
-    )
+    if samples:
+        reason = f"{count(len(samples), 'sample')} flagged: {listing(samples)}."
+    else:
+        reason = findings[0].message
     return CheckResult(Check(kind, status, reason), tuple(findings), metrics)
 
 
 def findings_of(results: Sequence[CheckResult]) -> tuple[Finding, ...]:
-    """The findings of these results, failures first."""
+    """All the findings of these results, failures first."""
     findings = (finding for result in results for finding in result.findings)
     return tuple(sorted(findings, key=lambda finding: finding.severity != "fail"))
 
 
 def statuses(names: pd.Index, findings: Sequence[Finding]) -> np.ndarray:
-    """The severity of the worst finding that names each sample, or "pass"."""
+    """For each sample, the severity of the worst finding that names it, or "pass": (n_samples,)."""
     status = np.full(len(names), "pass", dtype=object)
     for severity in ("warn", "fail"):
-        status[names.isin([name for f in findings if f.severity == severity for name in f.samples])] = (
-            severity
-        )
+        flagged = [name for finding in findings if finding.severity == severity for name in finding.samples]
+        status[names.isin(flagged)] = severity
     return status
 
 

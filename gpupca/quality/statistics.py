@@ -7,7 +7,9 @@ MAD_TO_SD = 1.4826
 PRIOR_SAMPLES = 10  # degrees of freedom that knowing the usual spread is worth
 MOST_TOGETHER = 500  # samples in a matrix of all their pairs
 RIDGE = 1 / 20  # of the median squared distance between nearest samples; smaller does as well, larger worse
-ROWS_AT_ONCE, VALUES_AT_ONCE = 256, 2**19  # so that no step copies the expression of all samples
+# The size of a block, so that no step copies the expression of all samples.
+ROWS_AT_ONCE = 256
+VALUES_AT_ONCE = 2**19
 
 
 def subset(n: int, most: int, seed: int) -> np.ndarray:
@@ -24,7 +26,11 @@ def members(codes: np.ndarray) -> dict[int, np.ndarray]:
 
 
 def level_means(values: np.ndarray, codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each level's mean row (zero if it has no rows) and size. Code -1 is no level."""
+    """Each level's mean row, (n_levels, n_columns), and its size, (n_levels,).
+
+    `values` is (n_rows, n_columns) and `codes` is (n_rows,). Code -1 is no level, and a level without rows
+    has the mean zero.
+    """
     known = codes >= 0
     starts = np.concatenate([[0], np.cumsum(known)])
     shape = (codes.max(initial=0) + 1, len(codes))
@@ -38,18 +44,22 @@ def level_means(values: np.ndarray, codes: np.ndarray) -> tuple[np.ndarray, np.n
 
 
 def squared_distances(rows: np.ndarray, others: np.ndarray) -> np.ndarray:
-    """Between each of `rows` and each of `others`, by one matrix product."""
+    """The squared distance of each of `rows` from each of `others`, (n_rows, n_others).
+
+    They are found by a matrix product.
+    """
     if len(rows) > ROWS_AT_ONCE:
         parts = np.array_split(rows, len(rows) // ROWS_AT_ONCE + 1)
         return np.concatenate([squared_distances(part, others) for part in parts])
     centre = others.mean(axis=0)  # far from the origin, the product would cancel
-    rows, others = rows - centre, others - centre
+    rows = rows - centre
+    others = others - centre
     squares = np.einsum("ij,ij->i", rows, rows)[:, None] + np.einsum("ij,ij->i", others, others)
     return np.maximum(squares - 2 * (rows @ others.T), 0)
 
 
 def ridge_kernel(points: np.ndarray) -> np.ndarray:
-    """The Gram matrix of the centred points, plus a ridge on its diagonal."""
+    """The Gram matrix of the centred points plus a ridge on its diagonal, (n_points, n_points)."""
     centred = points - points.mean(axis=0)
     gram = (centred @ centred.T).astype(float)
     squares = np.diag(gram)[:, None] + np.diag(gram) - 2 * gram
@@ -59,12 +69,12 @@ def ridge_kernel(points: np.ndarray) -> np.ndarray:
 
 
 def indicators(codes: np.ndarray) -> np.ndarray:
-    """A column of 0 and 1 for each level."""
+    """A matrix with a column of 0 and 1 for each level of `codes`, (n_rows, n_levels)."""
     return (codes[:, None] == np.arange(codes.max() + 1)).astype(float)
 
 
 def fraction(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
-    """part / whole, and 0 where there is no whole."""
+    """The ratio part / whole, element by element, and 0 where the whole is not positive."""
     return np.where(whole > 0, part, 0) / np.where(whole > 0, whole, 1)
 
 
@@ -78,7 +88,7 @@ def bonferroni_cutoff(deviations: np.ndarray, usual_sd: float) -> float:
 
 
 def level_medians(values: np.ndarray, codes: np.ndarray) -> np.ndarray:
-    """For each value, the median of its level; NaN without a level."""
+    """For each value, the median of its level, or NaN without a level. All arrays are (n_rows,)."""
     medians = np.full(len(values), np.nan)
     for rows in members(codes).values():
         medians[rows] = np.median(values[rows])
@@ -86,13 +96,14 @@ def level_medians(values: np.ndarray, codes: np.ndarray) -> np.ndarray:
 
 
 def cross_table(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """How many rows have each pair of codes, where both are known."""
+    """How many rows have each pair of codes, where both are known: (n_first_levels, n_second_levels)."""
     known = (first >= 0) & (second >= 0)
     shape = (first.max(initial=0) + 1, second.max(initial=0) + 1)
     return np.bincount(first[known] * shape[1] + second[known], minlength=shape[0] * shape[1]).reshape(shape)
 
 
 def benjamini_hochberg(p: np.ndarray) -> np.ndarray:
+    """The false discovery rate q of each p value, (n_tests,)."""
     order = np.argsort(p)[::-1]
     q = np.empty_like(p)
     q[order] = np.minimum.accumulate(p[order] * len(p) / np.arange(len(p), 0, -1))
@@ -102,7 +113,10 @@ def benjamini_hochberg(p: np.ndarray) -> np.ndarray:
 def adjusted_rand(first: np.ndarray, second: np.ndarray) -> float:
     """Agreement of two labellings where both are known: 1 if the same, about 0 by chance."""
     table = cross_table(first, second)
-    both, a, b = (special.comb(cells, 2).sum() for cells in (table, table.sum(axis=0), table.sum(axis=1)))
-    chance = a * b / max(special.comb(table.sum(), 2), 1)
-    most = (a + b) / 2
-    return float((both - chance) / (most - chance)) if most > chance else 0.0
+    # The numbers of pairs of rows that share a level.
+    in_both = special.comb(table, 2).sum()
+    in_second = special.comb(table.sum(axis=0), 2).sum()
+    in_first = special.comb(table.sum(axis=1), 2).sum()
+    chance = in_second * in_first / max(special.comb(table.sum(), 2), 1)
+    most = (in_second + in_first) / 2
+    return float((in_both - chance) / (most - chance)) if most > chance else 0.0

@@ -30,7 +30,9 @@ from gpupca.quality.results import Association
 __all__ = ["VARIABLE_GENES", "Design", "Study"]
 
 VARIABLE_GENES = 2000
-LEAST_TESTED, MOST_TESTED = 10, 20  # components
+# The number of components that are tested.
+LEAST_TESTED = 10
+MOST_TESTED = 20
 
 
 def _no_genes() -> np.ndarray:
@@ -39,7 +41,11 @@ def _no_genes() -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class Study:
-    """Arrays have a row for each row of `pca`. For cells, `expression` is empty."""
+    """The samples that the checks judge: their components, design, expression and depth.
+
+    Arrays have a row for each row of `pca`, so `expression` is (n_samples, n_genes) and `depth` is
+    (n_samples,). For cells, `expression` is empty.
+    """
 
     pca: Decomposition
     design: Design = field(default_factory=Design)
@@ -51,26 +57,27 @@ class Study:
     depth: np.ndarray | None = None  # total counts; None unless the input is counts
     detected: np.ndarray | None = None  # genes above zero; None for logged or scaled input
     sex_genes: Mapping[str, np.ndarray] = field(default_factory=dict)  # log2 levels of "XIST", "Y" and "W"
-    measures: Mapping[str, np.ndarray] = field(
-        default_factory=dict
-    )  # to test against the components, as depth is
+    # More values to test against the components, as depth is.
+    measures: Mapping[str, np.ndarray] = field(default_factory=dict)
 
     @cached_property
     def names(self) -> np.ndarray:
+        """The samples' names as text, (n_samples,)."""
         return self.pca.samples.index.astype(str).to_numpy(dtype=object)
 
     def named(self, rows: np.ndarray | list[int]) -> tuple[str, ...]:
+        """The names of the samples in these rows."""
         return tuple(self.names[rows])
 
     @cached_property
     def present(self) -> np.ndarray:
-        """False for a sample without a single count, which only the depth check judges."""
+        """Which samples have any counts, (n_samples,). Only the depth check judges the others."""
         amounts = [amount > 0 for amount in (self.depth, self.detected) if amount is not None]
         return np.all([np.ones(len(self.pca.scores), dtype=bool), *amounts], axis=0)
 
     @property
     def variable(self) -> np.ndarray:
-        """The expression of the most variable genes."""
+        """The expression of the most variable genes, (n_samples, at most VARIABLE_GENES)."""
         return self.expression[:, :VARIABLE_GENES]
 
     @cached_property
@@ -84,16 +91,17 @@ class Study:
 
     @property
     def skipped(self) -> dict[str, str]:
-        """The other columns, with the reason."""
+        """The columns of the sample table that cannot be used, each with the reason."""
         return self._columns[1]
 
     @cached_property
     def n_above_noise(self) -> int:
+        """The number of leading components that stand above the noise."""
         return count_above_noise(self.pca)
 
     @cached_property
     def scores(self) -> np.ndarray:
-        """The scores of the components that are tested, in float64."""
+        """The scores of the components that are tested, (n_samples, n_tested) in float64."""
         variance = self.pca.variance
         # Components of rounding error, as copied samples leave, would associate with anything.
         n_real = max(np.count_nonzero(variance > 1e-10 * variance[0]), 1)
@@ -102,12 +110,12 @@ class Study:
 
     @property
     def leading(self) -> np.ndarray:
-        """The scores of the components that dominate, and of at least two. Clusters are sought in these."""
+        """The scores in which clusters are sought: of the dominant components, and at least two."""
         return self.pca.scores[:, : max(count_dominant(self.pca), 2)]
 
     @cached_property
     def associations(self) -> tuple[Association, ...]:
-        """Each tested component against each covariate, log depth and the other measures."""
+        """The tests of each component in `scores` against each covariate, log depth and other measure."""
         tested = self.covariates.copy(deep=False)
         depth = {} if self.depth is None else {"depth": np.log1p(self.depth, dtype=float)}
         for name, values in {**depth, **self.measures}.items():
@@ -117,10 +125,12 @@ class Study:
 
     @cached_property
     def explained(self) -> dict[str, float]:
+        """The fraction of all variance that each covariate or measure explains."""
         return variance_explained(self.associations, self.pca.variance_ratio)
 
     @cached_property
     def roles(self) -> Roles:
+        """The columns that serve as the groups, the subject and the batch, given or guessed."""
         return choose_roles(self.design, self.covariates, self.skipped, self.explained)
 
     @cached_property
@@ -132,7 +142,7 @@ class Study:
 
     @cached_property
     def clusters(self) -> np.ndarray:
-        """Each row's cluster, counted from 0 and largest first."""
+        """Each row's cluster, counted from 0 and largest first, (n_samples,)."""
         if not count_dominant(self.pca):
             return np.zeros(len(self.pca.scores), dtype=np.intp)
         return find_clusters(self.leading, self.design.seed, self.cells)

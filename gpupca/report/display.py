@@ -15,15 +15,19 @@ PALETTE = (
     *("#EE8866", "#99DDFF", "#BBCC33", "#FFAABB", "#661100", "#77AADD", "#555555"),
 )
 GREY = "#A0A6AD"
-SLATE, PALE = "#5B6672", "#C6CCD3"  # for bars, where a colour of the palette would suggest a group
+# For bars, where a colour of the palette would suggest a group.
+SLATE = "#5B6672"
+PALE = "#C6CCD3"
 STATUS_COLORS = {"fail": "#A8321A", "warn": "#E69F00", "pass": GREY}
 MOST_LEVELS = 40
 MOST_SHAPES = 12
 MOST_LABELS = 20  # flagged samples named in a plot
-OTHER, MISSING = "(other)", "(missing)"
+OTHER = "(other)"
+MISSING = "(missing)"
 
 
 def is_continuous(column: pd.Series) -> bool:
+    """Whether a column holds numbers, which get a gradient and not a legend."""
     return column.dtype.kind in "iuf"
 
 
@@ -58,6 +62,7 @@ def _natural_order(label: str) -> list[str | float]:
 
 
 def clusters(assessment: Assessment) -> pd.Series:
+    """Each sample's cluster, counted from 1, as a categorical column."""
     return assessment.metrics["cluster"].astype("category")
 
 
@@ -86,7 +91,7 @@ def reference_labels(evaluation: Evaluation, column: pd.Series) -> list[pd.Serie
 
 
 def joined(columns: Sequence[pd.Series]) -> pd.Series:
-    """Columns of labels one after another, so that a label gets the same colour in all of them."""
+    """Join columns of labels end to end, so that a label gets the same colour in all of them."""
     if len(columns) == 1:
         return columns[0]
     labels = pd.concat([column.astype("string") for column in columns], ignore_index=True)
@@ -106,7 +111,7 @@ def opening_pcs(assessment: Assessment, n_pcs: int) -> tuple[int, int]:
 
 
 def informative(evaluation: Evaluation) -> np.ndarray:
-    """For each component, whether it is more than noise."""
+    """For each component, whether it is more than noise: (n_comps,)."""
     flags = np.arange(len(evaluation.pca.variance)) < evaluation.assessment.n_informative
     for component in evaluation.assessment.components:
         flags[component.pc - 1] &= component.informative
@@ -114,7 +119,7 @@ def informative(evaluation: Evaluation) -> np.ndarray:
 
 
 def flagged_rows(assessment: Assessment) -> np.ndarray:
-    """Failed samples, then warned ones. Poor cells are too many to point at."""
+    """The rows of the failed samples, then of the warned ones. Poor cells are too many to point at."""
     if assessment.cells:
         return np.array([], dtype=np.intp)
     status = assessment.metrics["status"]
@@ -122,14 +127,14 @@ def flagged_rows(assessment: Assessment) -> np.ndarray:
 
 
 def shown_rows(assessment: Assessment, most: int) -> np.ndarray:
-    """All rows, or the flagged ones and a seeded random sample of the rest."""
+    """The rows to draw: all, or `most` made up of the flagged ones and a seeded sample of the rest."""
     priority = np.random.default_rng(0).random(len(assessment.metrics))
     priority[flagged_rows(assessment)[: most // 2]] = -1
     return np.sort(np.argpartition(priority, min(most, len(priority)) - 1)[:most])
 
 
 def association_grid(assessment: Assessment, most: int = 25) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """R² and q, covariates by PCs, for the most strongly associated covariates."""
+    """Tables of R² and q, each (n_covariates, n_pcs), for the most strongly associated covariates."""
     pairs = pd.DataFrame(map(vars, assessment.associations), columns=["covariate", "pc", "r2", "q"])
     r2, q = (pairs.pivot(index="covariate", columns="pc", values=name).astype(float) for name in ("r2", "q"))
     # Dividing by the PC's number puts what drives PC1 above what drives PC5.
@@ -138,7 +143,10 @@ def association_grid(assessment: Assessment, most: int = 25) -> tuple[pd.DataFra
 
 
 def dendrogram(distances: Distances) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The order of the leaves, which stand at 0, 1, 2..., and each link's four positions and heights."""
+    """The order of the leaves, which stand at 0, 1, 2..., and each link's four positions and heights.
+
+    The order is (n_leaves,). The positions and the heights are each (n_leaves - 1, 4).
+    """
     from scipy.cluster import hierarchy
 
     tree = hierarchy.dendrogram(distances.linkage, no_plot=True)

@@ -1,5 +1,6 @@
 """Figures drawn with Matplotlib: scatter plots, their labels, and the files of a report."""
 
+import math
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -20,38 +21,48 @@ from gpupca.report import display
 from gpupca.report.display import GREY
 from gpupca.report.wording import LABEL_LENGTH, LEGEND_LENGTH, axis_titles, short_names
 
-# In typographic points. The layout settles only when the figure is drawn, so these are estimates.
-_FONT_SIZE, _CHARACTER_WIDTH, _LINE, _DOT = 7, 4.4, 9, 6
+# The names beside points. Sizes are in typographic points.
+# The layout settles only when the figure is drawn, so these are estimates.
+_FONT_SIZE = 7
+_CHARACTER_WIDTH = 4.4
+_LINE_HEIGHT = 9
+_DOT_SIZE = 6
 _MOST_POINTS_AVOIDED = 500
 _LINES_AWAY = np.array([0, 1, -1, 2, -2, 3, -3, 4, -4, 5, -5])
+_NAMES_COMPARED = 1_000  # to learn which words of a long name are shared
 
+# Scatter plots and their legends.
 _MARKERS = "osD^PvX*<>phd"  # one more than MOST_SHAPES, for missing values
 _CROWD = 5_000  # more points than this become one image inside vector formats
-_LAYERS, _BEHIND = 10, -1
+_LAYERS = 10  # in which the levels of a crowd take turns
+_BEHIND = -1  # the layer of faint points
 _LEGEND_ROWS = 21
-_Key = tuple[str, str, str]  # a line of the legend: label, colour and marker
-
-_NAMES_COMPARED = 1_000  # to learn which words of a long name are shared
+_LegendKey = tuple[str, str, str]  # a line of the legend: label, colour and marker
 
 
 def name_points(ax: Axes, points: np.ndarray, rows: Sequence[int] | np.ndarray, names: Sequence[str]) -> None:
-    """Write each row's name at the nearest place inside the plot that is clear of names and points."""
+    """Write each row's name at the nearest place inside the plot that is clear of names and points.
+
+    `points` is (n_points, 2), and `names` has one name for each of `rows`.
+    """
     size = np.array(ax.get_window_extent().size) * 72 / ax.figure.dpi
     low, high = np.transpose([ax.get_xlim(), ax.get_ylim()])
-    at = (points - low) / (high - low) * size
-    dots = at[:: -(-len(at) // _MOST_POINTS_AVOIDED)]
-    taken = np.column_stack([dots, np.tile([_DOT, 1], (len(dots), 1))])  # x, y, width, and cost of covering
+    positions = (points - low) / (high - low) * size
+    dots = positions[:: math.ceil(len(positions) / _MOST_POINTS_AVOIDED)]
+    taken = np.column_stack(
+        [dots, np.tile([_DOT_SIZE, 1], (len(dots), 1))]
+    )  # x, y, width, and cost of covering
     for row, name in zip(rows, names, strict=True):
         width = _CHARACTER_WIDTH * len(name)
-        across = (width / 2 + 2 * _DOT) * np.array([1, -1])
-        offsets = np.array([(dx, dy) for dy in _LINE * _LINES_AWAY for dx in across])
-        places = at[row] + offsets
+        across = (width / 2 + 2 * _DOT_SIZE) * np.array([1, -1])
+        offsets = np.array([(dx, dy) for dy in _LINE_HEIGHT * _LINES_AWAY for dx in across])
+        places = positions[row] + offsets
         apart = np.abs(places[:, None] - taken[:, :2])
-        covers = (2 * apart[..., 0] < width + taken[:, 2]) & (apart[..., 1] < _LINE - 1)
+        covers = (2 * apart[..., 0] < width + taken[:, 2]) & (apart[..., 1] < _LINE_HEIGHT - 1)
         outside = (np.abs(places - size / 2) > (size - [width, 0]) / 2).any(axis=1)
-        best = np.argmin(covers @ taken[:, 3] + 200 * outside + np.abs(offsets[:, 1]) / (2 * _LINE))
+        best = np.argmin(covers @ taken[:, 3] + 200 * outside + np.abs(offsets[:, 1]) / (2 * _LINE_HEIGHT))
         taken = np.vstack([taken, [*places[best], width, 100]])
-        leader = {"arrowstyle": "-", "color": GREY, "linewidth": 0.5, "shrinkA": 0, "shrinkB": _DOT}
+        leader = {"arrowstyle": "-", "color": GREY, "linewidth": 0.5, "shrinkA": 0, "shrinkB": _DOT_SIZE}
         ax.annotate(
             name,
             tuple(points[row]),
@@ -76,7 +87,8 @@ def scatter(
 ) -> None:
     """Draw the points with their legend, ring the `flagged` rows, and put the `faint` ones behind.
 
-    Without `shape`, the levels of `color` differ in shape too.
+    `points` is (n_points, 2), and `faint` is a mask of them. `titles` are those of the two axes. Without
+    `shape`, the levels of `color` differ in shape too.
     """
     size = float(np.clip(600 / np.sqrt(len(points)), 1, 60))
     style: dict[str, Any] = {"s": size, "linewidths": 0, "rasterized": len(points) > _CROWD}
@@ -86,11 +98,11 @@ def scatter(
     layers[rows] = _LAYERS  # on top, because a mislabelled sample lies inside another group
     layers[np.flatnonzero(faint)] = _BEHIND
     marks = pd.DataFrame({"x": points[:, 0], "y": points[:, 1], "layer": layers, "level": 0, "shape": 0})
-    sections: list[tuple[str, list[_Key]]] = []
+    sections: list[tuple[str, list[_LegendKey]]] = []
     if shape is not None:
         marks["shape"], labels = display.sorted_levels(shape, display.MOST_SHAPES)
         keys = [(label, display.SLATE, _marker(code)) for code, label in enumerate(labels)]
-        sections.append((_title(shape), keys))
+        sections.append((_legend_title(shape), keys))
     if color is None:
         _draw_levels(ax, marks, display.PALETTE, style)
     elif display.is_continuous(color):
@@ -101,7 +113,7 @@ def scatter(
             marks["shape"] = marks["level"]
         _draw_levels(ax, marks, [hue for _, hue in levels], style)
         keys = [(*level, _marker(code if shape is None else 0)) for code, level in enumerate(levels)]
-        sections.insert(0, (_title(color), keys))
+        sections.insert(0, (_legend_title(color), keys))
     if len(rows):
         ax.plot(*points[rows].T, "o", ms=13, mfc="none", mec=display.STATUS_COLORS["fail"])
     if sections:
@@ -117,7 +129,7 @@ def widen_for_legend(figure: Figure, ax: Axes) -> None:
 
 
 def plain_labels(names: Iterable[object], most: int = LABEL_LENGTH) -> list[str]:
-    """Short, free of control characters, and not read as mathematics."""
+    """Make names into labels that are short, free of control characters, and not read as mathematics."""
     return [
         re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", name).replace("$", r"\$") for name in short_names(names, most)
     ]
@@ -127,13 +139,14 @@ def _marker(code: int) -> str:
     return _MARKERS[code % len(_MARKERS)]
 
 
-def _title(column: pd.Series) -> str:
+def _legend_title(column: pd.Series) -> str:
     return "" if column.name is None else plain_labels([column.name])[0]
 
 
 def _draw_gradient(
     ax: Axes, marks: pd.DataFrame, column: pd.Series, style: dict[str, Any], side: str
 ) -> None:
+    """Draw the points coloured by the numbers in `column`, with a colour bar on that `side`."""
     values = np.ma.masked_invalid(column.to_numpy(dtype=float, na_value=np.nan))
     norm = Normalize()
     norm.autoscale(values)
@@ -144,18 +157,23 @@ def _draw_gradient(
     }
     for shape, part in marks.groupby("shape"):
         drawn = ax.scatter(part.x, part.y, c=values[part.index], marker=_marker(shape), **scale, **style)
-    ax.figure.colorbar(drawn, ax=ax, label=_title(column), shrink=0.7, location=side)
+    ax.figure.colorbar(drawn, ax=ax, label=_legend_title(column), shrink=0.7, location=side)
 
 
 def _draw_levels(ax: Axes, marks: pd.DataFrame, colors: Sequence[str], style: dict[str, Any]) -> None:
+    """Draw the points layer by layer, each in the colour of its level."""
     for (layer, level, shape), part in marks.groupby(["layer", "level", "shape"]):
         alpha = 0.25 if layer == _BEHIND else None
         ax.scatter(part.x, part.y, color=colors[level], marker=_marker(shape), alpha=alpha, **style)
 
 
-def _draw_legend(ax: Axes, sections: list[tuple[str, list[_Key]]]) -> None:
-    """The first section's title is the legend's. A second follows a blank line, as an entry without a key."""
-    handles, labels = [], []
+def _draw_legend(ax: Axes, sections: list[tuple[str, list[_LegendKey]]]) -> None:
+    """Draw a legend of one or two sections, each a title and its keys.
+
+    The first section's title is the legend's. A second follows a blank line, as an entry without a key.
+    """
+    handles = []
+    labels = []
     for number, (title, keys) in enumerate(sections):
         if number:
             handles += [Line2D([], [], linestyle="")] * 2
@@ -172,21 +190,27 @@ def _draw_legend(ax: Axes, sections: list[tuple[str, list[_Key]]]) -> None:
         alignment="left",
         fontsize="small",
         title_fontproperties={"size": "small", "weight": "bold"},
-        ncols=-(-len(labels) // _LEGEND_ROWS),
+        ncols=math.ceil(len(labels) / _LEGEND_ROWS),
     )
     if len(sections) > 1:
         legend.get_texts()[len(sections[0][1]) + 1].set_fontweight("bold")
 
 
 def save_figures(evaluation: Evaluation, folder: Path, formats: Sequence[str]) -> None:
-    pca, assessment = evaluation.pca, evaluation.assessment
+    """Write each figure that applies into `folder`, in each of the file `formats`."""
+    pca = evaluation.pca
+    assessment = evaluation.assessment
     if not pca.scores.size:
         return
-    figures = {"pca": _scores(evaluation), "scree": _scree(evaluation), "loadings": _loadings(pca)}
+    figures = {
+        "pca": _scores_figure(evaluation),
+        "scree": _scree_figure(evaluation),
+        "loadings": _loadings_figure(pca),
+    }
     if assessment.associations:
-        figures["associations"] = _associations(assessment)
+        figures["associations"] = _associations_figure(assessment)
     if assessment.distances is not None:
-        figures["distances"] = _distances(assessment.distances, pca.samples.index)
+        figures["distances"] = _distances_figure(assessment.distances, pca.samples.index)
     # Journals ask for TrueType fonts, and text that stays text can be edited.
     with rc_context({"pdf.fonttype": 42, "svg.fonttype": "none"}):
         for name, figure in figures.items():
@@ -194,21 +218,29 @@ def save_figures(evaluation: Evaluation, folder: Path, formats: Sequence[str]) -
                 figure.savefig(folder / f"gpupca_{name}.{suffix}", dpi=200)
 
 
-def _figure(width: float, height: float) -> Figure:
+def _new_figure(width: float, height: float) -> Figure:
     return Figure(figsize=(width, height), layout="constrained")
 
 
-def _scores(evaluation: Evaluation) -> Figure:
-    pca, assessment, figure = evaluation.pca, evaluation.assessment, _figure(6.5, 5)
-    pcs, ax = list(display.opening_pcs(assessment, len(pca.variance))), figure.add_subplot()
-    points, rows = pca.scores[:, pcs], display.flagged_rows(assessment)[: display.MOST_LABELS]
-    color, shape = display.main_label(assessment), display.second_label(assessment)
+def _scores_figure(evaluation: Evaluation) -> Figure:
+    pca = evaluation.pca
+    assessment = evaluation.assessment
+    figure = _new_figure(6.5, 5)
+    pcs = list(display.opening_pcs(assessment, len(pca.variance)))
+    ax = figure.add_subplot()
+    points = pca.scores[:, pcs]
+    rows = display.flagged_rows(assessment)[: display.MOST_LABELS]
+    color = display.main_label(assessment)
+    shape = display.second_label(assessment)
     faint = np.zeros(len(points), bool)
     if (reference := evaluation.reference) is not None:
         unlabelled = pd.Series(["(reference)"] * len(reference.scores))
-        labels, *_ = *display.reference_labels(evaluation, color), unlabelled
-        points, faint = np.vstack([points, reference.scores[:, pcs]]), np.append(faint, [True] * len(labels))
-        color, shape = display.joined([color, labels]), None
+        matching = display.reference_labels(evaluation, color)
+        labels = matching[0] if matching else unlabelled
+        points = np.vstack([points, reference.scores[:, pcs]])
+        faint = np.append(faint, [True] * len(labels))
+        color = display.joined([color, labels])
+        shape = None
         ax.set_title("Faint points are the reference's samples", size="small", loc="left")
     scatter(ax, points, [axis_titles(pca)[pc] for pc in pcs], color, shape, flagged=rows, faint=faint)
     names = pca.samples.index
@@ -217,9 +249,11 @@ def _scores(evaluation: Evaluation) -> Figure:
     return figure
 
 
-def _scree(evaluation: Evaluation) -> Figure:
-    figure, percent = _figure(6, 4), 100 * evaluation.pca.variance_ratio
-    ax, numbers = figure.add_subplot(), np.arange(1, len(percent) + 1)
+def _scree_figure(evaluation: Evaluation) -> Figure:
+    figure = _new_figure(6, 4)
+    percent = 100 * evaluation.pca.variance_ratio
+    ax = figure.add_subplot()
+    numbers = np.arange(1, len(percent) + 1)
     ax.bar(numbers, percent, color=np.where(display.informative(evaluation), display.SLATE, display.PALE))
     ax.set(xlabel="Component (pale: no larger than noise)", ylabel="Variance explained (%)")
     ax.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5]))
@@ -227,8 +261,10 @@ def _scree(evaluation: Evaluation) -> Figure:
     return figure
 
 
-def _loadings(pca: Decomposition, most: int = 20) -> Figure:
-    figure, names, shown = _figure(9, 5), pca.gene_labels, pca.loadings.T[:2]
+def _loadings_figure(pca: Decomposition, most: int = 20) -> Figure:
+    figure = _new_figure(9, 5)
+    names = pca.gene_labels
+    shown = pca.loadings.T[:2]
     for pc, loadings in enumerate(shown, start=1):
         genes = np.argsort(np.abs(loadings))[-most:]
         genes = genes[np.argsort(loadings[genes])]
@@ -240,9 +276,9 @@ def _loadings(pca: Decomposition, most: int = 20) -> Figure:
     return figure
 
 
-def _associations(assessment: Assessment) -> Figure:
+def _associations_figure(assessment: Assessment) -> Figure:
     r2, q = display.association_grid(assessment)
-    figure = _figure(4 + 0.5 * r2.shape[1], 1.6 + 0.3 * len(r2))
+    figure = _new_figure(4 + 0.5 * r2.shape[1], 1.6 + 0.3 * len(r2))
     ax = figure.add_subplot(xlabel="Numbers: q < 0.05")
     figure.colorbar(ax.imshow(r2, cmap="Blues", vmin=0, vmax=1, aspect="auto"), label="Adjusted R²")
     ax.set_xticks(range(r2.shape[1]), [f"PC{pc}" for pc in r2.columns])
@@ -255,9 +291,9 @@ def _associations(assessment: Assessment) -> Figure:
     return figure
 
 
-def _distances(distances: Distances, names: pd.Index) -> Figure:
+def _distances_figure(distances: Distances, names: pd.Index) -> Figure:
     leaves, positions, heights = display.dendrogram(distances)
-    figure = _figure(8, 8.5)
+    figure = _new_figure(8, 8.5)
     tree, ax = figure.subplots(2, height_ratios=(1, 6), sharex=True)
     tree.plot(positions.T, heights.T, color="black", linewidth=0.7)
     tree.set_axis_off()

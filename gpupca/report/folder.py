@@ -21,8 +21,9 @@ FIGURE_FILES = {suffix: [f"gpupca_{figure}.{suffix}" for figure in FIGURES] for 
 MULTIQC_FILES = {section: f"gpupca_{section}_mqc.json" for section in multiqc.SECTIONS}
 REPORT_FILES = ("report.html", "summary.json", "samples.tsv", "loadings.tsv", *MULTIQC_FILES.values())
 
-FORMAT_VERSION = 1
-_AGAINST_REFERENCE = (
+FORMAT_VERSION = 1  # of summary.json
+# The metrics that summary.json gives for each sample that was compared with a reference.
+_REFERENCE_METRICS = (
     "status",
     "residual",
     "residual_ratio",
@@ -52,7 +53,9 @@ def _write(path: Path, text: str) -> None:
 
 
 def summary(evaluation: Evaluation) -> dict[str, Any]:
-    pca, assessment = evaluation.pca, evaluation.assessment
+    """The contents of `summary.json`, for `strict_json` to write."""
+    pca = evaluation.pca
+    assessment = evaluation.assessment
     return {
         "format_version": FORMAT_VERSION,
         "title": evaluation.title,
@@ -79,11 +82,11 @@ def summary(evaluation: Evaluation) -> dict[str, Any]:
             for name in ("checks", "findings", "components", "associations")
         },
         "gene_sets": evaluation.gene_sets and asdict(evaluation.gene_sets),
-        "reference": _reference(evaluation),
-        "corrected": _corrected(evaluation),
+        "reference": _reference_summary(evaluation),
+        "corrected": _corrected_summary(evaluation),
         "by_cluster": _records(evaluation.by_cluster, "cluster"),
         "by_sample": _records(evaluation.by_sample, "sample"),
-        "sums": _sums(evaluation),
+        "sums": _sums_summary(evaluation),
         "skipped_columns": assessment.skipped,
         "steps": evaluation.steps,
         "notes": evaluation.notes,
@@ -94,18 +97,18 @@ def summary(evaluation: Evaluation) -> dict[str, Any]:
     }
 
 
-def _reference(evaluation: Evaluation) -> dict[str, Any] | None:
+def _reference_summary(evaluation: Evaluation) -> dict[str, Any] | None:
     if (reference := evaluation.reference) is None:
         return None
     return {
         "name": reference.name,
         "n_samples": len(reference.scores),
         "group": None if reference.labels is None else reference.labels.name,
-        "samples": _records(evaluation.assessment.metrics.filter(_AGAINST_REFERENCE), "sample"),
+        "samples": _records(evaluation.assessment.metrics.filter(_REFERENCE_METRICS), "sample"),
     }
 
 
-def _corrected(evaluation: Evaluation) -> dict[str, Any] | None:
+def _corrected_summary(evaluation: Evaluation) -> dict[str, Any] | None:
     if (corrected := evaluation.corrected) is None:
         return None
     return {
@@ -116,8 +119,8 @@ def _corrected(evaluation: Evaluation) -> dict[str, Any] | None:
     }
 
 
-def _sums(evaluation: Evaluation) -> dict[str, Any] | None:
-    """Their checks and findings are among the cells'."""
+def _sums_summary(evaluation: Evaluation) -> dict[str, Any] | None:
+    """A short summary of the summed samples. Their checks and findings are among the cells'."""
     if evaluation.sums is None:
         return None
     whole = summary(evaluation.sums)
@@ -125,15 +128,17 @@ def _sums(evaluation: Evaluation) -> dict[str, Any] | None:
 
 
 def _records(table: pd.DataFrame | None, key: str) -> list[dict[str, Any]] | None:
+    """A table as one dictionary a row, with the index under `key`."""
     return None if table is None else table.rename_axis(key).reset_index().to_dict("records")
 
 
 def strict_json(value: Any, indent: int | None = None) -> str:
-    """JSON that any parser reads: NaN and infinity become null."""
+    """Give a value as JSON text that any parser reads: NaN and infinity become null."""
     return json.dumps(_builtin(value), indent=indent, allow_nan=False) + "\n"
 
 
 def _builtin(value: Any) -> Any:
+    """The value in Python's own types throughout, with None for numbers that are not finite."""
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
     if isinstance(value, dict):

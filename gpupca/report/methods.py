@@ -47,6 +47,7 @@ _LIKENESS = {
 
 
 def methods_paragraph(evaluation: Evaluation) -> str:
+    """A paragraph on how the data were processed and checked, fit for a paper's methods."""
     sentences = [_opening(evaluation), *evaluation.steps]
     if evaluation.pca.scores.size:
         for part in (_components, _statistics, _checks, _additions):
@@ -56,7 +57,8 @@ def methods_paragraph(evaluation: Evaluation) -> str:
 
 
 def _opening(evaluation: Evaluation) -> str:
-    rows, tool = count(len(evaluation.pca.scores), unit(evaluation.assessment)), f"gpupca {__version__}"
+    rows = count(len(evaluation.pca.scores), unit(evaluation.assessment))
+    tool = f"gpupca {__version__}"
     if evaluation.reference is not None:
         old = f"{count(len(evaluation.reference.scores), 'reference sample')} ({evaluation.reference.name})"
         return f"{tool} was used to project {rows} onto the principal components of {old}."
@@ -66,7 +68,10 @@ def _opening(evaluation: Evaluation) -> str:
 
 
 def _components(evaluation: Evaluation) -> Iterator[str]:
-    pca, method, noun = evaluation.pca, evaluation.pca.method, unit(evaluation.assessment)
+    """Yield the sentences on normalisation, the choice of genes and the solver."""
+    pca = evaluation.pca
+    method = evaluation.pca.method
+    noun = unit(evaluation.assessment)
     yield _normalization(evaluation)
     if evaluation.reference is None:
         analysis = "The analysis"
@@ -88,7 +93,9 @@ def _normalization(evaluation: Evaluation) -> str:
 
 
 def _genes(pca: Decomposition) -> str:
-    n_used, method = len(pca.loadings), pca.method
+    """A phrase for the genes that were used, and how they were chosen."""
+    n_used = len(pca.loadings)
+    method = pca.method
     if n_used == method.n_input_genes:
         return f"all {count(n_used, 'gene')}"
     total = f"{method.n_input_genes:,}"
@@ -118,6 +125,7 @@ def _statistics(evaluation: Evaluation) -> Iterator[str]:
 
 
 def _checks(evaluation: Evaluation) -> Iterator[str]:
+    """Yield the sentences on the checks that could be made."""
     assessment = evaluation.assessment
     made = [check.kind for check in assessment.checks if check.status != "not_testable"]
     if not made:
@@ -156,6 +164,7 @@ def _poor_cells(has_mito: bool) -> str:
 
 
 def _design(assessment: Assessment) -> str:
+    """A clause on the columns that were the groups, the subject and the batch; empty if none was."""
     groups = assessment.groups
     group_role = "the groups" if len(groups) > 1 else "the group"
     roles = {
@@ -168,6 +177,7 @@ def _design(assessment: Assessment) -> str:
 
 
 def _additions(evaluation: Evaluation) -> Iterator[str]:
+    """Yield the sentences on gene sets and on the corrected components, if there are any."""
     if evaluation.gene_sets is not None:
         yield evaluation.gene_sets.method
     if (corrected := evaluation.corrected) is not None:

@@ -25,7 +25,9 @@ from gpupca.report.wording import (
 )
 
 SECTIONS = ("checks", "scores", "variance", "samples")
-_MOST_POINTS, _MOST_FINDINGS, _MOST_PCS = 2_000, 10, 10
+_MOST_POINTS = 2_000
+_MOST_FINDINGS = 10
+_MOST_PCS = 10
 _PARENT = {"parent_id": "gpupca", "parent_name": "gpupca", "parent_description": "PCA and sample QC."}
 _COLUMNS: dict[str, dict[str, Any]] = {
     "status": {"title": "PCA QC", "description": "The worst finding for this sample"},
@@ -57,32 +59,32 @@ _OTHER_SEPARATORS = str.maketrans("_./-:", " ·∕‐∶")  # noqa: RUF001
 
 
 def sections(evaluation: Evaluation) -> dict[str, dict[str, Any]]:
-    """The sections that apply, by their name in SECTIONS."""
-    made = {"checks": _checks(evaluation)}
+    """The sections that apply to this evaluation, each under its name in SECTIONS."""
+    made = {"checks": _checks_section(evaluation)}
     if evaluation.pca.variance.size:
-        made["variance"] = _variance(evaluation)
+        made["variance"] = _variance_section(evaluation)
     if evaluation.pca.scores.shape[1] > 1:
-        made["scores"] = _scores(evaluation)
+        made["scores"] = _scores_section(evaluation)
     table = evaluation.by_sample if evaluation.assessment.cells else evaluation.assessment.metrics
     if table is not None:
         if overall(evaluation.assessment) == "not_testable":
             table = table.assign(status="not checked")
-        made["samples"] = _samples(table)
+        made["samples"] = _samples_section(table)
     return {name: {"id": f"gpupca_{name}", **_PARENT, **section} for name, section in made.items()}
 
 
-def _text(text: object) -> str:
+def _escaped(text: object) -> str:
     return escape(str(text))
 
 
-def _checks(evaluation: Evaluation) -> dict[str, Any]:
+def _checks_section(evaluation: Evaluation) -> dict[str, Any]:
     assessment = evaluation.assessment
     rows = "".join(map(_verdict_row, verdicts(assessment)))
     return {
         "section_name": "Checks",
         "description": f"{headline(assessment)}. {tally(assessment)}.",
         "plot_type": "html",
-        "data": f'<p>{_text(assessment.clustering.summary)}</p><table class="table">{rows}</table>',
+        "data": f'<p>{_escaped(assessment.clustering.summary)}</p><table class="table">{rows}</table>',
     }
 
 
@@ -90,14 +92,17 @@ def _verdict_row(verdict: Verdict) -> str:
     lines = [finding.message for finding in verdict.findings[:_MOST_FINDINGS]] or [verdict.reason]
     if len(verdict.findings) > _MOST_FINDINGS:
         lines.append(f"{len(verdict.findings) - _MOST_FINDINGS:,} more are in gpupca's report.")
-    cells = (STATUS_LABELS[verdict.status], verdict.title, "<br>".join(map(_text, lines)))
+    cells = (STATUS_LABELS[verdict.status], verdict.title, "<br>".join(map(_escaped, lines)))
     return f"<tr><td>{'</td><td>'.join(cells)}</td></tr>"
 
 
-def _scores(evaluation: Evaluation) -> dict[str, Any]:
-    pca, assessment = evaluation.pca, evaluation.assessment
-    rows, titles = shown_rows(assessment, _MOST_POINTS), axis_titles(pca)
-    labels, names = main_label(assessment).iloc[rows], pca.samples.index[rows]
+def _scores_section(evaluation: Evaluation) -> dict[str, Any]:
+    pca = evaluation.pca
+    assessment = evaluation.assessment
+    rows = shown_rows(assessment, _MOST_POINTS)
+    titles = axis_titles(pca)
+    labels = main_label(assessment).iloc[rows]
+    names = pca.samples.index[rows]
     description = f"{len(rows):,} of {len(pca.scores):,} {unit(assessment)}s."
     if (reference := evaluation.reference) is None:
         points = _points(pca.scores[rows], labels, names)
@@ -117,7 +122,9 @@ def _scores(evaluation: Evaluation) -> dict[str, Any]:
             point.update(marker_size=5, marker_line_width=0, opacity=0.35)
         for _, point in points[len(old) :]:
             point.update(marker_size=12, marker_symbol="diamond")
-        description = f"{description[:-1]} (diamonds), over those of the reference {_text(reference.name)}."
+        description = (
+            f"{description[:-1]} (diamonds), over those of the reference {_escaped(reference.name)}."
+        )
     data: dict[str, Any] = {}
     for name, point in points:
         data.setdefault(name, []).append(point)
@@ -139,14 +146,15 @@ def _scores(evaluation: Evaluation) -> dict[str, Any]:
 
 
 def _points(scores: np.ndarray, labels: pd.Series, names: Iterable[str]) -> list[tuple[str, dict[str, Any]]]:
+    """Each row's name, and its point on the first two components in the colour of its label."""
     codes, levels = color_levels(labels)
     return [
-        (_text(name), {"x": x, "y": y, "color": levels[code][1], "group": _text(levels[code][0])})
+        (_escaped(name), {"x": x, "y": y, "color": levels[code][1], "group": _escaped(levels[code][0])})
         for name, (x, y), code in zip(names, scores[:, :2], codes, strict=True)
     ]
 
 
-def _variance(evaluation: Evaluation) -> dict[str, Any]:
+def _variance_section(evaluation: Evaluation) -> dict[str, Any]:
     percentages = 100 * evaluation.pca.variance_ratio[:_MOST_PCS]
     return {
         "section_name": "Variance explained",
@@ -164,22 +172,25 @@ def _variance(evaluation: Evaluation) -> dict[str, Any]:
     }
 
 
-def _samples(table: pd.DataFrame) -> dict[str, Any]:
-    """General statistics, of samples or of each sample's cells."""
+def _samples_section(table: pd.DataFrame) -> dict[str, Any]:
+    """The section of general statistics, of samples or of each sample's cells."""
     headers = {name: header for name, header in _COLUMNS.items() if name in table}
     rows = table[list(headers)].to_dict("records")
     for row in rows:
-        row.update({name: _text(value) for name, value in row.items() if isinstance(value, str)})
+        row.update({name: _escaped(value) for name, value in row.items() if isinstance(value, str)})
     return {
         "plot_type": "generalstats",
         "namespace": "gpupca",
         "headers": headers,
-        "data": dict(zip(_kept_apart([_text(name) for name in table.index]), rows, strict=True)),
+        "data": dict(zip(_kept_apart([_escaped(name) for name in table.index]), rows, strict=True)),
     }
 
 
 def _kept_apart(names: list[str]) -> list[str]:
-    """MultiQC cleans names to join the tools' rows. Those that it could make equal get other separators."""
+    """The names, with other separators in those that MultiQC could make equal.
+
+    MultiQC cleans names to join the tools' rows.
+    """
     stems = [_CLEANED.sub("", name) for name in names]
     uses = Counter(stems)
     return [

@@ -23,10 +23,13 @@ _SCRIPTS = (
     *("distances", "table", "print", "main"),
 )
 
-_MOST_PCS, _MOST_GENES = 5, 4
+# In a notebook's view of a result.
+_MOST_PCS = 5
+_MOST_GENES = 4  # at each end of a component
 
 
 def render(evaluation: Evaluation) -> str:
+    """The report as one HTML page, which holds its data, styles and scripts."""
     import jinja2
 
     environment = jinja2.Environment(
@@ -37,6 +40,7 @@ def render(evaluation: Evaluation) -> str:
     )
     data = page_data(evaluation)
     libraries = [_plotly_js()] if data["scores"] else []
+    scripts = [*libraries, *(_ASSETS / "scripts" / f"{name}.js" for name in _SCRIPTS)]
     return environment.get_template("report.html").render(
         evaluation=evaluation,
         pca=evaluation.pca,
@@ -50,9 +54,7 @@ def render(evaluation: Evaluation) -> str:
         data=data,
         embedded=embed(data),
         style=_read(_ASSETS / "report.css"),
-        scripts=[
-            _read(path) for path in (*libraries, *(_ASSETS / "scripts" / f"{name}.js" for name in _SCRIPTS))
-        ],
+        scripts=[_read(path) for path in scripts],
     )
 
 
@@ -76,8 +78,10 @@ def _plotly_js() -> Path:
 
 
 def result_view(pca: Decomposition) -> str:
-    """The sizes, and a row for each leading component with its variance and the genes at its ends."""
-    method, fractions, labels = pca.method, pca.variance_ratio[:_MOST_PCS], pca.gene_labels
+    """A result as HTML: its sizes, and each leading component's variance and the genes at its ends."""
+    method = pca.method
+    fractions = pca.variance_ratio[:_MOST_PCS]
+    labels = pca.gene_labels
     loadings = pca.loadings.T[:_MOST_PCS]
 
     def genes_at_top(values: np.ndarray) -> str:

@@ -14,8 +14,7 @@ from gpupca.report import display
 from gpupca.report.tables import sheet_names
 from gpupca.report.wording import LEGEND_LENGTH, STATUS_LABELS, axis_titles, overall, short_names, unit
 
-_MOST_CHARACTERS = 200
-
+# The columns that colour the plots and fill the table.
 _MEANINGS = {
     "status": "The worst finding that names it: fail or warn; else pass",
     "cluster": "Its cluster, found without labels; 1 is the largest",
@@ -33,33 +32,45 @@ _MEANINGS = {
     "mito_fraction": "The fraction of counts in mitochondrial genes",
     "ribo_fraction": "The fraction of counts in ribosomal protein genes",
 }
-SHEET, METRIC, GENE = "Sample sheet", "Measured", "Genes"  # the kinds, as the menus title them
+# The kinds of column, as the menus title them.
+SHEET = "Sample sheet"
+METRIC = "Measured"
+GENE = "Genes"
 _MOST_IN_HOVER = 6
-_Key = tuple[str, str]  # a column's kind and name
+_ColumnKey = tuple[str, str]  # a column's kind and name
 
-_MOST_POINTS, _MOST_BACKGROUND_POINTS = 30_000, 3_000
+# The limits that keep the page small.
+_MOST_CHARACTERS = 200  # of a name or a label
+_MOST_POINTS = 30_000
+_MOST_BACKGROUND_POINTS = 3_000  # of a reference, or of summed samples
 _MOST_SCORES = 400_000  # points x PCs
 _MOST_PCS = 50
 _MOST_GENES = 12  # at each end of a PC
 MOST_FINDINGS = 100  # of each check
 _MOST_FINDING_CHARACTERS = 400  # of a finding, when hovering
 _NAME_BYTES = 1_500_000
-_BYTES, _SUMS_BYTES = 7_500_000, 500_000  # with plotly.js and the text, under 15 MB
+_BYTES = 7_500_000  # with plotly.js and the text, under 15 MB
+_SUMS_BYTES = 500_000
+
 # The metric that shows a kind of finding best.
 _SHOWN_BY = {"poor_cells": "status", "low_depth": "depth", "sex_mismatch": "inferred_sex"}
 
 
 def embed(data: Any) -> str:
-    """JSON that cannot close the script element which holds it."""
+    """Give data as JSON that cannot close the script element which holds it."""
     return json.dumps(data, separators=(",", ":"), allow_nan=False).replace("<", r"\u003c")
 
 
 def texts(values: Iterable[object]) -> list[str]:
+    """The values as text, shortened only where they are very long."""
     return short_names(values, _MOST_CHARACTERS)
 
 
 def numbers(values: Any, digits: int = 6) -> list[Any]:
-    """Rounded to significant digits, but never within the whole part; None where not finite."""
+    """An array as nested lists, with None where a value is not finite.
+
+    Values are rounded to significant `digits`, but never within the whole part.
+    """
     values = np.asarray(values, dtype=float)
     with np.errstate(all="ignore"):
         factor = 10.0 ** np.clip(digits - 1 - np.floor(np.log10(np.abs(values))), 0, 300)
@@ -68,13 +79,14 @@ def numbers(values: Any, digits: int = 6) -> list[Any]:
 
 def page_columns(
     evaluation: Evaluation, rows: np.ndarray, reference_rows: np.ndarray, room: int
-) -> tuple[dict[_Key, dict[str, Any]], int]:
+) -> tuple[dict[_ColumnKey, dict[str, Any]], int]:
     """The most wanted columns that fit in `room` bytes, and how many of the table's do not."""
-    wanted, names = _wanted(evaluation), sheet_names(evaluation)
+    wanted = _wanted_columns(evaluation)
+    names = sheet_names(evaluation)
     metrics = ("cluster", "status") if evaluation.assessment.cells else ("nearest_group",)
     in_hover = [(kind, name) for kind, name in wanted if kind == SHEET or name in metrics][:_MOST_IN_HOVER]
     in_group_colors = _in_group_colors(evaluation, wanted, rows, reference_rows)
-    columns: dict[_Key, dict[str, Any]] = {}
+    columns: dict[_ColumnKey, dict[str, Any]] = {}
     for key, values in wanted.items():
         kind, name = key
         column = {
@@ -82,7 +94,7 @@ def page_columns(
             "name": names[name] if kind == SHEET else name,
             "meaning": _MEANINGS.get(name) if kind == METRIC else None,
             "inHover": key in in_hover,
-            **(in_group_colors.get(key) or _column(values.iloc[rows], digits=3 if kind == GENE else 6)),
+            **(in_group_colors.get(key) or _column_data(values.iloc[rows], digits=3 if kind == GENE else 6)),
         }
         room -= len(embed(column))
         if room < 0 and columns:
@@ -93,12 +105,13 @@ def page_columns(
     return columns, sum(key not in columns and key[0] != GENE for key in wanted)
 
 
-def key_of(evaluation: Evaluation, name: str) -> _Key:
-    """The covariate of that name, or else the metric."""
+def key_of(evaluation: Evaluation, name: str) -> _ColumnKey:
+    """The key of the covariate of that name, or else of the metric."""
     return (SHEET if name in evaluation.assessment.covariates else METRIC), name
 
 
 def levels_of(column: pd.Series) -> dict[str, Any]:
+    """A column of labels for the page: each row's code, and each level's name, label and colour."""
     codes, levels = display.color_levels(column)
     names = [name for name, _ in levels]
     in_table = texts("" if name == display.MISSING else name for name in names)
@@ -109,7 +122,7 @@ def levels_of(column: pd.Series) -> dict[str, Any]:
     }
 
 
-def _wanted(evaluation: Evaluation) -> dict[_Key, pd.Series]:
+def _wanted_columns(evaluation: Evaluation) -> dict[_ColumnKey, pd.Series]:
     """Every column, the most wanted first, beginning with the one that the plots open with.
 
     Columns that are no covariates, such as patients' names, stay out of a page that gets passed on.
@@ -133,7 +146,7 @@ def _has_values(column: pd.Series) -> bool:
     return bool((column.notna() & (column != "")).any())
 
 
-def _column(values: pd.Series, digits: int) -> dict[str, Any]:
+def _column_data(values: pd.Series, digits: int) -> dict[str, Any]:
     if display.is_continuous(values):
         return {"values": numbers(values.to_numpy(dtype=float, na_value=np.nan), digits)}
     column = levels_of(values)
@@ -141,14 +154,14 @@ def _column(values: pd.Series, digits: int) -> dict[str, Any]:
 
 
 def _lumped_texts(values: pd.Series, column: dict[str, Any]) -> dict[str, Any]:
-    """The table needs the labels that a legend lumps together."""
+    """Each row's own label, if the legend lumps some together, because the table needs them."""
     is_lumped = len(column["levels"]) > display.MOST_LEVELS
     return {"texts": texts(values.astype("string").fillna(""))} if is_lumped else {}
 
 
 def _in_group_colors(
-    evaluation: Evaluation, wanted: dict[_Key, pd.Series], rows: np.ndarray, reference_rows: np.ndarray
-) -> dict[_Key, dict[str, Any]]:
+    evaluation: Evaluation, wanted: dict[_ColumnKey, pd.Series], rows: np.ndarray, reference_rows: np.ndarray
+) -> dict[_ColumnKey, dict[str, Any]]:
     """The columns that hold the group's labels, with one set of levels that the reference shares."""
     found = {
         key: old for key, column in wanted.items() for old in display.reference_labels(evaluation, column)
@@ -156,8 +169,10 @@ def _in_group_colors(
     if not found:
         return {}
     parts = {key: wanted[key].iloc[rows] for key in found}
-    shared = levels_of(display.joined([*parts.values(), next(iter(found.values())).iloc[reference_rows]]))
-    codes, n = shared.pop("codes"), len(rows)
+    reference_labels = next(iter(found.values())).iloc[reference_rows]
+    shared = levels_of(display.joined([*parts.values(), reference_labels]))
+    codes = shared.pop("codes")
+    n = len(rows)
     shared["referenceCodes"] = codes[len(parts) * n :]
     return {
         key: {"codes": codes[i * n : (i + 1) * n], **shared, **_lumped_texts(part, shared)}
@@ -166,54 +181,62 @@ def _in_group_colors(
 
 
 def page_data(evaluation: Evaluation) -> dict[str, Any]:
-    pca, assessment = evaluation.pca, evaluation.assessment
-    rows, findings = _rows_that_fit(evaluation), listed_findings(assessment)
+    """All the data that the page's scripts draw, cut down to fit the page's size."""
+    pca = evaluation.pca
+    assessment = evaluation.assessment
+    rows = _rows_that_fit(evaluation)
+    findings = listed_findings(assessment)
     n_pcs = min(pca.scores.shape[1], _MOST_PCS, _MOST_SCORES // len(rows))
     data = {
         "mostLabels": display.MOST_LABELS,
         "varianceRatio": numbers(pca.variance_ratio[:_MOST_PCS]),
         "informative": display.informative(evaluation)[:_MOST_PCS].tolist(),
         "genes": _top_genes(pca, n_pcs),
-        "associations": _associations(assessment),
-        "distances": _distances(evaluation),
+        "associations": _associations_data(assessment),
+        "distances": _distances_data(evaluation),
         "corrected": None,
         "sums": None,
     }
     if (corrected := evaluation.corrected) is not None:
-        data["corrected"] = _components(corrected.pca, rows, 2)
+        data["corrected"] = _scores_data(corrected.pca, rows, 2)
     if (sums := evaluation.sums) is not None:
         shown = display.shown_rows(sums.assessment, _MOST_BACKGROUND_POINTS)
         # Only the sums' own copy of a finding says on which of their components it shows.
         own = {(finding.kind, finding.samples): finding for finding in sums.assessment.findings}
         in_sums = [own.get((finding.kind, finding.samples), finding) for finding in findings]
-        data["sums"] = _points(sums, shown, min(sums.pca.scores.shape[1], 10), in_sums, _SUMS_BYTES)
-    return data | _points(evaluation, rows, n_pcs, findings, _BYTES - len(embed(data)))
+        data["sums"] = _scatter_data(sums, shown, min(sums.pca.scores.shape[1], 10), in_sums, _SUMS_BYTES)
+    return data | _scatter_data(evaluation, rows, n_pcs, findings, _BYTES - len(embed(data)))
 
 
 def listed_findings(assessment: Assessment) -> list[Finding]:
     """The findings that the page lists, in the order of its data."""
-    seen: Counter[str] = Counter()
+    n_of_kind: Counter[str] = Counter()
     listed = []
     for finding in assessment.findings:
-        seen[finding.kind] += 1
-        if seen[finding.kind] <= MOST_FINDINGS:
+        n_of_kind[finding.kind] += 1
+        if n_of_kind[finding.kind] <= MOST_FINDINGS:
             listed.append(finding)
     return listed
 
 
 def _rows_that_fit(evaluation: Evaluation) -> np.ndarray:
+    """The rows to draw: fewer than usual if their names would take too many bytes."""
     rows = display.shown_rows(evaluation.assessment, _MOST_POINTS)
     excess = len(embed(texts(evaluation.pca.samples.index[rows]))) / _NAME_BYTES
     return rows if excess <= 1 else display.shown_rows(evaluation.assessment, int(len(rows) / excess))
 
 
-def _points(
+def _scatter_data(
     evaluation: Evaluation, rows: np.ndarray, n_pcs: int, findings: list[Finding], room: int
 ) -> dict[str, Any]:
     """All that a scatter plot needs of these rows. The columns take what is left of `room` bytes."""
-    pca, assessment, reference = evaluation.pca, evaluation.assessment, evaluation.reference
-    index, flagged = pca.samples.index[rows], pd.Index(rows).get_indexer(display.flagged_rows(assessment))
-    names, labels = texts(index), short_names(index)
+    pca = evaluation.pca
+    assessment = evaluation.assessment
+    reference = evaluation.reference
+    index = pca.samples.index[rows]
+    flagged = pd.Index(rows).get_indexer(display.flagged_rows(assessment))
+    names = texts(index)
+    labels = short_names(index)
     n_old = 0 if reference is None else len(reference.scores)
     old_rows = np.sort(np.random.default_rng(0).permutation(n_old)[:_MOST_BACKGROUND_POINTS])
     subject = assessment.covariates.get(assessment.subject) if not assessment.cells else None
@@ -225,17 +248,15 @@ def _points(
         "flagged": flagged[flagged >= 0].tolist(),
         "subjects": None if subject is None else pd.factorize(subject.iloc[rows])[0].tolist(),
         "reference": reference and {"scores": numbers(reference.scores[old_rows, :n_pcs].T, digits=4)},
-        "findings": [_finding(finding, index, n_pcs, evaluation) for finding in findings],
-        **_components(pca, rows, n_pcs),
+        "findings": [_finding_data(finding, index, n_pcs, evaluation) for finding in findings],
+        **_scores_data(pca, rows, n_pcs),
     }
     columns, n_left_out = page_columns(evaluation, rows, old_rows, room - len(embed(points)))
     position = {key: number for number, key in enumerate(columns)}
     for entry in points["findings"]:
         entry["color"] = position.get(entry["color"])
-    shape, removed = (
-        display.second_label(assessment),
-        evaluation.corrected and evaluation.corrected.removed[0],
-    )
+    shape = display.second_label(assessment)
+    removed = evaluation.corrected and evaluation.corrected.removed[0]
     return points | {
         "columns": list(columns.values()),
         "columnsLeftOut": n_left_out,
@@ -249,21 +270,20 @@ def _points(
     }
 
 
-def _components(pca: Decomposition, rows: np.ndarray, n_pcs: int) -> dict[str, Any]:
+def _scores_data(pca: Decomposition, rows: np.ndarray, n_pcs: int) -> dict[str, Any]:
+    """The axis titles and the scores of these rows, (n_pcs, n_rows)."""
     return {"axes": axis_titles(pca)[:n_pcs], "scores": numbers(pca.scores[rows, :n_pcs].T, digits=4)}
 
 
-def _finding(finding: Finding, names: pd.Index, n_pcs: int, evaluation: Evaluation) -> dict[str, Any]:
-    """Its text, and how to show it: which rows, on which components, coloured by which column."""
+def _finding_data(finding: Finding, names: pd.Index, n_pcs: int, evaluation: Evaluation) -> dict[str, Any]:
+    """A finding's text, and how to show it: which rows, on which components, coloured by which column."""
     assessment = evaluation.assessment
     about_batch = assessment.batch if finding.kind in ("batch_effect", "confounding") else None
     column = finding.column or about_batch or _SHOWN_BY.get(finding.kind)
     pcs = finding.pcs or (() if finding.samples else _pcs_following(assessment, column))
-    message = (
-        finding.message
-        if len(finding.message) <= _MOST_FINDING_CHARACTERS
-        else f"{finding.message[:_MOST_FINDING_CHARACTERS]}…"
-    )
+    message = finding.message
+    if len(message) > _MOST_FINDING_CHARACTERS:
+        message = f"{message[:_MOST_FINDING_CHARACTERS]}…"
     return {
         "text": f"{STATUS_LABELS[finding.severity]}: {message}",
         "rows": np.flatnonzero(names.isin(finding.samples)).tolist() if finding.samples else [],
@@ -273,11 +293,13 @@ def _finding(finding: Finding, names: pd.Index, n_pcs: int, evaluation: Evaluati
 
 
 def _pcs_following(assessment: Assessment, column: str | None) -> tuple[int, ...]:
+    """The components that follow a column significantly, the strong and leading ones first."""
     links = [link for link in assessment.associations if link.covariate == column and link.q < 0.05]
     return tuple(link.pc for link in sorted(links, key=lambda link: -link.r2 / link.pc))
 
 
 def _top_genes(pca: Decomposition, n_pcs: int) -> dict[str, Any]:
+    """The genes at either end of any of the first `n_pcs` components, with their loadings."""
     order = np.argsort(pca.loadings[:, :n_pcs], axis=0)
     genes = np.union1d(order[:_MOST_GENES], order[-_MOST_GENES:])
     return {
@@ -287,7 +309,7 @@ def _top_genes(pca: Decomposition, n_pcs: int) -> dict[str, Any]:
     }
 
 
-def _associations(assessment: Assessment) -> dict[str, Any] | None:
+def _associations_data(assessment: Assessment) -> dict[str, Any] | None:
     if not assessment.associations:
         return None
     r2, q = display.association_grid(assessment)
@@ -300,13 +322,15 @@ def _associations(assessment: Assessment) -> dict[str, Any] | None:
     }
 
 
-def _distances(evaluation: Evaluation) -> dict[str, Any] | None:
+def _distances_data(evaluation: Evaluation) -> dict[str, Any] | None:
+    """The heatmap of distances in the dendrogram's order, with the tree and a strip of labels."""
     distances = evaluation.assessment.distances
     if distances is None:
         return None
     leaves, positions, heights = display.dendrogram(distances)
     rows = distances.rows[leaves]
-    names, label = evaluation.pca.samples.index[rows], display.main_label(evaluation.assessment)
+    names = evaluation.pca.samples.index[rows]
+    label = display.main_label(evaluation.assessment)
     strip = levels_of(display.joined([label, *display.reference_labels(evaluation, label)]))
     return {
         "names": texts(names),

@@ -16,12 +16,15 @@ from gpupca.report.wording import (
     verdicts,
 )
 
-_MOST_PCS, _MOST_GROUPS, _MOST_FINDINGS = 5, 10, 4  # findings of one check
+_MOST_PCS = 5
+_MOST_GROUPS = 10
+_MOST_FINDINGS = 4  # of one check
 # Control characters, line separators, changes of writing direction, and undecodable bytes.
 _UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def summary(evaluation: Evaluation) -> str:
+    """The lines that sum up an evaluation: an overview, the first findings, and the verdict."""
     assessment = evaluation.assessment
     lines = [*_overview(evaluation), ""]
     for verdict in verdicts(assessment):
@@ -33,16 +36,17 @@ def summary(evaluation: Evaluation) -> str:
 
 
 def _overview(evaluation: Evaluation) -> list[str]:
-    pca, assessment = evaluation.pca, evaluation.assessment
+    """The lines on what was analysed, and how the samples cluster or where a reference places them."""
+    pca = evaluation.pca
+    assessment = evaluation.assessment
     rows = count(len(pca.scores), unit(assessment))
     if evaluation.reference is not None:
         old = count(len(evaluation.reference.scores), "sample")
         lines = [f"{rows} placed among the {old} of {evaluation.reference.name}."]
         if "nearest_group" in assessment.metrics:
             nearest = assessment.metrics.groupby("nearest_group").groups
-            lines += [f"Nearest to {group}: {listing(names)}." for group, names in nearest.items()][
-                :_MOST_GROUPS
-            ]
+            by_group = [f"Nearest to {group}: {listing(names)}." for group, names in nearest.items()]
+            lines += by_group[:_MOST_GROUPS]
         return lines
     if not pca.variance.size:
         return [assessment.clustering.summary]
@@ -61,6 +65,7 @@ def _overview(evaluation: Evaluation) -> list[str]:
 
 
 def _gene_sets(evaluation: Evaluation) -> list[str]:
+    """A line for each end of a component at which gene sets are enriched."""
     if evaluation.gene_sets is None:
         return []
     ends: dict[tuple[int, str], list[str]] = {}
@@ -84,6 +89,7 @@ def _gaps(assessment: Assessment) -> list[str]:
 
 
 def variance(pca: Decomposition) -> str:
+    """A sentence on the variance that the leading components explain."""
     titles = axis_titles(pca)
     total = f"; all {len(titles)} PCs {pca.variance_ratio.sum():.1%}" if len(titles) > _MOST_PCS else ""
     return f"Variance explained: {', '.join(titles[:_MOST_PCS])}{total}."
@@ -101,4 +107,5 @@ def untested(assessment: Assessment) -> str:
 
 
 def _printable(lines: list[str]) -> str:
+    """Join the lines, with unsafe characters written as escapes."""
     return "\n".join(_UNSAFE.sub(lambda match: ascii(match[0])[1:-1], line) for line in lines)

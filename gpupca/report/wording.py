@@ -19,7 +19,7 @@ NORMALIZATIONS = {
     "log2": "log2(x + 1)",
     "pearson": "Pearson residuals",
 }
-_TITLES = {
+_CHECK_TITLES = {
     "outlier": "Outliers",
     "subgroup": "Subgroups",
     "mislabel": "Sample labels",
@@ -33,38 +33,44 @@ _TITLES = {
     "composition": "Cell-type composition",
 }
 # A report is clean only if these were checked.
-_ESSENTIAL = {
+_ESSENTIAL_CHECKS = {
     "poor_cells": "cell quality",
     "mislabel": "labels",
     "outlier": "outliers",
     "reference": "likeness to the reference",
 }
 
+# Shortening names, for axes and for legends.
+LABEL_LENGTH = 28
+LEGEND_LENGTH = 44
 # A word with the separators after it. Long runs count as several words, so that they can be cut too.
 _WORD = re.compile(r"[^\W_]{1,14}[\W_]{0,3}|[\W_]{1,3}")
-LABEL_LENGTH, LEGEND_LENGTH = 28, 44
 
 
 def check_title(kind: str) -> str:
-    return _TITLES.get(kind, kind.replace("_", " ").capitalize())
+    """The heading under which a kind of check is shown."""
+    return _CHECK_TITLES.get(kind, kind.replace("_", " ").capitalize())
 
 
 def unit(assessment: Assessment) -> str:
+    """The noun for one row: "cell" or "sample"."""
     return "cell" if assessment.cells else "sample"
 
 
 def pc_names(count: int) -> list[str]:
+    """The names of the first `count` components: PC1, PC2 and so on."""
     return [f"PC{number}" for number in range(1, count + 1)]
 
 
 def axis_titles(pca: Decomposition) -> list[str]:
+    """Each component's name with its share of the variance, such as "PC1 (42.0%)"."""
     return [f"PC{number} ({fraction:.1%})" for number, fraction in enumerate(pca.variance_ratio, start=1)]
 
 
 def overall(assessment: Assessment) -> str:
     """The worst status of any check that could be made."""
-    seen = {check.status for check in assessment.checks}
-    return next((status for status in STATUS_LABELS if status in seen), "not_testable")
+    statuses = {check.status for check in assessment.checks}
+    return next((status for status in STATUS_LABELS if status in statuses), "not_testable")
 
 
 def not_checked(assessment: Assessment) -> list[str]:
@@ -72,16 +78,20 @@ def not_checked(assessment: Assessment) -> list[str]:
     untested = {check.kind for check in assessment.checks if check.status == "not_testable"}
     if unchecked_labels(assessment):
         untested.add("mislabel")
-    return [kind for kind in _ESSENTIAL if kind in untested]
+    return [kind for kind in _ESSENTIAL_CHECKS if kind in untested]
 
 
 def unchecked_labels(assessment: Assessment) -> str:
-    """Names the samples whose labels a reference could not check, if the check ran and they did not fail."""
+    """A sentence that names the samples whose labels a reference could not check, or else "".
+
+    It names them only if the check ran and they did not fail.
+    """
     metrics = assessment.metrics
     ran = any(check.kind == "mislabel" and check.status != "not_testable" for check in assessment.checks)
     if not ran or "label_checked" not in metrics:
         return ""
-    if not len(names := metrics.index[(metrics["label_checked"] == "no") & (metrics["status"] != "fail")]):
+    names = metrics.index[(metrics["label_checked"] == "no") & (metrics["status"] != "fail")]
+    if not len(names):
         return ""
     return (
         f"The labels of {listing(names)} are missing, unknown to the reference, or of groups that it cannot "
@@ -90,20 +100,23 @@ def unchecked_labels(assessment: Assessment) -> str:
 
 
 def headline(assessment: Assessment) -> str:
+    """The verdict in a phrase: how many failures and warnings, and what essential was not checked."""
     severities = [finding.severity for finding in assessment.findings]
     found = joined(
         count(severities.count(severity), noun)
         for severity, noun in (("fail", "failure"), ("warn", "warning"))
         if severity in severities
     )
-    names = _ESSENTIAL | ({"mislabel": "some labels"} if unchecked_labels(assessment) else {})
-    if not (missing := [names[kind] for kind in not_checked(assessment)]):
+    names = _ESSENTIAL_CHECKS | ({"mislabel": "some labels"} if unchecked_labels(assessment) else {})
+    missing = [names[kind] for kind in not_checked(assessment)]
+    if not missing:
         return found or ("No verdict" if overall(assessment) == "not_testable" else "No problems found")
     gaps = joined(missing, None) + " not checked"
     return f"{found}; {gaps}" if found else gaps.capitalize()
 
 
 def tally(assessment: Assessment) -> str:
+    """A phrase on how many checks passed, and how many could not be made."""
     statuses = [check.status for check in assessment.checks]
     untested = statuses.count("not_testable")
     if untested == len(statuses):
@@ -114,6 +127,8 @@ def tally(assessment: Assessment) -> str:
 
 @dataclass(frozen=True)
 class Verdict:
+    """One line of a report's list of checks: a status, a title, the reason and the findings."""
+
     status: str
     title: str
     reason: str
@@ -121,7 +136,7 @@ class Verdict:
 
 
 def verdicts(assessment: Assessment) -> list[Verdict]:
-    """The worst first. Checks that could not be made for one reason share a verdict."""
+    """The checks' verdicts, the worst first. Checks that could not be made for one reason share one."""
     made = []
     untested: dict[str, list[str]] = {}
     for check in assessment.checks:
@@ -129,12 +144,16 @@ def verdicts(assessment: Assessment) -> list[Verdict]:
             untested.setdefault(check.reason, []).append(check_title(check.kind))
         else:
             findings = [finding for finding in assessment.findings if finding.kind == check.kind]
-            made.append(Verdict(check.status, check_title(check.kind), check.reason, findings))
+            made.append(
+                Verdict(
+                    status=check.status, title=check_title(check.kind), reason=check.reason, findings=findings
+                )
+            )
     if reason := unchecked_labels(assessment):
         untested[reason] = ["Some labels"]
     made.sort(key=lambda verdict: list(STATUS_LABELS).index(verdict.status))
     return made + [
-        Verdict("not_testable", ", ".join(titles).capitalize(), reason, [])
+        Verdict(status="not_testable", title=", ".join(titles).capitalize(), reason=reason, findings=[])
         for reason, titles in untested.items()
     ]
 
@@ -170,14 +189,15 @@ def _shortened(words: list[str], frequency: Counter[str], n_names: int, most: in
     rarest, *others = sorted(range(len(words)), key=lambda position: frequency[words[position]])
     kept = {rarest}
     for position in others:
-        in_every_name = frequency[words[position]] == n_names > 1
-        if in_every_name or len(_joined(words, kept | {position})) > most:
+        in_every_name = n_names > 1 and frequency[words[position]] == n_names
+        if in_every_name or len(_with_ellipses(words, kept | {position})) > most:
             break
         kept.add(position)
-    return _joined(words, kept)
+    return _with_ellipses(words, kept)
 
 
-def _joined(words: list[str], kept: set[int]) -> str:
+def _with_ellipses(words: list[str], kept: set[int]) -> str:
+    """Join the words at the `kept` positions, with an ellipsis for each run of the others."""
     runs = groupby(range(len(words)), kept.__contains__)
     text = "".join("".join(words[i] for i in run) if is_kept else "…" for is_kept, run in runs)
     return re.sub(r"[\W_]{1,3}…", "…", text)

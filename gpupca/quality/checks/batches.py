@@ -19,39 +19,47 @@ from gpupca.quality.study import Study
 LEAST_VARIANCE = 0.01  # the fraction of all variance that makes a batch effect worth a warning
 CONFOUNDED = 0.5  # Cramér's V
 POORLY_MIXED = 0.75
-MIXING_CELLS, NEIGHBOURS = 3000, 20
+MIXING_CELLS = 3000  # the subset on which mixing is measured
+NEIGHBOURS = 20
 
 
 def check_batches(study: Study, doubted: np.ndarray) -> tuple[list[CheckResult], float | None]:
-    """The batch effect and its confounding, and for cells how well the batches mix."""
-    roles, batch = study.roles, study.roles.batch
+    """Check for a batch effect, and for its confounding with the groups.
+
+    Returns the two results and, for cells, how well the batches mix. `doubted`, (n_samples,), marks the
+    samples whose group is not used.
+    """
+    roles = study.roles
+    batch = study.roles.batch
     if batch is None:
         return [not_testable(kind, roles.batch_reason) for kind in ("batch_effect", "confounding")], None
-    tried = [
-        check_confounding(batch, group, study.cells) for group in roles.groups[: 1 if roles.guessed else None]
-    ]
+    groups = roles.groups[:1] if roles.guessed else roles.groups
+    tried = [check_confounding(batch, group, study.cells) for group in groups]
     order = ("fail", "warn", "pass", "not_testable")
     untried = not_testable("confounding", roles.group_reason), ""
-    confounding, beside = min(tried, key=lambda pair: order.index(pair[0].check.status), default=untried)
+    confounding, confounding_note = min(
+        tried, key=lambda pair: order.index(pair[0].check.status), default=untried
+    )
     if study.cells:
         mixing = batch_mixing(study.leading, batch, study.design.seed)
-        return [check_mixing(mixing, batch, beside), confounding], mixing
+        return [check_mixing(mixing, batch, confounding_note), confounding], mixing
     group = roles.condition and roles.condition.without(doubted)
-    return [
-        check_batch_effect(study.scores, study.pca.variance_ratio, batch, group, beside),
-        confounding,
-    ], None
+    effect = check_batch_effect(study.scores, study.pca.variance_ratio, batch, group, confounding_note)
+    return [effect, confounding], None
 
 
 def check_confounding(batch: Factor, group: Factor, cells: bool) -> tuple[CheckResult, str]:
-    """The outcome, and its first sentence, which stands beside the batch effect."""
+    """Check whether the batch and the group are confounded.
+
+    Returns the result and its first sentence, which stands beside the batch effect.
+    """
     table = cross_table(batch.codes, group.codes)
     table = table[np.ix_(table.any(axis=1), table.any(axis=0))]
     if min(table.shape) < 2:
-        return not_testable(
-            "confounding", f"Too few samples have a label in both “{batch.name}” and “{group.name}”."
-        ), ""
-    complete, v = ((table > 0).sum(axis=1) == 1).all(), cramers_v(table)
+        reason = f"Too few samples have a label in both “{batch.name}” and “{group.name}”."
+        return not_testable("confounding", reason), ""
+    complete = ((table > 0).sum(axis=1) == 1).all()
+    v = cramers_v(table)
     if complete:
         headline = f"Column “{batch.name}” is completely confounded with “{group.name}”."
         detail = "No batch holds two groups, so a difference between groups may be one between batches."
@@ -60,50 +68,61 @@ def check_confounding(batch: Factor, group: Factor, cells: bool) -> tuple[CheckR
         headline = f"Column “{batch.name}” {verb} with “{group.name}” (Cramér's V {v:.2f})."
         detail = "Groups are spread unevenly over batches, so removing the batch effect also removes biology."
     severe = complete and not (batch.guessed or group.guessed or cells)  # a donor's cells share its group
-    finding = Finding("confounding", "fail" if severe else "warn", (), f"{headline} {detail}")
+    finding = Finding(
+        kind="confounding", severity="fail" if severe else "warn", samples=(), message=f"{headline} {detail}"
+    )
     return conclude("confounding", [finding] if complete or v >= CONFOUNDED else [], headline), headline
 
 
 def cramers_v(table: np.ndarray) -> float:
-    """With Bergsma's correction, without which small balanced designs look confounded."""
-    n, shape = table.sum(), np.array(table.shape)
+    """Cramér's V of a table of counts, with Bergsma's correction.
+
+    Without the correction, small balanced designs look confounded.
+    """
+    n = table.sum()
+    shape = np.array(table.shape)
     phi2 = (table**2 / np.outer(table.sum(axis=1), table.sum(axis=0))).sum() - 1
     excess = np.maximum(phi2 - np.prod(shape - 1) / (n - 1), 0)
     return float(np.sqrt(fraction(excess, (shape - (shape - 1) ** 2 / (n - 1)).min() - 1)))
 
 
 def check_batch_effect(
-    scores: np.ndarray, ratio: np.ndarray, batch: Factor, group: Factor | None, beside: str
+    scores: np.ndarray, variance_ratio: np.ndarray, batch: Factor, group: Factor | None, confounding_note: str
 ) -> CheckResult:
-    """What the batch explains once the group is allowed for. `beside` tells of their confounding."""
+    """Warn if the batch explains variance once the group is allowed for.
+
+    `scores` is (n_samples, n_comps), and `variance_ratio` has each component's fraction of the variance.
+    `confounding_note` is a sentence on the confounding of batch and group.
+    """
     groups = np.zeros_like(batch.codes) if group is None else group.codes
     known = (batch.codes >= 0) & (groups >= 0)
     test = _beyond_group(scores[known], batch.codes[known], groups[known]) if known.any() else None
     if test is None:
         return not_testable(
-            "batch_effect", f"No group has replicates in two levels of “{batch.name}”. {beside}".strip()
+            "batch_effect",
+            f"No group has replicates in two levels of “{batch.name}”. {confounding_note}".strip(),
         )
     explained, p = test
     pcs = np.flatnonzero((benjamini_hochberg(p) <= SIGNIFICANT) & (explained >= 0.02))
-    total = float(explained[pcs] @ ratio[pcs])
+    total = float(explained[pcs] @ variance_ratio[pcs])
     allowing = f", allowing for “{group.name}”" if group else ""
     if total < LEAST_VARIANCE:
-        return conclude(
-            "batch_effect",
-            [],
-            f"Column “{batch.name}” shapes no leading component{allowing}. {beside}".strip(),
-        )
-    pcs = pcs[np.argsort(-explained[pcs] * ratio[pcs])]
+        all_clear = f"Column “{batch.name}” shapes no leading component{allowing}. {confounding_note}"
+        return conclude("batch_effect", [], all_clear.strip())
+    pcs = pcs[np.argsort(-explained[pcs] * variance_ratio[pcs])]
     where = listing(f"PC{pc + 1}" for pc in pcs[:3])
     message = (
         f"There is a batch effect: “{batch.name}” explains {total:.1%} of the variance{allowing} "
-        f"(most on {where}). {beside}"
+        f"(most on {where}). {confounding_note}"
     )
-    return conclude(
-        "batch_effect",
-        [Finding("batch_effect", "warn", (), message.strip(), pcs=tuple((pcs[:2] + 1).tolist()))],
-        "",
+    finding = Finding(
+        kind="batch_effect",
+        severity="warn",
+        samples=(),
+        message=message.strip(),
+        pcs=tuple((pcs[:2] + 1).tolist()),
     )
+    return conclude("batch_effect", [finding], "")
 
 
 def _beyond_group(
@@ -131,7 +150,8 @@ def batch_mixing(scores: np.ndarray, batch: Factor, seed: int) -> float:
     """How often a cell's neighbours come from another batch, over how often they would by chance."""
     rows = np.flatnonzero(batch.codes >= 0)
     rows = rows[subset(len(rows), MIXING_CELLS, seed)]
-    codes, squares = batch.codes[rows], squared_distances(scores[rows], scores[rows])
+    codes = batch.codes[rows]
+    squares = squared_distances(scores[rows], scores[rows])
     np.fill_diagonal(squares, np.inf)
     k = min(NEIGHBOURS, len(rows) // 4 + 1)
     foreign = codes[np.argpartition(squares, k - 1, axis=1)[:, :k]] != codes[:, None]
@@ -139,10 +159,15 @@ def batch_mixing(scores: np.ndarray, batch: Factor, seed: int) -> float:
     return min(float(foreign.mean() / by_chance.mean()), 1.0) if by_chance.any() else 1.0
 
 
-def check_mixing(mixing: float, batch: Factor, beside: str) -> CheckResult:
-    seen = (
+def check_mixing(mixing: float, batch: Factor, confounding_note: str) -> CheckResult:
+    """Warn if the batches of cells mix poorly. `mixing` is as `batch_mixing` gives it."""
+    observed = (
         f"a cell's neighbours come from another level of “{batch.name}” {mixing:.0%} as often as by chance."
     )
-    evidence = f"{seen} {beside}".strip()
-    findings = [Finding("batch_effect", "warn", (), f"There is a batch effect: {evidence}")]
+    evidence = f"{observed} {confounding_note}".strip()
+    findings = [
+        Finding(
+            kind="batch_effect", severity="warn", samples=(), message=f"There is a batch effect: {evidence}"
+        )
+    ]
     return conclude("batch_effect", findings if mixing < POORLY_MIXED else [], f"The batches mix: {evidence}")

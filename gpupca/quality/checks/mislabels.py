@@ -17,15 +17,23 @@ LEAST_POSITION = 2 / 3  # of the way to the other group; a sample halfway may be
 
 @dataclass(frozen=True)
 class _Tested:
+    """A column whose labels were searched, and the fraction of swaps that would have been seen."""
+
     column: Factor
     power: float | None  # None if it has too few replicates to try
 
 
-def check_mislabels(study: Study, firsts: np.ndarray) -> tuple[CheckResult, np.ndarray]:
-    """The result, and which samples have a doubtful label. `firsts` is as `check_duplicates` gives it."""
+def check_mislabels(study: Study, duplicate_of: np.ndarray) -> tuple[CheckResult, np.ndarray]:
+    """Flag samples whose group or subject label fits their expression worse than another.
+
+    Returns the result, and a mask of the samples with a doubtful label, (n_samples,). `duplicate_of` is as
+    `check_duplicates` gives it.
+    """
     roles = study.roles
-    doubted, suggested = np.zeros(len(study.names), bool), np.full(len(study.names), "", object)
-    findings, tested = [], []
+    doubted = np.zeros(len(study.names), bool)
+    suggested = np.full(len(study.names), "", object)
+    findings = []
+    tested = []
     for column in [*roles.groups, *filter(None, [roles.subject])]:
         influential = column.name in {factor.name for factor in study.influences}
         if column.guessed and not influential and len(doubted) > MOST_TOGETHER:
@@ -34,7 +42,7 @@ def check_mislabels(study: Study, firsts: np.ndarray) -> tuple[CheckResult, np.n
         strata = roles.condition if column is roles.subject else roles.subject
         labels = column.without(doubted | ~study.present).codes
         changes, power = search_labels(
-            study.expression, labels, strata.codes if strata else None, firsts, study.design.seed
+            study.expression, labels, strata.codes if strata else None, duplicate_of, study.design.seed
         )
         tested.append(_Tested(column, power))
         for change in changes:
@@ -43,10 +51,14 @@ def check_mislabels(study: Study, firsts: np.ndarray) -> tuple[CheckResult, np.n
             arbitrary = not influential and (column.guessed or column is roles.subject)
             if arbitrary and (rival or change.power < LEAST_POWER):
                 continue
-            lanes = [np.flatnonzero((firsts == firsts[row]) & (labels == labels[row])) for row in change.rows]
+            lanes = [
+                np.flatnonzero((duplicate_of == duplicate_of[row]) & (labels == labels[row]))
+                for row in change.rows
+            ]
             findings.append(_finding(study, column, change, rival, lanes))
             rows = np.concatenate(lanes)
-            doubted[rows], suggested[rows] = True, findings[-1].suggested
+            doubted[rows] = True
+            suggested[rows] = findings[-1].suggested
     if not tested:
         return not_testable("mislabel", roles.group_reason), doubted
     # A given group is what the user asks about, so subjects alone cannot earn a pass.
@@ -57,17 +69,20 @@ def check_mislabels(study: Study, firsts: np.ndarray) -> tuple[CheckResult, np.n
 
 
 def _can_tell(test: _Tested) -> bool:
+    """Whether enough swaps would have been seen for the column to count as checked."""
     return test.power is not None and test.power >= LEAST_POWER
 
 
 def _coverage(tested: list[_Tested]) -> str:
     """What was looked for, and where nothing could have been found."""
-    seen = [
+    detectable = [
         f"{test.power:.0%} of the possible swaps in “{test.column.name}”"
         for test in tested
         if _can_tell(test)
     ]
-    sentences = [f"No label looks wrong. The check would have seen {joined(seen)}."] if seen else []
+    sentences = (
+        [f"No label looks wrong. The check would have seen {joined(detectable)}."] if detectable else []
+    )
     if weak := [test.column for test in tested if test.power is not None and not _can_tell(test)]:
         sentences.append(f"Samples differ too little by {quoted(weak)} for most swaps to show.")
     if few := [test.column for test in tested if test.power is None]:
@@ -82,7 +97,8 @@ def _rival(study: Study, column: Factor, change: Change) -> Factor | None:
 
     def explains(factor: Factor, row: int, level: int) -> bool:
         alike = (factor.codes == factor.codes[row]) & (factor.codes >= 0)
-        new, old = alike[staying == level], alike[staying == column.codes[row]]
+        new = alike[staying == level]
+        old = alike[staying == column.codes[row]]
         return 2 * new.sum() > len(new) and 2 * old.sum() < len(old)
 
     least = study.explained.get(column.name, 0) / 2  # a far weaker column could not mimic this one
@@ -94,13 +110,24 @@ def _rival(study: Study, column: Factor, change: Change) -> Factor | None:
 def _finding(
     study: Study, column: Factor, change: Change, rival: Factor | None, lanes: list[np.ndarray]
 ) -> Finding:
-    """`lanes` has each changed sample together with its duplicates of the same label."""
-    names, suggested = study.named(change.rows), tuple(column.levels[level] for level in change.levels)
+    """The finding for one move or swap, with its evidence and any other explanation.
+
+    `lanes` has each changed sample together with its duplicates of the same label.
+    """
+    names = study.named(change.rows)
+    suggested = tuple(column.levels[level] for level in change.levels)
     between = change.position < LEAST_POSITION
     certain = change.log_odds > CERTAIN and study.variable.shape[1] >= FEW_GENES
     certain = certain and not (between or rival or change.alternative)
-    claim = f"{joined(names)} {'may' if not certain else 'seem to' if names[1:] else 'seems to'} "
-    claim += "be swapped" if names[1:] else "have the wrong label"
+    is_swap = len(names) > 1
+    if not certain:
+        verb = "may"
+    elif is_swap:
+        verb = "seem to"
+    else:
+        verb = "seems to"
+    problem = "be swapped" if is_swap else "have the wrong label"
+    claim = f"{joined(names)} {verb} {problem}"
     like = "more like" if between else "like"
     evidence = ", and ".join(
         f"{name} is labelled {column.levels[column.codes[row]]} but looks {like} {label}"
@@ -113,8 +140,17 @@ def _finding(
         message += f" Column “{rival.name}” could also explain this."
     if change.alternative:
         message += f" A swap of {joined(study.named(change.alternative))} would look the same."
-    if len(rows := np.concatenate(lanes)) > len(names):
+    rows = np.concatenate(lanes)
+    if len(rows) > len(names):
         message += " The same holds for the duplicates."
-        names, suggested = study.named(rows), tuple(np.repeat(suggested, list(map(len, lanes))).tolist())
+        names = study.named(rows)
+        suggested = tuple(np.repeat(suggested, list(map(len, lanes))).tolist())
     severe = certain and not column.guessed
-    return Finding("mislabel", "fail" if severe else "warn", names, message, suggested, column.name)
+    return Finding(
+        kind="mislabel",
+        severity="fail" if severe else "warn",
+        samples=names,
+        message=message,
+        suggested=suggested,
+        column=column.name,
+    )

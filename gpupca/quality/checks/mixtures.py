@@ -1,7 +1,7 @@
 """Samples that hold RNA of another group.
 
 A mixture adds on the unlogged scale, so the genes that mark the other group all rise by the same fraction
-of their level there. That shows long before the sample is far from its peers.
+of their level there. That shows long before the sample is far from its replicates.
 """
 
 from collections.abc import Iterator
@@ -22,30 +22,39 @@ MOST_FRACTION = 2 / 3  # past this, it is a matter for the check of labels
 EXCLUSIVE = 2.5  # log2 units between the groups
 EVEN = 0.5  # the markers' lower quartile of fractions, over their upper quartile
 MOST_REFERENCES = 50
-MOST_PAIRS, LEAST_SOURCES = 2000, 4  # with hundreds of groups, only the largest are tried as the source
+# With hundreds of groups, only the largest are tried as the source.
+MOST_PAIRS = 2000
+LEAST_SOURCES = 4
 _MOST_LOG = 50  # keeps powers of 2 finite
 
 
 @dataclass(frozen=True, eq=False)
 class _Group:
+    """A set of replicates, with its typical expression and its noise, each (n_genes,)."""
+
     rows: np.ndarray
-    profile: np.ndarray
+    profile: np.ndarray  # each gene's median
     noise: np.ndarray  # of each gene; mostly the mean gene's, because replicates are few
-    variance: float
+    variance: float  # summed over the genes
 
     @classmethod
     def from_points(cls, points: np.ndarray, rows: np.ndarray, seed: int) -> Self:
+        """Summarise these rows of `points`, (n_samples, n_genes), or a seeded subset of them."""
         values = points[rows[subset(len(rows), MOST_REFERENCES, seed)]]
         profile = np.median(values, axis=0)
         squares = np.median((values - profile) ** 2, axis=0)
         return cls(
-            rows, profile, np.sqrt(squares + 4 * squares.mean()) + 1e-6, values.var(axis=0, ddof=1).sum()
+            rows=rows,
+            profile=profile,
+            noise=np.sqrt(squares + 4 * squares.mean()) + 1e-6,
+            variance=values.var(axis=0, ddof=1).sum(),
         )
 
 
 def find_mixtures(study: Study, replicates: Replicates) -> dict[int, str]:
-    """For each row that looks mixed, the rest of a sentence about it."""
-    points, sets = study.variable, members(np.where(replicates.assumed, -1, replicates.codes))
+    """Find the samples that look mixed, and give for each one's row the rest of a sentence about it."""
+    points = study.variable
+    sets = members(np.where(replicates.assumed, -1, replicates.codes))
     if not study.log_scale or points.shape[1] < 4 * MARKERS:
         return {}
     groups = {
@@ -69,7 +78,8 @@ def find_mixtures(study: Study, replicates: Replicates) -> dict[int, str]:
 
 def _mixed(points: np.ndarray, own: _Group, other: _Group) -> Iterator[tuple[float, int, float]]:
     """The rise, row and fraction of each sample in which the other group's markers have risen."""
-    contrast, n = np.minimum(other.profile - own.profile, _MOST_LOG), len(own.rows)
+    contrast = np.minimum(other.profile - own.profile, _MOST_LOG)
+    n = len(own.rows)
     if n < 3 or contrast @ contrast <= own.variance + other.variance:  # no farther apart than replicates
         return
     # The markers are the genes in which a tenth of the other group would show most.
