@@ -21,11 +21,13 @@ SMALLEST_DIVISOR = 1e-290  # Cufflinks writes values such as 4e-320, whose recip
 
 @dataclass(frozen=True, eq=False)
 class Batches:
-    codes: np.ndarray | None = None  # int32: each sample's batch
+    """The batch of each sample, and the batches' names. By default all samples are in one."""
+
+    codes: np.ndarray | None = None  # (n_samples,) int32 positions in `names`; None for one batch
     names: tuple[str, ...] = ("all",)
 
     def run(self, matrix: Matrix, task: Pass) -> PassResult:
-        """The pass. If there are batches, its function is given `batches`, for `add_batch_moments`."""
+        """Make the pass. If there are batches, its function is given `batches`, for `add_batch_moments`."""
         if self.codes is None:
             return matrix.run_pass(task)
         return matrix.run_pass(
@@ -38,11 +40,11 @@ class Batches:
         )
 
     def moments(self, matrix: Matrix) -> list[Moments]:
-        """Of the genes in each batch, by a pass."""
+        """Measure the genes in each batch, by a pass."""
         return self.finite_moments(matrix, self.run(matrix, Pass("Measuring genes", add_batch_moments)))
 
     def finite_moments(self, matrix: Matrix, outcome: PassResult) -> list[Moments]:
-        """Those that a pass gathered with `add_batch_moments`."""
+        """Each batch's moments, as a pass gathered them with `add_batch_moments`. They must be finite."""
         if self.codes is None:
             return [matrix.finite_moments(outcome)]
         sums, squares = (matrix.backend.to_host(outcome.sums[name]) for name in ("sums", "squares"))
@@ -50,9 +52,10 @@ class Batches:
             raise NotFiniteError
         sizes = np.bincount(self.codes)
         means = sums / sizes[:, None]
-        spreads = squares - sums * means
-        spreads *= spreads > _ROUNDING * squares
-        return list(map(Moments, sizes.tolist(), means, spreads))
+        squared_deviations = squares - sums * means
+        above_rounding = squared_deviations > _ROUNDING * squares
+        squared_deviations *= above_rounding
+        return list(map(Moments, sizes.tolist(), means, squared_deviations))
 
 
 ONE_BATCH = Batches()
@@ -66,6 +69,10 @@ def add_batch_moments(
     batches: Array | None = None,
     n_batches: int = 1,
 ) -> None:
+    """Add a block's terms of the genes' moments in each batch to `sums`.
+
+    `row_factors` (n_rows,) multiply the rows first. `batches` (n_rows,) is each row's batch, or None for one.
+    """
     if batches is None:
         add_moments(backend, block, sums, row_factors)
         return
@@ -77,7 +84,10 @@ def add_batch_moments(
 
 
 def by_batch(backend: Backend, block: Block, table: Array, batches: Array | None) -> Array:
-    """A value for each batch and gene, shaped to combine with the block's values."""
+    """Look up each of the block's values in `table` (n_batches, n_genes), by its row's batch and its gene.
+
+    The result is shaped to combine with the block's values. `batches` is (n_rows,), or None for one batch.
+    """
     xp = backend.xp
     if batches is None:
         return backend.by_column(block, table[0, :])
@@ -89,8 +99,10 @@ def by_batch(backend: Backend, block: Block, table: Array, batches: Array | None
 
 @dataclass(frozen=True, eq=False)
 class CountStatistics:
-    totals: np.ndarray  # of each sample
-    detected: np.ndarray | None  # genes above zero in each sample, if asked for
+    """What the first pass over counts measured of each sample and each gene."""
+
+    totals: np.ndarray  # (n_samples,)
+    detected: np.ndarray | None  # (n_samples,): how many genes are not zero, if asked for
     has_negatives: bool
     by_batch: list[Moments]  # of each gene's counts, or of their fractions of the sample's total
     of_fractions: bool
@@ -98,12 +110,12 @@ class CountStatistics:
 
     @cached_property
     def genes(self) -> Moments:
-        """`by_batch` over all samples."""
+        """The genes' moments over all samples: those of `by_batch` together."""
         return reduce(add, self.by_batch)
 
     @property
     def fractions(self) -> Moments:
-        """Of each gene's fraction of the sample's total, or failing that of the mean total."""
+        """The moments of each gene's fraction of the sample's total, or failing that of the mean total."""
         return self.genes if self.of_fractions else scaled(self.genes, 1 / self.totals.mean())
 
 
@@ -115,43 +127,54 @@ def count_statistics(
     batches: Batches = ONE_BATCH,
     also: Pass | None = None,
 ) -> CountStatistics:
-    """`also` is made on the same blocks. Its function returns float64 columns, or None."""
+    """Make the first pass over counts (n_samples, n_genes).
+
+    With `of_fractions`, the genes' moments are those of counts over their sample's total. The pass `also` is
+    made on the same blocks. Its function returns float64 columns, or None.
+    """
     task = also or Pass("", _nothing)
     own = {"count_detected": count_detected, "of_fractions": of_fractions, "also": task.function}
     task = replace(
         task, label="Reading counts", function=_add_statistics, arguments={**task.arguments, **own}
     )
     outcome = batches.run(raw, task)
-    totals, sums = _finite(outcome.rows[:, 0]), outcome.sums
+    totals = _finite(outcome.rows[:, 0])
+    sums = outcome.sums
+    n_own_columns = 2 if count_detected else 1
     return CountStatistics(
-        totals,
-        outcome.rows[:, 1].astype(np.int64) if count_detected else None,
-        "negative" in sums and bool(raw.backend.to_host(sums["negative"]).any()),
-        batches.finite_moments(raw, outcome),
-        of_fractions,
-        PassResult(sums, outcome.rows[:, 1 + count_detected :]) if also else None,
+        totals=totals,
+        detected=outcome.rows[:, 1].astype(np.int64) if count_detected else None,
+        has_negatives="negative" in sums and bool(raw.backend.to_host(sums["negative"]).any()),
+        by_batch=batches.finite_moments(raw, outcome),
+        of_fractions=of_fractions,
+        also=PassResult(sums, outcome.rows[:, n_own_columns:]) if also else None,
     )
 
 
 def scaled(moments: Moments, factor: float) -> Moments:
+    """The moments that the values would have if each were multiplied by `factor`."""
     return Moments(moments.count, moments.mean * factor, moments.squared_deviations * factor**2)
 
 
 def sample_totals(raw: Matrix) -> np.ndarray:
-    """The totals alone, for a job that needs no more of the first pass."""
+    """Each sample's total, (n_samples,), for a job that needs no more of the first pass."""
     return _finite(raw.run("Summing samples", _row_totals).rows)
 
 
 def looks_like_droplets(totals: np.ndarray) -> bool:
-    """Whether most rows hold a trace of what the real cells hold."""
+    """Whether most rows hold a trace of what the real cells hold, by their totals (n_samples,)."""
     if len(totals) < 500:
         return False
-    a_full_cell = np.partition(totals, -(rank := max(10, len(totals) // 10_000)))[-rank]
+    rank = max(10, len(totals) // 10_000)
+    a_full_cell = np.partition(totals, -rank)[-rank]
     return bool(np.median(totals) < min(100, a_full_cell / 50))
 
 
 def reciprocal(backend: Backend, totals: Array) -> Array:
-    """An empty sample stays zero under any factor. So does one whose total is too small to divide by."""
+    """1 / totals, in the same shape, with 1 for a total that is 0 or too small to divide by.
+
+    An empty sample stays zero under any factor, and so in effect does one with so small a total.
+    """
     return backend.fused(_reciprocal)(totals)
 
 
@@ -177,13 +200,16 @@ def _add_statistics(
     n_batches: int = 1,
     **others: Any,
 ) -> Array:
-    totals, values = _row_totals(backend, block, sums), values_of(block)
+    """Add the block's moments to `sums`. Gives columns: totals, detected genes if asked, and `also`'s."""
+    totals = _row_totals(backend, block, sums)
+    values = values_of(block)
     factors = reciprocal(backend, totals) if of_fractions else None
     add_batch_moments(backend, block, sums, factors, batches, n_batches)
     if values.size:
         sums.add("negative", backend.cast(backend.xp.reshape(backend.xp.min(values), (1,)) < 0, np.float64))
     columns = [totals, backend.row_sums(backend.nonzero(block))] if count_detected else [totals]
-    rows, more = backend.xp.stack(columns, axis=1), also(backend, block, sums, **others)
+    rows = backend.xp.stack(columns, axis=1)
+    more = also(backend, block, sums, **others)
     return rows if more is None else backend.xp.concat([rows, more], axis=1)
 
 

@@ -30,7 +30,10 @@ def _sum_negatives(backend: Backend, block: Block, sums: Sums) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class Clip(Step):
-    """clip(x, low, high) - clip(0, low, high). The second term keeps zeros zero, and centring removes it."""
+    """Each gene's bounds, for clip(x, low, high) - clip(0, low, high). Both are (n_genes,).
+
+    The second term keeps zeros zero, and centring removes it.
+    """
 
     gene_fields = ("low", "high")
 
@@ -38,7 +41,9 @@ class Clip(Step):
     high: np.ndarray
 
     def apply(self, backend: Backend, block: Block) -> Block:
-        xp, zero = backend.xp, np.clip(0, self.low, self.high)
+        """Clip a block (n_rows, n_genes). A sparse one stays sparse."""
+        xp = backend.xp
+        zero = np.clip(0, self.low, self.high)
         low, high = (backend.by_column(block, backend.asarray(bound)) for bound in (self.low, self.high))
         origin = backend.by_column(block, backend.asarray(zero)) if zero.any() else 0.0
         # Adding x * 0 turns an infinity into NaN, where clipping would hide it.
@@ -51,7 +56,7 @@ class Residualize(Step):
 
     gene_fields = ("effects",)
 
-    effects: np.ndarray  # genes x the design's columns
+    effects: np.ndarray  # (n_genes, n_design_columns)
     design: DesignMatrix | None = None  # of the samples at hand
 
     def __call__(self, backend: Backend, block: Block, rows: slice) -> Block:
@@ -62,6 +67,12 @@ class Residualize(Step):
 
 @dataclass(frozen=True, eq=False)
 class Preparation:
+    """The fitted steps that turn a block of input values into a block of the matrix that is decomposed.
+
+    Called on a block (n_rows, n_input_genes), it gives (n_rows, n_used_genes). It floors, selects genes,
+    normalises, residualises and clips, in that order, but takes the samples' factors from all genes.
+    """
+
     normalization: Normalization | None = None
     columns: np.ndarray | None = None  # rising positions of the used genes; None for all
     clip: Clip | None = None
@@ -91,7 +102,7 @@ class Preparation:
         return bool(self.residualize or (self.normalization and not self.normalization.keeps_zeros))
 
     def with_genes(self, columns: np.ndarray) -> "Preparation":
-        """With these as the used genes."""
+        """The preparation with these positions among the input's genes as the used genes."""
         normalization = self.normalization and self.normalization.with_selected_genes(columns)
         return replace(self, normalization=normalization, columns=columns)
 
@@ -100,11 +111,13 @@ class Preparation:
         return Preparation(self.normalization, columns, floor=self.floor, factors=self.factors)
 
     def for_new_samples(self) -> "Preparation":
+        """The preparation without what belongs to the fitted samples: their factors and their design."""
         return replace(
             self, factors=None, residualize=self.residualize and Residualize(self.residualize.effects)
         )
 
     def apply_to(self, raw: Matrix, dtype: DTypeLike, *, keep: bool = False) -> Matrix:
+        """The prepared matrix, computed in each pass. With `keep`, the blocks that fit are cached."""
         idle = self.columns is None and not (
             self.normalization or self.residualize or self.clip or self.floor
         )

@@ -14,6 +14,7 @@ from gpupca.blocks.passes import Matrix, Moments, Pass, Sums, add_moments
 # No entry of a matrix, or of its product with a unit vector, exceeds its Frobenius norm.
 _HALF_NORM = 2.0**13  # float16 ends at 65,504
 _SHIFT_STEPS = 256  # to a standard deviation
+# The range of Frobenius norms whose products each precision can hold.
 _NORMS = {"float16": (2.0**6, 60_000.0), "float32": (1e-10, 1e15), "float64": (0.0, np.inf)}
 
 _SUM_BYTES = 16  # for each entry: its float64 sum, and one block's partial sum
@@ -21,7 +22,10 @@ _SUM_BYTES = 16  # for each entry: its float64 sum, and one block's partial sum
 
 @dataclass(frozen=True, eq=False)
 class Conversion:
-    """Y = (X - shift) * scale in `precision`, with a shift and a scale for each gene. None does nothing."""
+    """A transform of blocks to Y = (X - shift) * scale in `precision`.
+
+    The shift and the scale are (n_genes,), or None to do nothing.
+    """
 
     precision: np.dtype
     shift: np.ndarray | None = None
@@ -30,22 +34,23 @@ class Conversion:
 
     @classmethod
     def to_half(cls, moments: Moments, inverse_scale: np.ndarray, *, center: bool, by_row: bool) -> Self:
-        """To the centred and scaled matrix, nearly, times the number that fits it to float16's range."""
-        norm = cls(HALF, moments.mean if center else None, inverse_scale).norm(moments)
+        """The conversion to nearly the centred and scaled matrix, times a number that fits it to float16."""
+        norm = cls(HALF, shift=moments.mean if center else None, scale=inverse_scale).norm(moments)
         scale = inverse_scale * (_HALF_NORM / norm if norm else 1)
         if not center:
-            return cls(HALF, None, scale, by_row)
+            return cls(HALF, scale=scale, by_row=by_row)
         # All of a gene's zeros become one value, whose rounding errors would add up. So it is made exact.
         spread = np.sqrt(moments.variance) * scale
         with np.errstate(all="ignore"):
             step = 2 ** np.floor(np.log2(spread / _SHIFT_STEPS)) / scale
             shift = np.where(spread > 0, np.round(moments.mean / step) * step, moments.mean)
-        return cls(HALF, shift, scale, by_row)
+        return cls(HALF, shift=shift, scale=scale, by_row=by_row)
 
     @property
     def arrays(self) -> dict[str, np.ndarray]:
         """The shift and the scale by name, where they do something."""
-        return {name: values for name in ("shift", "scale") if (values := getattr(self, name)) is not None}
+        named = {"shift": self.shift, "scale": self.scale}
+        return {name: values for name, values in named.items() if values is not None}
 
     def norm(self, moments: Moments) -> float:
         """The Frobenius norm of Y."""
@@ -60,6 +65,7 @@ class Conversion:
         return low <= self.norm(moments) <= high
 
     def without_shift_of(self, genes: np.ndarray) -> Self:
+        """The conversion that leaves the genes at these positions unshifted."""
         if self.shift is None:
             return self
         shift = self.shift.copy()
@@ -67,6 +73,10 @@ class Conversion:
         return replace(self, shift=shift if shift.any() else None)
 
     def apply_to(self, matrix: Matrix, *, keep: bool = False) -> Matrix:
+        """The matrix whose blocks are converted in each pass, or the same one if nothing shifts or scales.
+
+        With `keep`, the converted blocks that fit are cached.
+        """
         return matrix.map_blocks_for_passes(self, keep=keep) if self.arrays else matrix
 
     def __call__(self, backend: Backend, block: Block, rows: slice) -> Block:
@@ -79,7 +89,10 @@ class Conversion:
 
 @dataclass(frozen=True, eq=False)
 class CrossProduct:
-    """YᵀY, where Y is the matrix after `conversion`. Its rows and columns are in `order`."""
+    """The sum YᵀY, (n_columns, n_columns), where Y is the matrix after `conversion`.
+
+    Its rows and columns are in `order`, (n_columns,).
+    """
 
     total: Array
     order: np.ndarray
@@ -97,17 +110,24 @@ def sum_cross_product(
     moments: bool = False,
     design: DesignMatrix | None = None,
 ) -> CrossProduct:
-    backend, (n_rows, n_columns) = matrix.backend, matrix.shape
+    """Sum YᵀY over the converted blocks, in one pass that also gathers any moments and totals asked for.
+
+    `density` (n_columns,) tells the rare columns, which stay sparse and come last. It is None for dense
+    blocks.
+    """
+    backend = matrix.backend
+    n_rows, n_columns = matrix.shape
     rare = np.empty(0, np.intp)
     if density is not None:
         rare = matrix.runner.worker.rates.rare_columns(density, n_rows)
     common = np.delete(np.arange(n_columns), rare)
     if conversion.by_row:
-        matrix, arguments = conversion.apply_to(matrix), {}
+        matrix = conversion.apply_to(matrix)
+        arguments = {}
     else:
         conversion = conversion.without_shift_of(rare)
         arguments = {name: values[common] for name, values in conversion.arrays.items()}
-    layout = _Layout(common, rare, conversion.precision, moments)
+    layout = _Layout(common=common, rare=rare, precision=conversion.precision, moments=moments)
     task = Pass(
         label,
         _add_cross_product,
@@ -128,11 +148,15 @@ def sum_cross_product(
         total += backend.xp.tril(total, k=-1).T
     measured = matrix.finite_moments(outcome) if moments else None
     totals = backend.to_host(outcome.sums["totals"]) if design else None
-    return CrossProduct(total, np.append(common, rare), conversion, measured, totals)
+    return CrossProduct(
+        total=total, order=np.append(common, rare), conversion=conversion, moments=measured, totals=totals
+    )
 
 
 @dataclass(frozen=True, eq=False)
 class _Layout:
+    """Which columns a pass makes dense and which stay sparse, its precision, and whether it takes moments."""
+
     common: np.ndarray
     rare: np.ndarray
     precision: np.dtype
@@ -148,7 +172,8 @@ def _add_cross_product(
     scale: Array | None = None,
     design: Csr | None = None,
 ) -> None:
-    common, rare = layout.common, layout.rare
+    common = layout.common
+    rare = layout.rare
     if "common" not in sums:
         sums["common"] = backend.zeros(common.size, common.size)
         sums["rare"] = backend.zeros(rare.size, common.size + rare.size)

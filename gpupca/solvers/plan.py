@@ -1,4 +1,7 @@
-"""The rule that picks a solver: the least estimated time among those that fit in memory."""
+"""The rule that picks a solver: the least estimated time among those that fit in memory.
+
+A `Workload` describes the job, `Costs` prices each kind of work in it, and a `Plan` is one way to do it.
+"""
 
 import math
 from collections.abc import Iterator
@@ -14,22 +17,30 @@ from gpupca.errors import InputError
 from gpupca.solvers.eigenpairs import basis_size, expected_steps
 
 THREAD_SCALING = 0.8  # n cores are n to this power as fast as one, since they share the memory's bandwidth
-_LAUNCHES_PER_BLOCK, _LAUNCHES_PER_STEP, _STALLS_PER_STEP = 8, 25, 2  # roughly, on a GPU
+_USABLE = 1 - BLOCK_FRACTION  # of a memory budget, for a solver's state
 
+# Rough counts on a GPU
+_LAUNCHES_PER_BLOCK = 8
+_LAUNCHES_PER_STEP = 25
+_STALLS_PER_STEP = 2
+
+# Vectors in a Lanczos step
 _WIDTHS = (8, 16, 32, 64, 128, 256)
 _USUAL_WIDTH = 16
-_USABLE = 1 - BLOCK_FRACTION  # of a memory budget, for a solver's state
-_HALF_WIDTH = 64
+_HALF_WIDTH = 64  # at which a pass in float16 is compared with one in the usual precision
+
 _FILTER_PRODUCTS = 45  # with as many vectors as Lanczos has, that subspace iteration usually comes to
 _REFINING_STEPS = 5  # that follow a solve in float16
 
 
 @dataclass(frozen=True, eq=False)
 class Workload:
+    """The shape, density and storage of a matrix and what is asked of it, which decide a plan's cost."""
+
     n_rows: int
     n_columns: int
     n_comps: int
-    density: np.ndarray | None = None  # of each column; None for dense blocks
+    density: np.ndarray | None = None  # (n_columns,); None for dense blocks
     tolerance: float = 1e-4  # of the vectors
     in_double: bool = False  # even the first products are in float64
     may_use_half: bool = False
@@ -39,25 +50,32 @@ class Workload:
 
     @property
     def entries(self) -> int:
+        """The number of values, zeros included."""
         return self.n_rows * self.n_columns
 
     @property
     def stored(self) -> float:
+        """About how many values the blocks store."""
         return self.entries if self.density is None else self.n_rows * float(self.density.sum())
 
     def size(self, by_rows: bool) -> int:
-        """Of the eigenproblem."""
+        """The length of the eigenvectors: the number of rows if `by_rows`, and otherwise of columns."""
         return self.n_rows if by_rows else self.n_columns
 
 
 class Costs:
-    """Each method gives seconds. Blocks are multiplied on `device`, and all else is done on `driver`."""
+    """Estimates of the seconds that each kind of work takes on a workload.
+
+    Blocks are multiplied on `device`, and all else is done on `driver`.
+    """
 
     def __init__(self, work: Workload, device: Profile, driver: Profile, n_workers: int) -> None:
-        self.work, self.rates, self.driver = work, device.rates, driver
+        self.work = work
+        self.rates = device.rates
+        self.driver = driver
         self._parallel = device.compute_threads**THREAD_SCALING * n_workers
         self._precision = DOUBLE if work.in_double else SINGLE
-        self._double = 2 if work.in_double else 1
+        self._precision_factor = 2 if work.in_double else 1
         cache = device.memory * n_workers * CACHE_FRACTION
         cached = work.stored * (4 if work.density is None else 8) <= cache
         self._half_uncached = max(0, 1 - cache / (2 * work.entries))  # the fraction of the float16 blocks
@@ -68,11 +86,17 @@ class Costs:
         )
         n_blocks = math.ceil(work.entries / (device.block_entries or work.entries))
         self._overhead = _LAUNCHES_PER_BLOCK * self.rates.launch * n_blocks
-        self._overhead += work.recomputed * 10 * work.entries * self.rates.touch
+        if work.recomputed:
+            self._overhead += 10 * work.entries * self.rates.touch
 
     def matvec_pass(self, width: int, half: bool = False, *, exact: bool = False) -> float:
-        """Both products with a thin matrix, in float16, in float64 if `exact`, or as the work begins."""
-        work, rates = self.work, self.rates
+        """Seconds for a pass that makes both products with `width` vectors.
+
+        It is in float16 if `half`, in float64 if `exact`, and otherwise in the precision that the work begins
+        in.
+        """
+        work = self.work
+        rates = self.rates
         precision = DOUBLE if exact else self._precision
         if half:
             making = work.entries * rates.touch / 2 + work.stored * rates.touch
@@ -84,22 +108,27 @@ class Costs:
             seconds = (work.stored * (rates.sparse or 0) + 4 * work.n_rows * rates.touch) * columns
         else:
             sweeps = 1 if work.density is None else 3
-            seconds = work.entries * (width * rates.thin + sweeps * rates.touch) * self._double
+            seconds = work.entries * (width * rates.thin + sweeps * rates.touch) * self._precision_factor
             seconds += work.entries * width * rates.slowdown(precision)
         return self._pass(2 * seconds)
 
     def cross_product(self, by_rows: bool, half: bool) -> float:
-        """The pass that sums it, and completing it afterwards."""
-        work, rates, size = self.work, self.rates, self.work.size(by_rows)
-        length, stored, common = work.size(not by_rows), 0.0, size
+        """Seconds for the pass that sums the cross-product, and for completing it afterwards."""
+        work = self.work
+        rates = self.rates
+        size = self.work.size(by_rows)
+        length = work.size(not by_rows)
+        stored = 0.0
+        common = size
         if work.density is not None:
             density = np.full(size, work.density.mean()) if by_rows else work.density
             rare = rates.rare_columns(density, length)
-            stored, common = float(density[rare].sum()), size - len(rare)
+            stored = float(density[rare].sum())
+            common = size - len(rare)
         if half:
             row = size**2 * rates.half
         else:
-            row = rates.square_row(stored, common) * self._double
+            row = rates.square_row(stored, common) * self._precision_factor
             row += size**2 / 2 * rates.slowdown(self._precision)
         seconds = length * (row + 2 * common * rates.touch)
         if common < size:  # parting rare columns from common ones, and sorting them by column
@@ -107,22 +136,22 @@ class Costs:
         return self._pass(seconds) + 100 * size**2 * rates.touch
 
     def cross_product_matvec(self, size: int, width: int) -> float:
-        """A cross-product that has been summed, times a thin matrix."""
+        """Seconds to multiply a cross-product that has been summed by `width` vectors."""
         return self.algebra(width * size**2) + 2 * size**2 * self.driver.rates.touch
 
     def step(self, size: int, width: int) -> float:
-        """Lanczos's own work in a step, which is mostly keeping its basis orthogonal."""
+        """Seconds for Lanczos's own work in a step, which is mostly keeping its basis orthogonal."""
         rates = self.driver.rates
         waiting = _LAUNCHES_PER_STEP * rates.launch + _STALLS_PER_STEP * rates.stall
         return self.algebra(size * width * (3 * self._mean_basis(size, width) + 10 * width)) + waiting
 
     def lanczos(self, size: int, width: int, step_seconds: float, more_steps: int = 0) -> float:
-        """All steps, and the tests for convergence, which never take longer than the steps."""
+        """Seconds for all steps and the tests for convergence, which never take longer than the steps."""
         test = min(self.driver.rates.eigh_seconds(self._mean_basis(size, width)), step_seconds)
         return (self._steps(width) + more_steps) * (step_seconds + test)
 
     def algebra(self, multiply_adds: float) -> float:
-        """Products in float64 between passes."""
+        """Seconds for products in float64 between passes."""
         rates = self.driver.rates
         return (
             multiply_adds * (2 * rates.thin + rates.slow_double) / self.driver.compute_threads**THREAD_SCALING
@@ -140,18 +169,20 @@ class Costs:
 
 @dataclass(frozen=True)
 class Plan:
+    """One way to find the components: a solver, the side it works on, and the memory it needs."""
+
     solver: str
     by_rows: bool  # the eigenproblem is as large as the number of rows, not of columns
     half: bool  # the first products are in float16
     width: int  # vectors in a Lanczos step
     n_vectors: int  # the components, and any extra ones that help to refine them
-    state_bytes: int
+    state_bytes: int  # what the solver holds, beside the blocks
     subspace_iteration: bool = False  # it is tried before Lanczos
 
 
 def choose_plan(work: Workload, solver: str, runner: Runner) -> tuple[Plan, float]:
     """The quickest plan that fits, and the seconds that a Lanczos step takes in it."""
-    costs = Costs(work, runner.worker, runner.backend.profile, runner.n_workers)
+    costs = Costs(work, device=runner.worker, driver=runner.backend.profile, n_workers=runner.n_workers)
     plans = plans_that_fit(work, solver, runner)
     # Float16 needs more passes, which is a poor trade only if each reads a file or is no quicker.
     if not costs.rereading and costs.matvec_pass(_HALF_WIDTH, half=True) < costs.matvec_pass(_HALF_WIDTH):
@@ -167,14 +198,18 @@ def choose_plan(work: Workload, solver: str, runner: Runner) -> tuple[Plan, floa
 
 
 def plans_that_fit(work: Workload, solver: str, runner: Runner) -> list[Plan]:
-    """Those of `solver` within the memory budget. The shape tells that, so a job can be refused at once."""
+    """The plans of `solver` that fit in the memory budget. It raises `InputError` if none does.
+
+    The shape tells that, so a job can be refused at once.
+    """
     plans = [
         plan
         for plan in _plans(work, runner.worker, runner.backend.profile)
         if solver in ("auto", plan.solver)
     ]
     device = min(runner.worker, runner.backend.profile, key=lambda profile: profile.memory)
-    if fitting := [plan for plan in plans if plan.state_bytes <= device.memory * _USABLE]:
+    fitting = [plan for plan in plans if plan.state_bytes <= device.memory * _USABLE]
+    if fitting:
         return fitting
     raise InputError(
         f"{work.n_comps} components of {work.n_rows:,} x {work.n_columns:,} values"
@@ -188,7 +223,8 @@ def plans_that_fit(work: Workload, solver: str, runner: Runner) -> list[Plan]:
 
 def rough_seconds(work: Workload, device: Profile) -> float:
     """About how long the job takes on that device, which decides whether a faster one is worth starting."""
-    costs, by_rows = Costs(work, device, device, 1), work.n_rows < work.n_columns
+    costs = Costs(work, device=device, driver=device, n_workers=1)
+    by_rows = work.n_rows < work.n_columns
     if device.kind == "gpu":  # whose plans are few, and may all be too large for what is free
         plans = _plans(replace(work, may_use_half=True), device, device)
         seconds = [_seconds(plan, costs) for plan in plans if plan.state_bytes <= device.memory * _USABLE]
@@ -198,28 +234,39 @@ def rough_seconds(work: Workload, device: Profile) -> float:
     iterating = costs.lanczos(size, _USUAL_WIDTH, costs.matvec_pass(_USUAL_WIDTH) + step)
     if size**2 > work.stored * work.n_comps:  # no cross-product can win, and pricing one takes a while
         return iterating
-    return min(iterating, costs.cross_product(by_rows, False) + costs.matvec_pass(work.n_comps))
+    return min(iterating, costs.cross_product(by_rows, half=False) + costs.matvec_pass(work.n_comps))
 
 
 def _plans(work: Workload, device: Profile, driver: Profile) -> Iterator[Plan]:
-    for by_rows, half in product((False, True), (False, True) if work.may_use_half else (False,)):
+    """Yield every plan for the work, whether or not it fits in memory."""
+    half_choices = (False, True) if work.may_use_half else (False,)
+    for by_rows, half in product((False, True), half_choices):
         size = work.size(by_rows)
         # Tensor cores take 16 columns at a time.
         n_vectors = 16 * math.ceil((work.n_comps + 8) / 16) if half else work.n_comps
         # By rows, a GPU also holds the loadings while they are made. On the host they are the result.
-        loadings = 3 * 8 * work.n_columns * work.n_comps if by_rows and driver.kind == "gpu" else 0
-        state = (6 if driver.rates.decomposes_fully(size, work.n_comps) else 4) * 8 * size**2
+        loadings_bytes = 3 * 8 * work.n_columns * work.n_comps if by_rows and driver.kind == "gpu" else 0
+        state_bytes = (6 if driver.rates.decomposes_fully(size, work.n_comps) else 4) * 8 * size**2
         if half:
-            state = max(state, 8 * size**2 + _lanczos_bytes(size, n_vectors, n_vectors))
+            state_bytes = max(state_bytes, 8 * size**2 + _lanczos_bytes(size, n_vectors, n_vectors))
         width = n_vectors if driver.rates.stall else _USUAL_WIDTH  # a GPU's steps cost the same at any width
-        yield Plan("gram" if by_rows else "covariance", by_rows, half, width, n_vectors, state + loadings)
-        for width in [n_vectors] if half else _WIDTHS[_WIDTHS.index(device.rates.narrowest) :]:
-            state = _lanczos_bytes(size, n_vectors, width) + loadings
-            yield Plan("randomized", by_rows, half, width, n_vectors, state)
+        direct = Plan(
+            solver="gram" if by_rows else "covariance",
+            by_rows=by_rows,
+            half=half,
+            width=width,
+            n_vectors=n_vectors,
+            state_bytes=state_bytes + loadings_bytes,
+        )
+        yield direct
+        widths = [n_vectors] if half else _WIDTHS[_WIDTHS.index(device.rates.narrowest) :]
+        for width in widths:
+            state_bytes = _lanczos_bytes(size, n_vectors, width)
+            yield replace(direct, solver="randomized", width=width, state_bytes=state_bytes + loadings_bytes)
 
 
 def _lanczos_bytes(size: int, n_vectors: int, width: int) -> int:
-    """The basis, the blocks of vectors beside it, and the projected matrix while it is decomposed."""
+    """Bytes for the basis, the vectors beside it, and the projected matrix while it is decomposed."""
     basis = min(basis_size(n_vectors, width), size)
     return 8 * (size * (basis + basis // 3 + 2 * n_vectors + 8 * width) + 5 * basis**2)
 
@@ -232,9 +279,12 @@ def _step_seconds(plan: Plan, costs: Costs) -> float:
 
 
 def _seconds(plan: Plan, costs: Costs) -> float:
-    """Without the pass for the scores, which every plan makes."""
-    work, rates, size = costs.work, costs.driver.rates, costs.work.size(plan.by_rows)
-    step, refining = _step_seconds(plan, costs), _REFINING_STEPS * plan.half
+    """The estimated time of a plan, without the pass for the scores, which every plan makes."""
+    work = costs.work
+    rates = costs.driver.rates
+    size = costs.work.size(plan.by_rows)
+    step = _step_seconds(plan, costs)
+    refining = _REFINING_STEPS if plan.half else 0
     seconds = costs.matvec_pass(plan.n_vectors) if plan.half else 0.0
     if plan.by_rows:
         seconds += costs.transposing + costs.algebra(4 * work.n_columns * work.n_comps**2)

@@ -49,7 +49,8 @@ def _project(
     dtype: np.dtype,
 ) -> Array:
     """Each row's scores and then its residual, by Pythagoras: the loadings are orthonormal."""
-    xp, block = backend.xp, backend.for_products(block, np.float64)
+    xp = backend.xp
+    block = backend.for_products(block, np.float64)
     if isinstance(block, Csr):  # subtracting the shift would fill it
         center = shift * inverse_scale
         block = block.with_data(block.data * backend.by_column(block, inverse_scale))
@@ -58,7 +59,8 @@ def _project(
         squares = backend.row_sums(block.with_data(excess)) + center @ center
     else:
         block = backend.convert(block, np.float64, shift, inverse_scale)
-        scores, squares = backend.product(block, loadings), backend.row_sums(block * block)
+        scores = backend.product(block, loadings)
+        squares = backend.row_sums(block * block)
     scores = scores + filled_scores
     outside = squares + filled_squares - xp.sum(scores * scores, axis=1)
     residuals = xp.sqrt(xp.maximum(outside, xp.zeros_like(outside)))

@@ -15,26 +15,33 @@ from gpupca.preprocess.counts import CountStatistics
 from gpupca.preprocess.values.detect import Kind
 
 # Sorting and masking make many copies. On a CPU those of a tile stay in cache; a GPU needs larger ones.
-_CPU_TILE, _GPU_TILE = 2**16, 2**23
+_CPU_TILE = 2**16
+_GPU_TILE = 2**23
 _BUDGET_PER_VALUE = 512  # bytes, so that a tile's copies take a small part of a card's budget
 
 
 @dataclass(frozen=True, eq=False)
 class Step:
-    """A step's fields are its parameters. Those not in `gene_fields` are numbers or short arrays."""
+    """A fitted step of the preparation, whose fields are its parameters.
+
+    Those in `gene_fields` are (n_genes,). The others are numbers or short arrays.
+    """
 
     gene_fields: ClassVar[tuple[str, ...]] = ()  # each holds a value for each gene, or None
 
     @classmethod
     def restored(cls, per_gene: Callable[[str], np.ndarray | None], others: Mapping[str, Any]) -> Self:
+        """The step from its saved parameters. `per_gene` gives each of `gene_fields` by name."""
         return cls(**{name: per_gene(name) for name in cls.gene_fields}, **others)
 
     @property
     def gene_parameters(self) -> dict[str, np.ndarray]:
+        """The parameters that hold a value for each gene, (n_genes,), by name. None is left out."""
         return {name: values for name in self.gene_fields if (values := getattr(self, name)) is not None}
 
     @property
     def other_parameters(self) -> dict[str, Any]:
+        """The parameters that are not in `gene_fields`, by name."""
         return {name: value for name, value in vars(self).items() if name not in self.gene_fields}
 
     def for_genes(self, positions: np.ndarray) -> Self:
@@ -43,11 +50,16 @@ class Step:
 
 
 def by_tiles(backend: Backend, block: Block, function: Callable[..., Array], *per_row: Array) -> Array:
-    """`function` of a few dense float64 rows at a time, and of `per_row` as columns; its results stacked."""
-    profile, (n_rows, n_columns) = backend.profile, block.shape
+    """Apply `function` to a few dense float64 rows of the block at a time, and stack its results.
+
+    It is also given those rows of each of `per_row` (n_rows,), as columns.
+    """
+    profile = backend.profile
+    (n_rows, n_columns) = block.shape
     dense = backend.dense(block, np.float32 if block.dtype == backend.xp.float32 else np.float64)
     n_values = _CPU_TILE if profile.kind == "cpu" else min(_GPU_TILE, profile.memory // _BUDGET_PER_VALUE)
-    step, results = max(1, n_values // n_columns), []
+    step = max(1, n_values // n_columns)
+    results = []
     with np.errstate(all="ignore"):  # zeros pass through as infinities, and are masked afterwards
         for start in range(0, n_rows, step):
             rows = slice(start, min(start + step, n_rows))
@@ -57,7 +69,10 @@ def by_tiles(backend: Backend, block: Block, function: Callable[..., Array], *pe
 
 
 def row_runs(backend: Backend, block: Block) -> Iterator[tuple[slice, Block]]:
-    """Runs of rows in the block's own form, whose copies stay in a CPU's cache. A GPU takes it whole."""
+    """Yield row ranges and their part of the block, sparse if it is, whose copies stay in a CPU's cache.
+
+    A GPU takes the block whole.
+    """
     n_rows = block.shape[0]
     if backend.profile.kind != "cpu":
         yield slice(0, n_rows), block
@@ -69,12 +84,16 @@ def row_runs(backend: Backend, block: Block) -> Iterator[tuple[slice, Block]]:
 
 
 def pick(backend: Backend, rows: Array, positions: Array) -> Array:
-    """Each row's value at its own position, rounded down and kept inside the row. Both are columns."""
+    """Each row's value at its own position, rounded down and kept inside the row.
+
+    `rows` is (n_rows, n_columns). `positions` and the result are (n_rows, 1).
+    """
     inside = backend.xp.clip(positions, 0.0, rows.shape[1] - 1.0)
     return backend.xp.take_along_axis(rows, backend.cast(inside, np.int64), axis=1)
 
 
 def replace_unless(backend: Backend, keep: Array, values: Array, other: float) -> Array:
+    """`values` where the mask `keep` is true and `other` elsewhere, in the same shape."""
     return backend.xp.where(keep, values, backend.asarray(other, np.float64))
 
 
@@ -91,9 +110,8 @@ class Normalization(Step, ABC):
     is_log1p: ClassVar[bool] = False  # of values from 0, which scanpy records in `uns["log1p"]`
     keeps_zeros: ClassVar[bool] = True  # otherwise sparse blocks come out dense
     scales_to_target: ClassVar[bool] = False  # its factors are the samples' totals, and it has `target_sum`
-    selects_first: ClassVar[bool] = (
-        False  # genes are ranked on the counts, and only those chosen are normalised
-    )
+    # Genes are ranked on the counts, and only those chosen are normalised.
+    selects_first: ClassVar[bool] = False
     format_version: ClassVar[int] = 1  # the oldest version of pca.h5ad that can hold it
     gene_fields: ClassVar[tuple[str, ...]] = ("reference",)
 
@@ -118,9 +136,9 @@ class Normalization(Step, ABC):
         return self
 
     def sample_factors(self, backend: Backend, block: Block) -> Array | None:
-        """What `apply` needs to know of each whole row, before genes are selected."""
+        """What `apply` needs to know of each whole row before genes are selected, (n_rows,); or None."""
         return None
 
     @abstractmethod
     def apply(self, backend: Backend, block: Block, factors: Array | None) -> Block:
-        """The normalised values of any of the rows' genes, computed in float64."""
+        """The normalised values of a block (n_rows, n_genes) of any of the genes, computed in float64."""

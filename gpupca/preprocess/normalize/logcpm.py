@@ -19,12 +19,14 @@ from gpupca.preprocess.counts import SMALLEST_DIVISOR, CountStatistics, reciproc
 from gpupca.preprocess.normalize.base import Normalization, by_tiles, pick, replace_unless
 
 _PRIOR_COUNT = 2
-_RATIO_TRIM, _ABUNDANCE_TRIM = 0.3, 0.05  # from each end
+# The fractions of genes that TMM trims from each end.
+_RATIO_TRIM = 0.3
+_ABUNDANCE_TRIM = 0.05
 
 
 @dataclass(frozen=True, eq=False)
 class LogCpm(Normalization):
-    """`reference` holds the counts of the sample that the others are compared with."""
+    """Log2 counts per million. `reference` holds the counts of the sample that others are compared with."""
 
     name = "logcpm"
     keeps_zeros = False
@@ -44,10 +46,11 @@ class LogCpm(Normalization):
         reference = _reference_sample(raw, statistics)
         libraries = raw.run("Fitting TMM factors", _libraries, rule=cls(reference)).rows
         scale = float(np.exp(np.log(statistics.totals[filled] / libraries[filled]).mean()))
-        return cls(reference, scale, scale * float(libraries[filled].mean())), scale * libraries
+        mean_library = scale * float(libraries[filled].mean())
+        return cls(reference=reference, factor_scale=scale, mean_library=mean_library), scale * libraries
 
     def sample_factors(self, backend: Backend, block: Block) -> Array:
-        """The corrected library sizes: each sample's total times its TMM factor."""
+        """The corrected library sizes, (n_rows,): each sample's total times its TMM factor."""
         assert self.reference is not None
         factors = by_tiles(backend, block, _Tmm(backend, self.reference))
         return backend.row_sums(block) * factors * float(self.factor_scale)
@@ -74,17 +77,22 @@ class _Tmm:
     """Each row's weighted mean ratio to the reference, over genes of middling ratio and abundance."""
 
     def __init__(self, backend: Backend, reference: np.ndarray) -> None:
-        genes, total = np.flatnonzero(reference), reference.sum()
+        genes = np.flatnonzero(reference)
+        total = reference.sum()
         counts = reference[genes]
-        self.backend, self.genes = backend, backend.asarray(genes)
+        self.backend = backend
+        self.genes = backend.asarray(genes)
         self.least_log = backend.asarray(-1e4, np.float64)  # in place of an absent gene's minus infinity
-        self.fractions, self.log_fractions, self.variances = map(
-            backend.asarray, (counts / total, np.log2(counts / total), 1 / counts - 1 / total)
-        )
+        self.fractions = backend.asarray(counts / total)
+        self.log_fractions = backend.asarray(np.log2(counts / total))
+        self.variances = backend.asarray(1 / counts - 1 / total)
 
     def __call__(self, tile: Array) -> Array:
-        backend, xp = self.backend, self.backend.xp
-        totals, counts = xp.sum(tile, axis=1, keepdims=True), xp.take(tile, self.genes, axis=1)
+        """The TMM factors (n_rows,) of dense counts (n_rows, n_genes)."""
+        backend = self.backend
+        xp = self.backend.xp
+        totals = xp.sum(tile, axis=1, keepdims=True)
+        counts = xp.take(tile, self.genes, axis=1)
         if not counts.shape[1]:
             return xp.ones_like(totals[:, 0])
         # Masks are multiplied in, because choosing by them takes several times as long.
@@ -101,23 +109,30 @@ class _Tmm:
 
     def _middle(self, values: Array, present: Array, trim: float) -> Array:
         """Which present values rank outside the trimmed ends. Equal values share their mean rank."""
-        backend, xp = self.backend, self.backend.xp
+        backend = self.backend
+        xp = self.backend.xp
         ordered = xp.sort(values, axis=1, stable=False)  # absent genes, at minus infinity, come first
         n_present = backend.count_true(present)
         n_trimmed = xp.floor(n_present * trim)
-        first, last = values.shape[1] - n_present + n_trimmed, values.shape[1] - 1 - n_trimmed
+        first = values.shape[1] - n_present + n_trimmed
+        last = values.shape[1] - 1 - n_trimmed
 
-        def cut(position: Array) -> tuple[Array, Array]:
+        def value_and_mean_rank(position: Array) -> tuple[Array, Array]:
             value = pick(backend, ordered, position)
             return value, (backend.count_true(ordered < value) + backend.count_true(ordered <= value) - 1) / 2
 
-        (low, low_rank), (high, high_rank) = cut(first), cut(last)
+        low, low_rank = value_and_mean_rank(first)
+        high, high_rank = value_and_mean_rank(last)
         above = (values > low) | ((values == low) & (low_rank >= first))
-        return present & above & ((values < high) | ((values == high) & (high_rank <= last)))
+        below = (values < high) | ((values == high) & (high_rank <= last))
+        return present & above & below
 
 
 def _reference_sample(raw: Matrix, statistics: CountStatistics) -> np.ndarray:
-    """The sample whose upper quartile is most typical; if most quartiles are 0, the best covered one."""
+    """The counts (n_genes,) of the sample whose upper quartile is most typical.
+
+    If most quartiles are 0, they are those of the best covered sample.
+    """
     filled = np.flatnonzero(statistics.totals > 0)
     expressed = np.flatnonzero(statistics.fractions.mean > 0)
     outcome = raw.run("Choosing a reference sample", partial(_quartiles_and_coverage, expressed=expressed))
@@ -129,11 +144,14 @@ def _reference_sample(raw: Matrix, statistics: CountStatistics) -> np.ndarray:
 
 
 def _quartiles_and_coverage(backend: Backend, block: Block, sums: Sums, expressed: np.ndarray) -> Array:
-    xp, position = backend.xp, 0.75 * (expressed.shape[0] - 1)
+    """Each row's upper quartile and sum of square roots over the `expressed` genes, (n_rows, 2)."""
+    xp = backend.xp
+    position = 0.75 * (expressed.shape[0] - 1)
 
     def measure(tile: Array) -> Array:
         ordered = xp.sort(tile, axis=1, stable=False)
-        low, high = ordered[:, math.floor(position)], ordered[:, math.ceil(position)]
+        low = ordered[:, math.floor(position)]
+        high = ordered[:, math.ceil(position)]
         return xp.stack([low + (high - low) * (position % 1), xp.sum(xp.sqrt(tile), axis=1)], axis=1)
 
     return by_tiles(backend, take_columns(block, expressed), measure)

@@ -15,7 +15,7 @@ from gpupca.preprocess.normalize.base import Normalization
 
 @dataclass(frozen=True, eq=False)
 class LogNorm(Normalization):
-    """`reference` is each gene's usual fraction of a sample's total."""
+    """Logs of counts scaled to `target_sum`. `reference` is each gene's usual fraction of a total."""
 
     name = "lognorm"
     for_cells = True
@@ -29,10 +29,11 @@ class LogNorm(Normalization):
 
     @classmethod
     def fit(cls, raw: Matrix, counts: CountStatistics) -> tuple[Self, np.ndarray]:
-        return cls(counts.fractions.mean, float(np.median(counts.totals[counts.totals > 0]))), counts.totals
+        median_total = float(np.median(counts.totals[counts.totals > 0]))
+        return cls(reference=counts.fractions.mean, target_sum=median_total), counts.totals
 
     def sample_factors(self, backend: Backend, block: Block) -> Array:
-        """The totals."""
+        """Each row's total, (n_rows,)."""
         return backend.row_sums(block)
 
     def apply(self, backend: Backend, block: Block, factors: Array | None) -> Block:

@@ -16,13 +16,16 @@ from gpupca.blocks.passes import Matrix
 from gpupca.preprocess.counts import CountStatistics
 from gpupca.preprocess.normalize.base import Normalization, by_tiles
 
-THETA = 100.0
+THETA = 100.0  # the negative binomial's inverse dispersion
 _LEAST_VARIANCE = 1e-300  # so that a count of 0 where none is expected has a residual of 0
 
 
 @dataclass(frozen=True, eq=False)
 class Pearson(Normalization):
-    """`reference` is each gene's mean count. As in scanpy, totals are taken over the selected genes only."""
+    """Pearson residuals, clipped to ±`limit`. `reference` is each gene's mean count.
+
+    As in scanpy, totals are taken over the selected genes only.
+    """
 
     name = "pearson"
     needs_counts = True
@@ -43,14 +46,16 @@ class Pearson(Normalization):
 
     @classmethod
     def fit(cls, raw: Matrix, counts: CountStatistics) -> tuple[Self, None]:
-        return cls(counts.genes.mean, np.ones(raw.shape[1], bool), math.sqrt(raw.shape[0])), None
+        n_samples, n_genes = raw.shape
+        rule = cls(reference=counts.genes.mean, counted=np.ones(n_genes, bool), limit=math.sqrt(n_samples))
+        return rule, None
 
     def with_selected_genes(self, columns: np.ndarray) -> Self:
         assert self.counted is not None
         return replace(self, counted=np.isin(np.arange(len(self.counted)), columns))
 
     def sample_factors(self, backend: Backend, block: Block) -> Array:
-        """Each sample's total over the mean total."""
+        """Each row's total over the mean total, (n_rows,)."""
         assert self.reference is not None and self.counted is not None
         if not self.counted.all():
             counted = backend.by_column(block, backend.asarray(self.counted, np.float32))
@@ -85,6 +90,7 @@ def deviation(xp: Any, expected: Array) -> Array:
 
 
 def clipped(xp: Any, residuals: Array, limit: Array) -> Array:
+    """The residuals, kept within ±`limit`."""
     return xp.minimum(xp.maximum(residuals, -limit), limit)
 
 

@@ -23,27 +23,38 @@ from gpupca.preprocess.counts import CountStatistics
 from gpupca.preprocess.normalize.base import Normalization, by_tiles, pick, replace_unless
 from gpupca.threads import ordered_map
 
-TREND_GENES, TREND_SAMPLES = 1000, 2000
-_LOWEST_MEAN = 5
-_FEWEST_GENES, _FEWEST_FOR_CURVE = 3, 20
-_USUAL_DISPERSION = 0.01  # of genetically identical organisms: a biological variation of 10%
-_INTEGRAL_START = 0.01  # 1 / sd has a pole at 0, and DESeq2's numerical integral begins about here
-_CURVE_STEP, _CURVE_POINTS = 0.025, 512  # in asinh(√q), which reaches counts of 3e10
-
+# Size factors
 _ENOUGH_GENES = 100  # for a steady median; or a tenth of a small panel
 _FALLBACK_GENES = 1000  # or half of a small panel
 
-_SMALLEST = 1e-8
+# Each gene's dispersion, alpha
+_SMALLEST_DISPERSION = 1e-8
 INFORMATIVE = 1e-6  # below this, a gene is Poisson as far as its counts can tell
-_SMALLEST_MEAN = 0.5
+_SMALLEST_EXPECTED_COUNT = 0.5
 _HALVINGS = 15  # of the range of log(alpha), which leaves an error below 0.1%
 _TILE_VALUES = 2**16
+
+# The trend of dispersions
+TREND_GENES = 1000
+TREND_SAMPLES = 2000
+_WELL_EXPRESSED_MEAN = 5
+_FEWEST_FOR_TREND = 3
+_FEWEST_FOR_CURVE = 20
+_USUAL_DISPERSION = 0.01  # of genetically identical organisms: a biological variation of 10%
 _NEIGHBOURS = 0.7  # the fraction of genes in each local regression
+
+# The transformation's curve, where the trend is local
+_INTEGRAL_START = 0.01  # 1 / sd has a pole at 0, and DESeq2's numerical integral begins about here
+_CURVE_STEP = 0.025  # in asinh(√q)
+_CURVE_POINTS = 512  # which reach counts of 3e10
 
 
 @dataclass(frozen=True, eq=False)
 class Vst(Normalization):
-    """`reference` is the geometric mean of each gene that size factors use, and 0 for the others."""
+    """The fitted transformation: a reference for size factors, and a trend of dispersions.
+
+    `reference` is the geometric mean of each gene that size factors use, and 0 for the others.
+    """
 
     name = "vst"
     keeps_zeros = False
@@ -67,10 +78,9 @@ class Vst(Normalization):
         reference, filled = fit_reference(raw)
         outcome = raw.run("Averaging genes", _add_normalized, rule=cls(reference))
         gene_means = raw.backend.to_host(outcome.sums["normalized"]) / filled.sum()
-        trend_counts = _trend_counts(raw, gene_means, outcome.rows * filled)
-        return cls._with_trend(
-            reference, gene_means, *trend_counts, raw.backend.profile.threads
-        ), outcome.rows
+        trend_counts, trend_factors = _trend_counts(raw, gene_means, outcome.rows * filled)
+        threads = raw.backend.profile.threads
+        return cls._with_trend(reference, gene_means, trend_counts, trend_factors, threads), outcome.rows
 
     @classmethod
     def _with_trend(
@@ -81,20 +91,27 @@ class Vst(Normalization):
         factors: np.ndarray,
         threads: int,
     ) -> Self:
+        """The rule with a parametric trend, or else a local one, or else one dispersion for all genes.
+
+        It is fitted to `counts` (n_trend_samples, n_trend_genes), whose size factors are `factors`.
+        """
         means = (counts / factors[:, None]).mean(axis=0)
         dispersions = gene_dispersions(counts, factors, threads) if len(counts) > 1 else np.zeros_like(means)
-        means, dispersions = (values[dispersions > INFORMATIVE] for values in (means, dispersions))
-        if len(means) >= _FEWEST_GENES and (coefficients := parametric_trend(means, dispersions)):
-            return cls(reference, *coefficients)
+        informative = dispersions > INFORMATIVE
+        means = means[informative]
+        dispersions = dispersions[informative]
+        coefficients = parametric_trend(means, dispersions) if len(means) >= _FEWEST_FOR_TREND else None
+        if coefficients is not None:
+            return cls(reference, asymptotic_dispersion=coefficients[0], extra_poisson=coefficients[1])
         if len(means) >= _FEWEST_FOR_CURVE:
             say("Dispersions do not follow a + b / mean, so vst uses a smooth local trend, as DESeq2 does.")
             return cls(reference, curve=_integrated_curve(means, dispersions, factors, gene_means))
-        dispersion = float(dispersions.mean()) if len(means) >= _FEWEST_GENES else _USUAL_DISPERSION
+        dispersion = float(dispersions.mean()) if len(means) >= _FEWEST_FOR_TREND else _USUAL_DISPERSION
         say(f"Too few genes vary enough to fit a trend, so vst gives all a dispersion of {dispersion:.2g}.")
-        return cls(reference, dispersion)
+        return cls(reference, asymptotic_dispersion=dispersion)
 
     def sample_factors(self, backend: Backend, block: Block) -> Array:
-        """The size factors."""
+        """Each row's size factor, (n_rows,)."""
         assert self.reference is not None
         return size_factors(backend, block, self.reference)
 
@@ -112,16 +129,18 @@ class Vst(Normalization):
         return backend.fused(_log_of_roots)(normalized, knee) * (2 / math.log(2)) - 2
 
     def _by_curve(self, backend: Backend, normalized: Array) -> Array:
-        xp, last = backend.xp, self.curve.size - 2.0
+        xp = backend.xp
+        last = self.curve.size - 2.0
         position = xp.reshape(backend.fused(_log_of_roots)(normalized, 1.0) / _CURVE_STEP, (-1,))
         below = replace_unless(backend, position < last, xp.floor(position), last)
         index = backend.cast(below, np.int64)
-        value, slope = (xp.take(backend.asarray(table), index) for table in (self.curve, np.diff(self.curve)))
+        value = xp.take(backend.asarray(self.curve), index)
+        slope = xp.take(backend.asarray(np.diff(self.curve)), index)
         return xp.reshape(value + slope * (position - below), normalized.shape)
 
 
 def _log_of_roots(xp: Any, values: Array, knee: float) -> Array:
-    """With a knee of 1 this is asinh(√values), but quicker."""
+    """log(√values + √(values + knee)). With a knee of 1 this is asinh(√values), but quicker."""
     return xp.log(xp.sqrt(values) + xp.sqrt(values + knee))
 
 
@@ -133,16 +152,23 @@ def _trend_counts(raw: Matrix, gene_means: np.ndarray, factors: np.ndarray) -> t
         samples = np.random.default_rng(0).choice(samples, TREND_SAMPLES, replace=False)
         factors = factors * np.isin(np.arange(len(factors)), samples)
     arguments = {"genes": tuple(_trend_genes(gene_means, len(samples)).tolist())}
-    parts = raw.run_pass(Pass("Fitting dispersions", _add_counts, arguments, {"factors": factors})).sums
+    task = Pass("Fitting dispersions", _add_counts, arguments, per_row={"factors": factors})
+    parts = raw.run_pass(task).sums
     counts = np.concatenate(parts["counts"], dtype=np.float64)
     return counts[:, counts.any(axis=0)], np.concatenate(parts["factors"])
 
 
 def _trend_genes(means: np.ndarray, n_samples: int) -> np.ndarray:
-    """Evenly spaced by rank among the well expressed genes. Where those are few, as many as is affordable."""
-    genes, most = np.flatnonzero(means > _LOWEST_MEAN), TREND_GENES
+    """The positions of the genes that the trend is fitted to.
+
+    They are evenly spaced by rank among the well expressed genes. Where those are few, as many of all genes
+    as is affordable are taken.
+    """
+    genes = np.flatnonzero(means > _WELL_EXPRESSED_MEAN)
+    most = TREND_GENES
     if len(genes) < TREND_GENES:
-        genes, most = np.flatnonzero(means > 0), TREND_GENES * TREND_SAMPLES // n_samples
+        genes = np.flatnonzero(means > 0)
+        most = TREND_GENES * TREND_SAMPLES // n_samples
     ranked = genes[np.argsort(means[genes], kind="stable")]
     ranks = np.linspace(1, len(ranked), min(most, len(ranked))).round().astype(np.intp)
     return np.sort(ranked[ranks - 1])
@@ -171,34 +197,39 @@ def _add_normalized(backend: Backend, block: Block, sums: Sums, rule: Vst) -> Ar
 
 def _add_counts(backend: Backend, block: Block, sums: Sums, genes: tuple[int, ...], factors: Array) -> None:
     factors = backend.to_host(factors)
-    if (rows := np.flatnonzero(factors)).size:
+    rows = np.flatnonzero(factors)
+    if rows.size:
         counts = whole_counts(backend, take_columns(take_rows(block, rows), np.array(genes)))
         sums.add("counts", [backend.to_host(backend.dense(counts, np.float64))])
         sums.add("factors", [factors[rows]])
 
 
-METHOD = Vst
-
-
 def whole_counts[BlockT: Block](backend: Backend, block: BlockT) -> BlockT:
-    """Estimated counts are rounded, as they are on their way from tximport into DESeq2."""
+    """Round estimated counts, as they are rounded on their way from tximport into DESeq2."""
     return backend.map_values(block, backend.xp.round)
 
 
 def fit_reference(raw: Matrix) -> tuple[np.ndarray, np.ndarray]:
-    """The geometric means of the genes that ratios are taken over (0 for others), and who has any counts."""
+    """The reference of the size factors, (n_genes,), and whether each sample has any counts, (n_samples,).
+
+    The reference is the geometric mean of each gene that ratios are taken over, and 0 for the others.
+    """
     outcome = raw.run("Fitting size factors", _add_logs)
     log_sums, detected = (raw.backend.to_host(outcome.sums[name]) for name in ("logs", "detected"))
     filled = outcome.rows
     if not filled.any():
         raise InputError("vst needs counts, but every value rounds to 0. Choose another `normalize`.")
-    used = _steady_genes(detected, int(filled.sum()))
+    used = _size_factor_genes(detected, int(filled.sum()))
     return np.where(used, np.exp(log_sums / detected.clip(min=1)), 0), filled
 
 
 def size_factors(backend: Backend, block: Block, reference: np.ndarray) -> Array:
-    """Zeros are left out of the median. A sample with nothing else gets 1."""
-    xp, used = backend.xp, np.flatnonzero(reference)
+    """Each row's median ratio to `reference` (n_genes,), as (n_rows,).
+
+    Zeros are left out of the median. A sample with nothing else gets 1.
+    """
+    xp = backend.xp
+    used = np.flatnonzero(reference)
     if not used.size:
         return backend.zeros(block.shape[0]) + 1
     means = backend.asarray(reference[used])
@@ -213,9 +244,10 @@ def size_factors(backend: Backend, block: Block, reference: np.ndarray) -> Array
     return by_tiles(backend, take_columns(block, used), median_ratio)
 
 
-def _steady_genes(detected: np.ndarray, n_samples: int) -> np.ndarray:
-    """The genes without a zero, or the most often detected ones if those are too few."""
-    complete, n_expressed = detected == n_samples, np.count_nonzero(detected)
+def _size_factor_genes(detected: np.ndarray, n_samples: int) -> np.ndarray:
+    """A mask of the genes without a zero, or of the most often detected ones if those are too few."""
+    complete = detected == n_samples
+    n_expressed = np.count_nonzero(detected)
     if complete.sum() >= min(_ENOUGH_GENES, n_expressed / 10):
         return complete
     used = detected >= np.sort(detected)[-min(_FALLBACK_GENES, math.ceil(n_expressed / 2))]
@@ -228,7 +260,9 @@ def _steady_genes(detected: np.ndarray, n_samples: int) -> np.ndarray:
 
 
 def _add_logs(backend: Backend, block: Block, sums: Sums) -> Array:
-    xp, one = backend.xp, backend.asarray(1, np.float64)
+    """Add each gene's sum of log counts and its number of them. Gives whether each row has any counts."""
+    xp = backend.xp
+    one = backend.asarray(1, np.float64)
 
     def add_tile(tile: Array) -> Array:
         counts = whole_counts(backend, tile)
@@ -241,38 +275,52 @@ def _add_logs(backend: Backend, block: Block, sums: Sums) -> Array:
 
 
 def gene_dispersions(counts: np.ndarray, factors: np.ndarray, threads: int = 1) -> np.ndarray:
-    """Where the Cox-Reid adjusted likelihood of each column peaks. No column may be all zero."""
+    """Each gene's dispersion, (n_genes,): where its Cox-Reid adjusted likelihood peaks.
+
+    `counts` is (n_samples, n_genes), and no column may be all zero. `factors` (n_samples,) are the size
+    factors.
+    """
     tiles = np.array_split(counts, counts.size // _TILE_VALUES + 1, axis=1)
-    return np.concatenate(list(ordered_map(partial(_dispersions, factors=factors), tiles, threads)))
+    return np.concatenate(list(ordered_map(partial(_peak_dispersions, factors=factors), tiles, threads)))
 
 
-def _dispersions(counts: np.ndarray, factors: np.ndarray) -> np.ndarray:
+def _peak_dispersions(counts: np.ndarray, factors: np.ndarray) -> np.ndarray:
     normalized = counts / factors[:, None]
-    means, largest = normalized.mean(axis=0), max(10, len(counts))
-    dispersions = _moment_estimates(normalized, factors).clip(_SMALLEST, largest)
+    means = normalized.mean(axis=0)
+    largest = max(10, len(counts))
+    dispersions = _moment_estimates(normalized, factors).clip(_SMALLEST_DISPERSION, largest)
     # The likelihood is flat near zero, so a gene whose moments put it there stays there.
     free = dispersions > INFORMATIVE
-    counts, start = counts[:, free], dispersions[free]
-    expected = np.outer(factors, means[free]).clip(min=_SMALLEST_MEAN)
-    low, high = np.log(INFORMATIVE / 10), np.log(largest)
-    peak, step = np.full_like(start, (low + high) / 2), (high - low) / 2
+    counts = counts[:, free]
+    start = dispersions[free]
+    expected = np.outer(factors, means[free]).clip(min=_SMALLEST_EXPECTED_COUNT)
+    low = np.log(INFORMATIVE / 10)
+    high = np.log(largest)
+    peak = np.full_like(start, (low + high) / 2)
+    step = (high - low) / 2
     for _ in range(_HALVINGS):
         step /= 2
-        peak += step * np.sign(_slope(counts, expected, np.exp(peak)))
+        peak += step * np.sign(_likelihood_slope(counts, expected, np.exp(peak)))
     peak = np.exp(peak)
-    before, after = (_likelihood(counts, expected, alpha) for alpha in (start, peak))
+    before = _likelihood(counts, expected, start)
+    after = _likelihood(counts, expected, peak)
     # DESeq2 keeps the moment estimate unless the gain is a millionth, and its trend depends on that.
     dispersions[free] = np.where(after - before < 1e-6 * np.abs(before), start, peak)
     return dispersions
 
 
 def parametric_trend(means: np.ndarray, dispersions: np.ndarray) -> tuple[float, float] | None:
-    """Positive a and b of alpha = a + b / mean, refitted without outliers until settled; or None."""
-    design, coefficients = np.column_stack([np.ones_like(means), 1 / means]), np.array([0.1, 1.0])
+    """Positive a and b of alpha = a + b / mean, refitted without outliers until settled; or None.
+
+    `means` and `dispersions` are (n_genes,).
+    """
+    design = np.column_stack([np.ones_like(means), 1 / means])
+    coefficients = np.array([0.1, 1.0])
     for _ in range(11):
         ratios = dispersions / (design @ coefficients)
         typical = (ratios > 1e-4) & (ratios < 15)
-        previous, coefficients = coefficients, _gamma_fit(design[typical], dispersions[typical], coefficients)
+        previous = coefficients
+        coefficients = _gamma_fit(design[typical], dispersions[typical], coefficients)
         if not (coefficients > 0).all():
             return None
         if np.sum(np.log(coefficients / previous) ** 2) < 1e-6:
@@ -281,9 +329,14 @@ def parametric_trend(means: np.ndarray, dispersions: np.ndarray) -> tuple[float,
 
 
 def local_trend(means: np.ndarray, dispersions: np.ndarray, at: np.ndarray) -> np.ndarray:
-    """Local quadratic regression on log scales, weighted by the mean. Past the genes it runs straight on."""
-    x, y = np.log(means), np.log(dispersions)
-    knots, fits = np.linspace(x.min(), x.max(), 64), []
+    """The dispersions at the means `at`, by local quadratic regression on genes' values (n_genes,).
+
+    The regression is on log scales, weighted by the mean. Past the genes it runs straight on.
+    """
+    x = np.log(means)
+    y = np.log(dispersions)
+    knots = np.linspace(x.min(), x.max(), 64)
+    fits = []
     for knot in knots:
         offsets = x - knot
         reach = np.quantile(np.abs(offsets), _NEIGHBOURS) * 1.0001 or 1.0
@@ -297,8 +350,12 @@ def local_trend(means: np.ndarray, dispersions: np.ndarray, at: np.ndarray) -> n
 
 
 def _moment_estimates(normalized: np.ndarray, factors: np.ndarray) -> np.ndarray:
-    """The smaller of two, which allow for shot noise with and without the size factors."""
-    means, n = normalized.mean(axis=0), len(normalized)
+    """Each gene's dispersion by the method of moments, (n_genes,).
+
+    It is the smaller of two estimates, which allow for shot noise with and without the size factors.
+    """
+    means = normalized.mean(axis=0)
+    n = len(normalized)
     with_factors = (normalized.var(axis=0, ddof=1) - means * np.mean(1 / factors)) / means**2
     floored = means.clip(min=1)
     without = ((normalized - floored) ** 2 - floored).sum(axis=0) / floored**2 / (n - 1)
@@ -315,7 +372,7 @@ def _likelihood(counts: np.ndarray, expected: np.ndarray, alpha: np.ndarray) -> 
     return terms.sum(axis=0) - np.log((expected / (1 + expected * alpha)).sum(axis=0)) / 2
 
 
-def _slope(counts: np.ndarray, expected: np.ndarray, alpha: np.ndarray) -> np.ndarray:
+def _likelihood_slope(counts: np.ndarray, expected: np.ndarray, alpha: np.ndarray) -> np.ndarray:
     """The derivative of `_likelihood` by alpha."""
     from scipy.special import digamma
 
@@ -337,3 +394,6 @@ def _gamma_fit(design: np.ndarray, response: np.ndarray, coefficients: np.ndarra
         if (np.abs(step) <= 1e-9 * np.abs(coefficients)).all():
             break
     return coefficients
+
+
+METHOD = Vst

@@ -9,10 +9,28 @@ from gpupca.preprocess.values.detect import MANY_GENES, UNLOGGED, ValueKind
 from gpupca.preprocess.values.row_sample import RowSample
 from gpupca.preprocess.values.traits import is_whole
 
+_WHOLE_MARGIN = 0.1  # by which the fraction of whole numbers may lie outside the others' range
+# The factor by which a level may lie outside the others' range, and that where the kinds differ.
+_LEVEL_MARGIN = 1.2
+_LEVEL_MARGIN_ACROSS_KINDS = 1.5
+
+# Ratios of the higher set of samples to the lower
+_LOGS_OVER_CENTRED = 3  # logs that reach this many times higher than values that may be centred are not
+_DIFFERENT_UNITS = 8  # abundances differ by more, in both level and total, only if their units do
+_LOG2_OVER_LN_LEVEL = (1.33, 1.56)  # around 1.44
+_LOG2_OVER_LN_SPREAD = (1.3, 1.6)
+_OVER_LOG10_LEVEL = (2, 6)  # around 2.3 and 3.3
+_OVER_LOG10_SPREAD = 1.5  # at least,
+_SPREAD_OVER_LEVEL = 0.5  # and at least this fraction of the levels' ratio
+_RATIO_WITHOUT_DECIMAL = 10  # a remark gives smaller ratios to one decimal
+
 
 @dataclass(frozen=True, eq=False)
 class ValueSummary:
-    """`level` and `whole` hold the lowest, the median and the highest of the samples."""
+    """How high a set of samples reaches and how whole its values are, to compare it with another.
+
+    `level` and `whole` are (3,): the lowest, the median and the highest of the samples.
+    """
 
     level: np.ndarray  # see `RowSample.levels`
     whole: np.ndarray  # the fraction of positive values that are whole numbers
@@ -22,18 +40,26 @@ class ValueSummary:
 
     @classmethod
     def from_sample(cls, sample: RowSample) -> Self | None:
-        if not (rows := sample.by_sample):
+        """The summary of a row sample, or None if it has no positive value."""
+        rows = sample.by_sample
+        if not rows:
             return None
         whole = [np.count_nonzero(is_whole(row)) / len(row) for row in rows]
-        spread = np.median(sample.levels - [row[len(row) * 4 // 5] for row in rows])
-        level, whole_range = (np.quantile(values, [0, 0.5, 1]) for values in (sample.levels, whole))
-        return cls(level, whole_range, float(spread), float(np.median(sample.totals)), sample.n_genes)
+        percentiles_80 = [row[len(row) * 4 // 5] for row in rows]
+        lowest_median_highest = [0, 0.5, 1]
+        return cls(
+            level=np.quantile(sample.levels, lowest_median_highest),
+            whole=np.quantile(whole, lowest_median_highest),
+            spread=float(np.median(sample.levels - percentiles_80)),
+            total=float(np.median(sample.totals)),
+            n_genes=sample.n_genes,
+        )
 
     def includes(self, other: "ValueSummary", margin: float) -> bool:
         """Whether the other's typical sample could be one of these."""
         return bool(
             self.level[0] / margin <= other.level[1] <= self.level[2] * margin
-            and self.whole[0] - 0.1 <= other.whole[1] <= self.whole[2] + 0.1
+            and self.whole[0] - _WHOLE_MARGIN <= other.whole[1] <= self.whole[2] + _WHOLE_MARGIN
         )
 
 
@@ -45,10 +71,10 @@ def contradiction(
     *,
     joining: bool = False,
 ) -> str | None:
-    """None unless the two clearly differ. Then a remark on how, which is empty if their kinds say it.
+    """A remark on how two sets of samples clearly differ, or None if they do not.
 
-    Counts and FPKM of shallow libraries can reach equally high. That excuses them unless `joining`, because a
-    model must take back any part of its training data.
+    The remark is empty if their kinds say it. Counts and FPKM of shallow libraries can reach equally high.
+    That excuses them unless `joining`, because a model must take back any part of its training data.
     """
     if "other" in (ours.kind, theirs.kind):
         return None
@@ -57,30 +83,47 @@ def contradiction(
     if our_scale is None or their_scale is None:
         return "" if kinds_differ else None
     low, high = sorted((our_scale, their_scale), key=lambda scale: scale.level[1])
-    ratio, many_genes = high.level[1] / low.level[1], low.n_genes >= MANY_GENES
+    ratio = high.level[1] / low.level[1]
+    many_genes = low.n_genes >= MANY_GENES
     # Samples that look alike belong together, whatever was guessed from a few of them.
-    margin = 1.5 if kinds_differ else 1.2
+    margin = _LEVEL_MARGIN_ACROSS_KINDS if kinds_differ else _LEVEL_MARGIN
     alike = low.includes(high, margin) or high.includes(low, margin)
     if alike and not (joining and unlogged and many_genes):
         return None
     if kinds_differ:
         return ""
-    remark = f" One is about {ratio:,.{1 if ratio < 10 else 0}f} times as large as the other"
+    decimals = 1 if ratio < _RATIO_WITHOUT_DECIMAL else 0
+    remark = f" One is about {ratio:,.{decimals}f} times as large as the other"
     if ours.kind == theirs.kind == "logged" and _differ_in_base(low, high, many_genes):
         return f"{remark}, as logs of different bases are."
     could_be_centred = "scaled" in (ours if low is our_scale else theirs).kinds
-    if could_be_centred and ("logged",) in (ours.kinds, theirs.kinds) and ratio > 3:
+    if could_be_centred and ("logged",) in (ours.kinds, theirs.kinds) and ratio > _LOGS_OVER_CENTRED:
         return f"{remark}."
     # Counts differ in depth by any factor, but abundances are made to be comparable.
     comparable = ("abundance",) in (ours.kinds, theirs.kinds) and unlogged
-    return f"{remark}." if comparable and many_genes and min(ratio, high.total / low.total) > 8 else None
+    if comparable and many_genes and min(ratio, high.total / low.total) > _DIFFERENT_UNITS:
+        return f"{remark}."
+    return None
 
 
 def _differ_in_base(low: ValueSummary, high: ValueSummary, many_genes: bool) -> bool:
-    """Another base multiplies the level and the spread alike: by 1.44 for 2 and e, by 2.3 or 3.3 for 10."""
+    """Whether two sets of logs seem to have different bases.
+
+    Another base multiplies the level and the spread alike: by 1.44 for 2 and e, by 2.3 or 3.3 for 10.
+    """
     if min(low.spread, high.spread) <= 0:
         return False
-    by_level, by_spread = high.level[1] / low.level[1], high.spread / low.spread
-    if many_genes and 1.33 < by_level < 1.56 and 1.3 < by_spread < 1.6:
+    by_level = high.level[1] / low.level[1]
+    by_spread = high.spread / low.spread
+    if (
+        many_genes
+        and _is_within(by_level, _LOG2_OVER_LN_LEVEL)
+        and _is_within(by_spread, _LOG2_OVER_LN_SPREAD)
+    ):
         return True
-    return bool(2 < by_level < 6 and by_spread > max(1.5, by_level / 2))
+    least_spread = max(_OVER_LOG10_SPREAD, by_level * _SPREAD_OVER_LEVEL)
+    return _is_within(by_level, _OVER_LOG10_LEVEL) and bool(by_spread > least_spread)
+
+
+def _is_within(value: float, bounds: tuple[float, float]) -> bool:
+    return bool(bounds[0] < value < bounds[1])
