@@ -62,11 +62,11 @@ def test_a_group_is_found_on_a_late_component():
         ([1] * 12 + [2] * 12, 0.8, [("confounding", "fail")], "is completely confounded"),
     ],
 )
-def test_batch_effects_stand_beside_their_confounding(runs, effect, expected, on_device_of):
+def test_batch_effects_stand_beside_their_confounding(runs, effect, expected, beside):
     sheet = sheet_of(a=12, b=12).assign(run=runs)
     found = judge(values_of(sheet, group=2, run=effect), sheet, batch="run")
     assert verdicts(found) == expected
-    assert f"“run” {on_device_of} with “group”" in check(found, "batch_effect").reason
+    assert f"“run” {beside} with “group”" in check(found, "batch_effect").reason
 
 
 @pytest.mark.parametrize(("effect", "status"), [(0, "pass"), (1, "warn")])
