@@ -14,35 +14,37 @@ from gpupca.backend.arrays import Array, Block, Csr
 
 
 def values_of(block: Block) -> Array:
+    """Give a sparse block's stored values (n_stored,), or a dense block (n_rows, n_columns) itself."""
     return block.data if isinstance(block, Csr) else block
 
 
 def with_values[BlockT: Block](block: BlockT, values: Array) -> BlockT:
-    """The block with other values in place of those that `values_of` gives."""
+    """Give the block with other values in place of those that `values_of` gives, and of their shape."""
     return cast(BlockT, block.with_data(values) if isinstance(block, Csr) else values)
 
 
 def size_in_bytes(block: Block) -> int:
+    """Count the bytes of a block's arrays."""
     if isinstance(block, Csr):
         return sum(map(size_in_bytes, block.parts))
     return block.size * getattr(block.dtype, "itemsize", 8)  # which the array API standard lacks
 
 
 def take_rows[BlockT: Block](block: BlockT, positions: np.ndarray) -> BlockT:
-    """The rows at `positions`, which rise."""
-    return cast(
-        BlockT, _select(block, rows=positions) if isinstance(block, Csr) else _take(block, positions, 0)
-    )
+    """Give the rows at `positions`, which rise, as a block (n_positions, n_columns)."""
+    if isinstance(block, Csr):
+        return cast(BlockT, _take_sparse(block, rows=positions))
+    return cast(BlockT, _take_dense(block, positions, axis=0))
 
 
 def take_columns[BlockT: Block](block: BlockT, positions: np.ndarray) -> BlockT:
-    """The columns at `positions`, which differ from one another."""
-    return cast(
-        BlockT, _select(block, columns=positions) if isinstance(block, Csr) else _take(block, positions, 1)
-    )
+    """Give the columns at `positions`, which differ from one another, as a block (n_rows, n_positions)."""
+    if isinstance(block, Csr):
+        return cast(BlockT, _take_sparse(block, columns=positions))
+    return cast(BlockT, _take_dense(block, positions, axis=1))
 
 
-def _take(dense: Array, positions: np.ndarray, axis: int) -> Array:
+def _take_dense(dense: Array, positions: np.ndarray, axis: int) -> Array:
     if is_on_gpu(dense):
         with on_device_of(dense):
             return dense.take(positions, axis=axis)
@@ -50,7 +52,7 @@ def _take(dense: Array, positions: np.ndarray, axis: int) -> Array:
     return xp.take(dense, xp.asarray(positions, device=device(dense)), axis=axis)
 
 
-def _select(block: Csr, rows: np.ndarray | None = None, columns: np.ndarray | None = None) -> Csr:
+def _take_sparse(block: Csr, rows: np.ndarray | None = None, columns: np.ndarray | None = None) -> Csr:
     if is_on_gpu(block.data):
         from gpupca.backend.cuda.kernels import select
 
@@ -74,12 +76,12 @@ def on_device_of(array: Any) -> AbstractContextManager[None]:
 
 
 def is_on_gpu(matrix: object) -> bool:
-    """Whether its class is CuPy's or derives from one that is, told without importing CuPy."""
+    """Whether an object's class is CuPy's or derives from one that is, told without importing CuPy."""
     return any(kind.__module__.partition(".")[0] in ("cupy", "cupyx") for kind in type(matrix).__mro__)
 
 
 def to_host[BlockT: Block](block: BlockT) -> BlockT:
-    """A block or an array on the host, wherever it was."""
+    """Bring a block or an array to the host, wherever it was."""
     if not is_on_gpu(values_of(block)):
         return block
     from gpupca.backend.cuda.memory import download
@@ -93,7 +95,7 @@ def to_host[BlockT: Block](block: BlockT) -> BlockT:
 
 
 def conformed(block: Block, dtype: np.dtype, *, as_sparse: bool) -> Block:
-    """The block with values of that type, in sparse or in dense form, on the device that holds it."""
+    """Give the block with values of that type, in sparse or in dense form, on the device that holds it."""
     values = values_of(block)
     with on_device_of(values):
         block = with_values(block, values.astype(dtype, copy=False))
@@ -106,7 +108,7 @@ def conformed(block: Block, dtype: np.dtype, *, as_sparse: bool) -> Block:
 
 
 def stack_rows(blocks: list[Block]) -> Block:
-    """Blocks of one form and on one device, one below the other."""
+    """Join blocks of one form and on one device, one below the other, as (all their rows, n_columns)."""
     if len(blocks) == 1:
         return blocks[0]
     # NumPy hands CuPy's arrays on to CuPy.
@@ -123,7 +125,7 @@ def stack_rows(blocks: list[Block]) -> Block:
 
 
 def side_by_side(matrices: list[Any]) -> Any:
-    """Matrices of NumPy, SciPy or CuPy with the same rows, as one. It is sparse if any of them is."""
+    """Join matrices of NumPy, SciPy or CuPy as (n_rows, all their columns), sparse if any of them is."""
     if not any(hasattr(matrix, "tocsr") for matrix in matrices):
         return np.hstack(matrices)
     library = _sparse_library(matrices[0])

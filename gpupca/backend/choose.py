@@ -28,17 +28,19 @@ def choose_backend(
     gpu_seconds: Callable[[Profile], float] = lambda _: 0,
     data_on: int | None = None,
 ) -> Backend:
-    """The device that `resources` names, or for `auto` the one that should finish first.
+    """Choose the device that `resources` names, or for `auto` the one that should finish first.
 
     `cpu_seconds` is the job's estimated time on the CPU, and `gpu_seconds` gives it for a GPU. Both leave
     start-up out. `data_on` is the GPU that already holds the input.
     """
-    named = resources.gpu_number()
-    threads = resources.threads or (1 if cpu_seconds < _WORTH_THREADS else None)
+    named_gpu = resources.gpu_number()
+    default_threads = 1 if cpu_seconds < _WORTH_THREADS else None
+    threads = resources.threads or default_threads
     cpu = Cpu(replace(resources, threads=threads), compiled=cpu_seconds > _WORTH_NUMBA)
     if resources.device == "cpu":
         return cpu
-    gpu = (data_on or 0) if named is None else named
+    default_gpu = data_on or 0
+    gpu = default_gpu if named_gpu is None else named_gpu
     if resources.device == "auto" and data_on is None:
         return _quicker_device(cpu, resources, cpu_seconds, gpu_seconds)
     if data_on not in (None, gpu):
@@ -53,7 +55,7 @@ def choose_backend(
 def _quicker_device(
     cpu: Cpu, resources: Resources, on_cpu: float, gpu_seconds: Callable[[Profile], float]
 ) -> Backend:
-    """The CPU or the first GPU, with the reason logged."""
+    """Choose the CPU or the first GPU, whichever should finish first, and log the reason."""
     if not has_cupy():
         _say_once(f"Using the CPU: {gpu_problem()}.")
         return cpu

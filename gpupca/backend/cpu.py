@@ -1,4 +1,4 @@
-"""NumPy, SciPy and BLAS, with a block on each thread."""
+"""The backend for the CPU: NumPy, SciPy and BLAS, with a block on each thread."""
 
 import importlib
 import math
@@ -33,19 +33,35 @@ _SCIPY_SPARSE_RATE = 1.1e-10
 _BLOCK_VALUES = 2**22
 _RARE_TILE_VALUES = 2**19
 _CACHE_VALUES = 2**16  # a float64 tile of this many stays in a core's own cache
+_CANCELLING_FRACTION = 1e-3  # of a squared mean; a smaller variance is measured again, from deviations
 
 
 class Cpu(Backend):
-    xp, device = array_api_compat.numpy, "cpu"
+    """One job's use of the host's cores and memory."""
+
+    xp = array_api_compat.numpy
+    device = "cpu"
 
     def __init__(self, resources: limits.Resources, *, compiled: bool = True) -> None:
-        """Without `compiled`, SciPy stands in for the numba kernels, which a short job cannot wait for."""
+        """Set the threads, the budget and the rates.
+
+        Without `compiled`, SciPy stands in for the numba kernels, which a short job cannot wait for.
+        """
         self.compiled = compiled
-        threads, memory = resources.thread_count(), resources.memory_budget()
+        threads = resources.thread_count()
+        memory = resources.memory_budget()
         hardware = f"{threads} CPU thread{'s' if threads > 1 else ''}"
         rates = CORE_RATES if compiled else replace(CORE_RATES, sparse=_SCIPY_SPARSE_RATE, narrowest=8)
         self.profile = Profile(
-            "cpu", hardware, rates, (SINGLE, DOUBLE), threads, threads, memory, memory, _BLOCK_VALUES
+            kind="cpu",
+            hardware=hardware,
+            rates=rates,
+            precisions=(SINGLE, DOUBLE),
+            threads=threads,
+            compute_threads=threads,
+            memory=memory,
+            host_memory=memory,
+            block_values=_BLOCK_VALUES,
         )
 
     def activate(self, block_threads: int = 1) -> AbstractContextManager[object]:
@@ -93,7 +109,8 @@ class Cpu(Backend):
             return block.sum(axis=1, dtype=np.float64)
         if self.compiled:
             return _kernels().row_sums(block)
-        sums, filled = np.zeros(block.shape[0]), np.diff(block.indptr) > 0
+        sums = np.zeros(block.shape[0])
+        filled = np.diff(block.indptr) > 0
         sums[filled] = np.add.reduceat(block.data, block.indptr[:-1][filled], dtype=np.float64)
         return sums
 
@@ -108,11 +125,13 @@ class Cpu(Backend):
             wide = self.cast(block, np.float64)
             sums = wide.to_scipy(transposed=True) @ factors
             squares = self.map_values(wide, np.square).to_scipy(transposed=True) @ factors**2
-        mean, squares = sums / n_rows, squares - sums**2 / n_rows
+        mean = sums / n_rows
+        squares = squares - sums**2 / n_rows  # now of the deviations from the mean
         # That difference cancels for a column far from zero, which is therefore a dense one.
-        if (offset := np.flatnonzero(squares < 1e-3 * n_rows * mean**2)).size:
-            dense = take_columns(block, offset).to_scipy().toarray()
-            mean[offset], squares[offset] = self.column_moments(dense, row_factors)
+        far_from_zero = np.flatnonzero(squares < _CANCELLING_FRACTION * n_rows * mean**2)
+        if far_from_zero.size:
+            dense = take_columns(block, far_from_zero).to_scipy().toarray()
+            mean[far_from_zero], squares[far_from_zero] = self.column_moments(dense, row_factors)
         return mean, squares
 
     def for_products(self, block: Block, dtype: DTypeLike) -> Block:
@@ -120,14 +139,14 @@ class Cpu(Backend):
             return block if self.compiled else self.cast(block, dtype)
         return self.dense(block, dtype)
 
-    def product(self, block: Block, thin: Array, *, transposed: bool = False) -> Array:
+    def product(self, block: Block, vectors: Array, *, transposed: bool = False) -> Array:
         if not isinstance(block, Csr):
             dense = block.T if transposed else block
             # OpenBLAS is a quarter quicker when the large operand is not one that it must transpose.
-            return dense @ thin if dense.strides[0] >= dense.strides[1] else (thin.T @ dense.T).T
+            return dense @ vectors if dense.strides[0] >= dense.strides[1] else (vectors.T @ dense.T).T
         if self.compiled:
-            return _kernels().product(block, thin, transposed=transposed)
-        return block.to_scipy(transposed=transposed) @ thin
+            return _kernels().product(block, vectors, transposed=transposed)
+        return block.to_scipy(transposed=transposed) @ vectors
 
     def add_weighted_rows(self, total: Array, weights: Csr, block: Block) -> None:
         if not isinstance(block, Csr):
@@ -142,7 +161,10 @@ class Cpu(Backend):
         total += dense.T @ dense  # NumPy sees the symmetry and calls syrk
 
     def add_rare_products(self, total: Array, rare: Csr, dense: Array) -> None:
-        """Add `rare.T @ [dense, rare]` to `total`: of its square part, at least the lower triangle."""
+        """Add `rare.T @ [dense, rare]` to `total`: of `rare.T @ rare`, at least the lower triangle.
+
+        `rare` is (n_rows, n_rare), `dense` is (n_rows, n_common), and `total` is (n_rare, n_common + n_rare).
+        """
         # Tiles are small enough to stay in cache, and large enough to repay a sweep over `total`.
         n_tiles = math.ceil(rare.data.size / max(_RARE_TILE_VALUES, total.size / 4))
         for start, stop in pairwise(np.linspace(0, rare.shape[0], n_tiles + 1, dtype=int)):
@@ -153,15 +175,19 @@ class Cpu(Backend):
 
 
 def _kernels() -> Any:
+    """Import the compiled kernels, which is put off until they are used because it loads numba."""
     return importlib.import_module("gpupca.backend.cpu_kernels")
 
 
 def _dense_moments(block: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Give each column's mean and sum of squared deviations, (n_columns,) each, a few rows at a time."""
     n_rows, n_columns = block.shape
     first = block[0].astype(np.float64)  # deviations from any one row are small enough not to cancel
-    sums, squares = np.zeros(n_columns), np.zeros(n_columns)
+    sums = np.zeros(n_columns)
+    squares = np.zeros(n_columns)
     step = min(n_rows, max(8, _CACHE_VALUES // n_columns))
-    ones, buffer = np.ones(step), np.empty_like(block[:step], np.float64)
+    ones = np.ones(step)
+    buffer = np.empty_like(block[:step], np.float64)
     for start in range(0, n_rows, step):
         tile = buffer[: n_rows - start]
         tile[...] = block[start : start + step]

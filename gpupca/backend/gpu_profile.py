@@ -43,7 +43,7 @@ _BLOCK_ENTRIES = 2**28
 
 
 def gpu_profile(name: str, rates: Rates, memory: int, resources: Resources) -> Profile:
-    """The profile of a card with these rates and this budget of memory."""
+    """Make the profile of a card with these rates and a budget of `memory` bytes."""
     return Profile(
         kind="gpu",
         hardware=name,

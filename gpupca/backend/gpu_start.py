@@ -35,7 +35,7 @@ def gpu_problem(gpu: int = 0) -> str | None:
 
 
 def seconds_to_start() -> float:
-    """What using the first GPU still costs before any work."""
+    """Estimate the seconds that using the first GPU still costs before any work."""
     if 0 in _problems or _lock.locked():
         return 0
     with suppress(Exception):  # CuPy is not imported, or nothing has started the driver
@@ -62,6 +62,7 @@ def start_early(device: str, inputs: Iterable[object]) -> None:
 
 
 def _start(gpu: int, imported: threading.Event) -> None:
+    """Open the GPU's context, and try the GPU once the caller's thread has imported the backend."""
     with _lock:
         _open_context(gpu)
         imported.wait()
@@ -89,6 +90,7 @@ def _file_size(given: object) -> int:
 
 
 def _try_gpu(gpu: int) -> str | None:
+    """Run a small job on the GPU, and say why it failed; None if it did not."""
     if not has_cupy():
         return "CuPy is not installed (for a GPU: pip install 'cupy-cuda13x[ctk]', or cuda12x)"
     try:
@@ -97,9 +99,10 @@ def _try_gpu(gpu: int) -> str | None:
 
         if is_rocm():
             return "this CuPy is built for AMD's ROCm, and gpupca needs CUDA"
-        if gpu >= (present := count_gpus()) > 0:
-            seen = "only gpu:0" if present == 1 else f"gpu:0 to gpu:{present - 1}"
-            return f"there is no gpu:{gpu}; this job sees {seen}"
+        present = count_gpus()
+        if 0 < present <= gpu:
+            visible = "only gpu:0" if present == 1 else f"gpu:0 to gpu:{present - 1}"
+            return f"there is no gpu:{gpu}; this job sees {visible}"
         probe(gpu)
     except Exception as error:  # a broken driver or toolkit can raise anything, even at import
         if getattr(error, "status", None) == _NOT_INITIALIZED:
@@ -113,7 +116,7 @@ def _try_gpu(gpu: int) -> str | None:
 
 
 def _forget_parent() -> None:
-    """CUDA does not survive a fork, so the child must find out for itself."""
+    """Forget which GPUs were tried. CUDA does not survive a fork, so a child must find out for itself."""
     global _lock
     _lock = threading.Lock()
     _problems.clear()

@@ -32,7 +32,7 @@ class _FilesByKey(IndexDataCacheFile):
 
 
 class KernelCache(FunctionCache):
-    """The cache of one function, for its dispatcher's `_cache`."""
+    """The compiled code of one function on disk, to be set as its dispatcher's `_cache`."""
 
     def __init__(self, function: Any) -> None:
         super().__init__(function)

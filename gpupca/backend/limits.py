@@ -16,7 +16,8 @@ from threadpoolctl import LibController, ThreadpoolController
 
 from gpupca.errors import InputError
 
-_CGROUP_ROOT, _OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
+_CGROUP_ROOT = Path("/sys/fs/cgroup")
+_OWN_CGROUPS = Path("/proc/self/cgroup")
 _CPU_VARIABLES = (
     "SLURM_CPUS_PER_TASK",
     "SLURM_CPUS_ON_NODE",
@@ -29,7 +30,7 @@ DEFAULT_MEMORY_FRACTION = 0.6  # the rest is for the interpreter, the caller's o
 # What a job maps after its budget is set: numba and BLAS's buffers, and each thread's stack, heap and buffer.
 _MAPPED_BY_LIBRARIES = {"vms": 250_000_000, "data": 100_000_000}
 _MAPPED_BY_THREAD = {"vms": 110_000_000, "data": 45_000_000}
-_INTERPRETER = 200_000_000  # resident bytes, with the libraries
+_INTERPRETER_BYTES = 200_000_000  # resident bytes, with the libraries
 
 _blas_lock = threading.Lock()
 _blas_requests: list[int] = []  # of the calls in progress
@@ -38,7 +39,10 @@ _blas_originals: list[int] = []  # each library's threads before the first of th
 
 @dataclass(frozen=True)
 class Resources:
-    """What the caller asked for. None follows the limits of the process that does the work."""
+    """The device, threads and bytes that the caller asked for.
+
+    None follows the limits of the process that does the work.
+    """
 
     device: str = "auto"
     threads: int | None = None
@@ -46,40 +50,47 @@ class Resources:
     gpu_memory: int | None = None
 
     def gpu_number(self) -> int | None:
-        """The GPU that `device` names, if it names one."""
-        if not (match := re.fullmatch(r"auto|cpu|gpu(?::(\d+))?", str(self.device))):
+        """Give the number of the GPU that `device` names, if any. Raises `InputError` if it is misspelt."""
+        match = re.fullmatch(r"auto|cpu|gpu(?::(\d+))?", str(self.device))
+        if not match:
             raise InputError(f"device should be 'auto', 'cpu', 'gpu' or like 'gpu:1', not {self.device!r}")
         return int(match[1]) if match[1] else None
 
     def thread_count(self) -> int:
+        """Give the number of threads that was asked for, or else all that the job may use."""
         return self.threads or job_threads()
 
     def memory_budget(self) -> int:
-        if _mapping_limits() and job_memory() < _INTERPRETER:  # libraries abort when they cannot map memory
+        """Give the bytes of host memory that were asked for, or else a fraction of what the job may use."""
+        # Libraries abort when they cannot map memory.
+        if _mapping_limits() and job_memory() < _INTERPRETER_BYTES:
             raise InputError(
                 "This job's ulimit (-v or -d) leaves no memory beside Python and its libraries. Raise it by "
-                f"{format_size(_INTERPRETER + _MAPPED_BY_LIBRARIES['vms'])} or more"
+                f"{format_size(_INTERPRETER_BYTES + _MAPPED_BY_LIBRARIES['vms'])} or more"
             )
         return self.memory or int(job_memory() * DEFAULT_MEMORY_FRACTION)
 
 
 def allowed_cores() -> frozenset[int]:
+    """Give the numbers of the cores that this process may run on."""
     return frozenset(
         os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1)
     )
 
 
 def job_threads() -> int:
+    """Count the threads that the job may use, by its cores, scheduler, OpenMP, cgroups and ulimit."""
     limits = [len(allowed_cores())]
-    limits += filter(None, map(_variable, _CPU_VARIABLES))
+    limits += filter(None, map(_environment_number, _CPU_VARIABLES))
     # Dask sets OMP_NUM_THREADS to 1, along with this variable, in its workers and in whatever starts them.
-    openmp = _variable("OMP_NUM_THREADS")
+    openmp = _environment_number("OMP_NUM_THREADS")
     if openmp > 1 or (openmp == 1 and "MALLOC_TRIM_THRESHOLD_" not in os.environ):
         limits.append(openmp)
     quotas = [text.split() for text in _cgroup_values("cpu", "cpu.max")]
-    quotas += map(
-        list, zip(*(_cgroup_values("cpu", f"cpu.cfs_{n}_us") for n in ("quota", "period")), strict=False)
-    )
+    # Version 1 of cgroups has a file for each of the two numbers.
+    v1_quotas = _cgroup_values("cpu", "cpu.cfs_quota_us")
+    v1_periods = _cgroup_values("cpu", "cpu.cfs_period_us")
+    quotas += map(list, zip(v1_quotas, v1_periods, strict=False))
     limits += [math.ceil(int(quota) / int(period)) for quota, period in quotas if quota.isdigit()]
     # Under ulimit, threads may take a quarter of what can be mapped.
     limits += [max(limit // 4 // _MAPPED_BY_THREAD[figure], 1) for figure, limit in _mapping_limits().items()]
@@ -87,19 +98,22 @@ def job_threads() -> int:
 
 
 def job_memory() -> int:
+    """Count the bytes that the job may use, by the node's memory, its cgroups, Slurm and ulimit."""
     limits = [psutil.virtual_memory().total]
     for name in ("memory.max", "memory.high", "memory.limit_in_bytes"):
         limits += [int(text) for text in _cgroup_values("memory", name) if text.isdigit()]
-    per_cpu = _variable("SLURM_MEM_PER_CPU") * (_variable("SLURM_CPUS_ON_NODE") or job_threads())
-    per_gpu = _variable("SLURM_MEM_PER_GPU") * _variable("SLURM_GPUS_ON_NODE")
-    limits += [size * 2**20 for size in (_variable("SLURM_MEM_PER_NODE"), per_cpu, per_gpu) if size]
+    per_cpu = _environment_number("SLURM_MEM_PER_CPU") * (
+        _environment_number("SLURM_CPUS_ON_NODE") or job_threads()
+    )
+    per_gpu = _environment_number("SLURM_MEM_PER_GPU") * _environment_number("SLURM_GPUS_ON_NODE")
+    limits += [size * 2**20 for size in (_environment_number("SLURM_MEM_PER_NODE"), per_cpu, per_gpu) if size]
     limits += filter(None, [_ulimit("RLIMIT_RSS")])  # `ulimit -m`, which LSF sets and watches
-    limits += [max(limit - _reserved(figure), 0) for figure, limit in _mapping_limits().items()]
+    limits += [max(limit - _mapped_overhead(figure), 0) for figure, limit in _mapping_limits().items()]
     return min(limits)
 
 
 def free_memory() -> int:
-    """What this process could allocate now. It decides what is cached, never how blocks are cut."""
+    """Count the bytes that could be allocated now. They decide what is cached, never how blocks are cut."""
     used = psutil.Process().memory_info()
     unmapped = [limit - getattr(used, figure) for figure, limit in _mapping_limits().items()]
     return int(min(psutil.virtual_memory().available, job_memory() - used.rss, *unmapped))
@@ -146,13 +160,13 @@ def _ulimit(name: str) -> int | None:
 
 
 def _mapping_limits() -> dict[str, int]:
-    """`ulimit -v` and `-d`, as PBS and SGE set them, by the figure of psutil's that each holds down."""
+    """Give `ulimit -v` and `-d`, as PBS and SGE set them, by the figure of psutil's that each holds down."""
     limits = {"vms": _ulimit("RLIMIT_AS"), "data": _ulimit("RLIMIT_DATA")}
     return {figure: limit for figure, limit in limits.items() if limit is not None}
 
 
 @cache  # so that the budget, and with it the blocks and the bits of a result, stay the same
-def _reserved(figure: str) -> int:
+def _mapped_overhead(figure: str) -> int:
     """Mapped bytes that hold no data: libraries and threads' heaps, with those that are still to come."""
     # Arrow's usual allocator maps a gigabyte at its first use. Once it is loaded, that can only be counted.
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
@@ -166,21 +180,24 @@ def _reserved(figure: str) -> int:
 
 
 def parse_size(size: str | float | None, option: str) -> int | None:
-    """Bytes, from a number or from text such as '4GB', '512 MiB' or Slurm's '8G'."""
+    """Read a size in bytes from a number, or from text such as '4GB', '512 MiB' or Slurm's '8G'."""
     if size is None:
         return None
     match = re.fullmatch(r"\s*(\d+\.?\d*(?:e\+?\d+)?)\s*(?:([kmgt])(i?)b?|b)?\s*", str(size).lower())
     if not match or not float(match[1]):
         raise InputError(f"{option} should be a size such as '4GB', not {size!r}")
-    return math.ceil(Decimal(match[1]) * (1024 if match[3] else 1000) ** " kmgt".index(match[2] or " "))
+    number, prefix, binary = match.groups()
+    base = 1024 if binary else 1000
+    return math.ceil(Decimal(number) * base ** " kmgt".index(prefix or " "))
 
 
 def format_size(n_bytes: float) -> str:
-    """Rounded up, so that a stated need is enough when given back as a budget."""
+    """Write bytes as MB or GB, rounded up so that a stated need is enough when given back as a budget."""
     return f"{math.ceil(n_bytes / 1e8) / 10:g}GB" if n_bytes >= 1e9 else f"{math.ceil(n_bytes / 1e6)}MB"
 
 
-def _variable(name: str) -> int:
+def _environment_number(name: str) -> int:
+    """Read a whole number from an environment variable; 0 if it holds none."""
     text = os.environ.get(name, "").split(",")[0].strip()  # OpenMP lists a number for each level of nesting
     return int(text) if text.isdigit() else 0
 

@@ -16,13 +16,14 @@ from gpupca.blocks.passes import RowRange, View
 from gpupca.blocks.sources import Source
 
 _MOST_EXCEPTIONS = 1 / 16  # of the values; each takes 12 or 16 bytes
+_SMALL_INPUT_BYTES = 2**27  # the host caches a smaller file's blocks as they are read
 
-_SMALL_INPUT_BYTES = 2**27
+_INPUT = None  # stands for a view's key in the key of a block as it was read
 
 
 @dataclass(frozen=True, eq=False)
 class Packed:
-    """The values as bytes, and apart from them the few that are not whole numbers from 0 to 255."""
+    """A block's values as bytes, and apart from them the few that are not whole numbers from 0 to 255."""
 
     narrow: Block
     positions: np.ndarray  # of the exceptions, among the values in C order
@@ -30,7 +31,7 @@ class Packed:
 
     @classmethod
     def from_block(cls, block: Block) -> Self | None:
-        """None if too many values do not fit a byte."""
+        """Pack a host block, or give None if too many of its values do not fit a byte."""
         values = values_of(block)
         narrow = values.astype(np.uint8, order="C")
         differs = narrow != values
@@ -38,23 +39,30 @@ class Packed:
             return None
         positions = np.flatnonzero(differs)
         if not isinstance(block, Csr):
-            return cls(narrow, positions, values.flat[positions])
+            return cls(narrow=narrow, positions=positions, exceptions=values.flat[positions])
         indices = block.indices.astype(np.min_scalar_type(block.n_columns))
-        return cls(Csr(narrow, indices, block.indptr, block.n_columns), positions, values[positions])
+        narrow_block = Csr(narrow, indices, block.indptr, block.n_columns)
+        return cls(narrow=narrow_block, positions=positions, exceptions=values[positions])
 
     def unpacked(self) -> Block:
+        """Rebuild the block that was packed."""
         values = values_of(self.narrow).astype(self.exceptions.dtype)
         values.flat[self.positions] = self.exceptions
-        if not isinstance(block := self.narrow, Csr):
+        block = self.narrow
+        if not isinstance(block, Csr):
             return values
         return Csr(values, block.indices.astype(np.int32), block.indptr, block.n_columns)
 
 
 class BlockCache:
-    """Keeps the first blocks that fit. Passes go round in order, so replacing any would only lose hits."""
+    """The first blocks that fit in `capacity` bytes, by key.
+
+    Passes go round in order, so replacing any would only lose hits.
+    """
 
     def __init__(self) -> None:
-        self.capacity = self.size = 0
+        self.capacity = 0  # bytes
+        self.size = 0
         self._blocks: dict[object, Block | Packed] = {}
         self._lock = threading.Lock()
 
@@ -66,17 +74,20 @@ class BlockCache:
         return block.unpacked() if isinstance(block, Packed) else block
 
     def offer(self, key: object, block: Block | Packed) -> None:
+        """Keep the block if its key is new and there is room."""
         with self._lock:
             if key not in self._blocks and self.size + _size(block) <= self.capacity:
                 self._blocks[key] = block
                 self.size += _size(block)
 
     def discard(self, key: object) -> None:
+        """Drop the block with that key, if there is one."""
         with self._lock:
             if key in self._blocks:
                 self.size -= _size(self._blocks.pop(key))
 
     def resize(self, capacity: int) -> None:
+        """Set the capacity in bytes, and drop the newest blocks until the rest fit."""
         self.capacity = max(capacity, 0)
         while self._blocks and self.size > self.capacity:
             self.discard(next(reversed(self._blocks)))
@@ -86,7 +97,10 @@ class CachedBlocks:
     """A source's blocks on a device, as read and as transformed."""
 
     def __init__(self, source: Source, backend: Backend, cache: BlockCache, first_row: int) -> None:
-        self.source, self.backend, self.cache, self.first_row = source, backend, cache, first_row
+        self.source = source
+        self.backend = backend
+        self.cache = cache
+        self.first_row = first_row
         self._kept_views: dict[int, str] = {}  # one for each number of transforms
         on_gpu = backend.profile.kind == "gpu"
         self._starts_on_gpu = on_gpu and source.gpu is not None
@@ -98,55 +112,73 @@ class CachedBlocks:
 
     def evict_others(self, view: View, row_ranges: list[RowRange]) -> None:
         """Drop the cached views that this one and its bases replace."""
-        for depth, each in enumerate(view.chain):
-            if each.keep and (kept := self._kept_views.setdefault(depth, each.key)) != each.key:
+        for depth, step in enumerate(view.chain):
+            if not step.keep:
+                continue
+            kept = self._kept_views.setdefault(depth, step.key)
+            if kept != step.key:
                 for row_range in row_ranges:
                     self.cache.discard((kept, row_range))
-                self._kept_views[depth] = each.key
+                self._kept_views[depth] = step.key
 
     def iter_blocks(
         self, view: View, row_ranges: list[RowRange], *, last: bool
     ) -> Generator[Block, None, None]:
-        """Each span's block, taken up from its latest transform that is cached."""
-        cache, views = self.cache, view.chain
-        keys = [None, *(each.key for each in views)]
-        cached = [
-            max((i for i, key in enumerate(keys) if (key, row_range) in cache), default=None)
-            for row_range in row_ranges
-        ]
-        unread = [row_range for row_range, done in zip(row_ranges, cached, strict=True) if done is None]
+        """Yield each row range's block through `view`, taken up from its latest transform that is cached.
+
+        With `last`, no pass follows, so nothing more is cached.
+        """
+        chain = view.chain
+        keys = [_INPUT, *(step.key for step in chain)]  # of a block after 0, 1, 2... transforms
+        depths = [self._cached_depth(keys, row_range) for row_range in row_ranges]
+        unread = [row_range for row_range, depth in zip(row_ranges, depths, strict=True) if depth is None]
+        with closing(self._read_blocks(unread)) as fresh:
+            for row_range, depth in zip(row_ranges, depths, strict=True):
+                block = next(fresh) if depth is None else self.cache[keys[depth], row_range]
+                if chain[0].keep:  # the transformed block is cached in place of the input
+                    self.cache.discard((_INPUT, row_range))
+                elif depth is None and not last:
+                    self._offer_input(row_range, block)
+                # One name is rebound, so that each block can be freed as soon as the next is made.
+                for step in chain[depth or 0 :]:
+                    block = self._transform(step, row_range, block, last=last)
+                yield block
+
+    def _cached_depth(self, keys: list[str | None], row_range: RowRange) -> int | None:
+        """Count the transforms behind a range's most advanced cached block; None if it must be read."""
+        return max((depth for depth, key in enumerate(keys) if (key, row_range) in self.cache), default=None)
+
+    def _read_blocks(self, row_ranges: list[RowRange]) -> Generator[Block, None, None]:
+        """Give the source's blocks on the device, in order, as a generator that the caller closes."""
 
         def read(row_range: RowRange) -> Block:
             return self.source.read(*row_range)
 
         if self._starts_on_gpu:  # which is read in turn with the other kernels, not ahead of them
-            stream = (self.backend.upload(read(row_range)) for row_range in unread)
-        else:
-            stream = self.backend.stream(read, unread)
-        with closing(stream) as fresh:
-            for row_range, done in zip(row_ranges, cached, strict=True):
-                block = next(fresh) if done is None else cache[keys[done], row_range]
-                if views[0].keep:
-                    cache.discard((None, row_range))
-                elif done is None and not last:
-                    self._offer_input(row_range, block)
-                rows = slice(self.first_row + row_range[0], self.first_row + row_range[1])
-                for each in views[done or 0 :]:
-                    given = values_of(block)
-                    if each.transform is not None:
-                        block = each.transform(self.backend, block, rows)
-                    if each.keep and not last and not (self._resident and values_of(block) is given):
-                        cache.offer((each.key, row_range), block)
-                yield block
+            return (self.backend.upload(read(row_range)) for row_range in row_ranges)
+        return self.backend.stream(read, row_ranges)
+
+    def _transform(self, step: View, row_range: RowRange, block: Block, *, last: bool) -> Block:
+        """Apply one view's own transform, and offer the result to the cache if that view is kept."""
+        given = values_of(block)
+        if step.transform is not None:
+            start, stop = row_range
+            block = step.transform(self.backend, block, slice(self.first_row + start, self.first_row + stop))
+        is_resident = self._resident and values_of(block) is given
+        if step.keep and not last and not is_resident:
+            self.cache.offer((step.key, row_range), block)
+        return block
 
     def _offer_input(self, row_range: RowRange, block: Block) -> None:
+        """Offer a block that was just read to the cache, as it is or packed, where that is worthwhile."""
         if self._keeps_input:
-            self.cache.offer((None, row_range), block)
+            self.cache.offer((_INPUT, row_range), block)
         elif self._packs_input and self.cache.capacity - self.cache.size > size_in_bytes(block):
-            if (packed := Packed.from_block(block)) is None:
+            packed = Packed.from_block(block)
+            if packed is None:
                 self._packs_input = False
             else:
-                self.cache.offer((None, row_range), packed)
+                self.cache.offer((_INPUT, row_range), packed)
 
 
 def _size(block: Block | Packed) -> int:

@@ -1,4 +1,7 @@
-"""Where blocks come from: the `Source` contract, matrices in memory, and views of other sources."""
+"""Where blocks come from: the `Source` contract, matrices in memory, and views of other sources.
+
+The checks that make a stored CSR matrix safe to read are here too, for these sources and for those of files.
+"""
 
 import os
 from abc import ABC, abstractmethod
@@ -25,9 +28,8 @@ from gpupca.backend.block import (
 )
 from gpupca.errors import InputError
 
-_VALUES_AT_ONCE = 2**30  # so that int32 can count them
-
-_SMALL = 2**25  # values that are cheaper to copy once than to gather on every pass
+_VALUES_CHECKED_AT_ONCE = 2**30  # so that int32 can count them
+_SMALL_STACK_VALUES = 2**25  # values that are cheaper to copy once than to gather on every pass
 
 
 class Source(ABC):
@@ -46,41 +48,51 @@ class Source(ABC):
 
     @property
     def n_stored(self) -> int:
+        """The number of stored values, which for a dense source is all its entries."""
         return self.shape[0] * self.shape[1] if self.nnz is None else self.nnz
 
     @abstractmethod
     def read(self, start: int, stop: int) -> Block:
-        """Rows `start:stop`, as a 2-D array in any memory order or a valid `Csr`. May be a view."""
+        """Read rows `start:stop` as a block (stop - start, n_columns), which may be a view.
+
+        The block is a 2-D array in any memory order, or a valid `Csr`.
+        """
 
     def read_on_host(self, start: int, stop: int) -> Block:
+        """Read rows `start:stop`, and bring them to the host if they are on a GPU."""
         return to_host(self.read(start, stop))
 
     def dense_row(self, row: int) -> np.ndarray:
+        """Read one row as a float64 array (n_columns,) on the host."""
         block = self.read_on_host(row, row + 1)
         return np.array((block.to_scipy().toarray() if isinstance(block, Csr) else block)[0], np.float64)
 
     def row_offsets(self) -> np.ndarray | None:
-        """The `indptr` of a sparse source that knows it, so that blocks can be cut to equal size."""
+        """Give a sparse source's `indptr` (n_rows + 1,), if known, so blocks can be cut to equal size."""
         return None
 
     def paths(self) -> tuple[str, ...]:
-        """The absolute paths that another process must see in order to read this source."""
+        """Give the absolute paths that another process must see in order to read this source."""
         return ()
 
     def transposed(self) -> "Source | None":
-        """The same values by columns, if they can be read that way without a copy."""
+        """Give the same values as a source (n_columns, n_rows), if they can be read so without a copy."""
         return None
 
 
 def read_offsets(source: Source) -> np.ndarray:
-    """How many values must be read before each row, and after the last; estimated where unknown."""
-    if (offsets := source.row_offsets()) is not None:
+    """Count the values to read before each row and after the last, (n_rows + 1,); estimated if unknown."""
+    offsets = source.row_offsets()
+    if offsets is not None:
         return offsets
     return np.linspace(0, source.n_stored, source.shape[0] + 1, dtype=np.int64)
 
 
 def checked_indptr(indptr: np.ndarray, n_rows: int, n_stored: int, where: str) -> np.ndarray:
-    """A whole matrix's `indptr` as int64. `n_stored` is the shorter of its `data` and `indices`."""
+    """Check a whole matrix's `indptr`, and give it as int64 (n_rows + 1,).
+
+    `n_stored` is the length of the shorter of its `data` and `indices`.
+    """
     indptr = _as_integers(indptr, f"{where}: indptr")
     if indptr.shape != (n_rows + 1,):
         raise InputError(f"{where}: indptr should hold {n_rows + 1:,} integers, and holds {indptr.size:,}")
@@ -90,7 +102,8 @@ def checked_indptr(indptr: np.ndarray, n_rows: int, n_stored: int, where: str) -
             f"{where}: indptr is negative at entry {np.argmax(offsets < 0):,}; "
             "it may have overflowed 32 bits when the matrix was written"
         )
-    if (falls := offsets[1:] < offsets[:-1]).any():
+    falls = offsets[1:] < offsets[:-1]
+    if falls.any():
         raise InputError(f"{where}: indptr decreases at entry {np.argmax(falls) + 1:,}")
     if offsets[0] != 0 or offsets[-1] > n_stored:
         raise InputError(
@@ -100,13 +113,16 @@ def checked_indptr(indptr: np.ndarray, n_rows: int, n_stored: int, where: str) -
 
 
 def checked_csr(data: np.ndarray, indices: np.ndarray, indptr: np.ndarray, n_columns: int, where: str) -> Csr:
-    """Host rows as a valid `Csr`, given their slice of a checked `indptr`. The arguments stay unchanged."""
+    """Make a valid `Csr` of host rows, given their slice of a checked `indptr`.
+
+    Indices are checked and sorted, and repeats are added up. The arguments stay unchanged.
+    """
     indices = _as_integers(indices, f"{where}: indices")
     # Seen as unsigned, a negative index is a huge one, so one scan finds both faults.
     unsigned = indices.view(indices.dtype.str.replace("i", "u")) if indices.itemsize >= 4 else indices
     if indices.size and (unsigned.max() >= n_columns or (indices.itemsize < 4 and indices.min() < 0)):
-        stray = indices[(indices < 0) | (indices >= n_columns)][0]
-        raise index_error(stray, n_columns, where)
+        outside = indices[(indices < 0) | (indices >= n_columns)][0]
+        raise index_error(outside, n_columns, where)
     if data.dtype == np.float16:  # which SciPy's sparse routines lack
         data = data.astype(np.float32)
     block = Csr(data, indices.astype(np.int32, copy=False), (indptr - indptr[0]).astype(np.int32), n_columns)
@@ -121,7 +137,7 @@ def checked_csr(data: np.ndarray, indices: np.ndarray, indptr: np.ndarray, n_col
 
 
 def _as_integers(positions: np.ndarray, what: str) -> np.ndarray:
-    """R writes its numbers as doubles, positions too."""
+    """Give positions as integers. R writes its numbers as doubles, positions too."""
     if positions.dtype.kind in "iu":
         return positions
     # Beyond this a float cannot tell neighbouring integers apart.
@@ -132,12 +148,15 @@ def _as_integers(positions: np.ndarray, what: str) -> np.ndarray:
 
 
 def index_error(index: int, length: int, where: str) -> InputError:
-    """The error for an index outside an axis of that length."""
+    """Make the error for an index outside an axis of that length."""
     return InputError(f"{where}: index {index:,} lies outside the matrix, whose last is {length - 1:,}")
 
 
 def gpu_sparse_source(matrix: Any, where: str) -> Source:
-    """A CuPy sparse matrix (samples x genes), which is copied on its GPU unless it is CSR without repeats."""
+    """Make a source of a CuPy sparse matrix (n_samples, n_genes).
+
+    The matrix is copied on its GPU, unless it is CSR without repeats.
+    """
     with on_device_of(matrix.data):
         if matrix.format in ("csr", "csc"):
             source = GpuCsrSource(matrix, where)
@@ -173,7 +192,8 @@ class GpuCsrSource(Source):
         indices = self.indices[: self.nnz]
         if indices.dtype != np.int32:  # as blocks hold them, so one that is out of range could wrap into it
             _check_range(indices, self.shape[1], self.where)
-        cuts = np.searchsorted(self.indptr, np.arange(_VALUES_AT_ONCE, self.n_stored, _VALUES_AT_ONCE))
+        step = _VALUES_CHECKED_AT_ONCE
+        cuts = np.searchsorted(self.indptr, np.arange(step, self.n_stored, step))
         row_ranges = pairwise(np.unique([0, *cuts, self.shape[0]]).tolist())
         if all(has_valid_indices(self.read(*row_range)) for row_range in row_ranges):
             return False
@@ -201,7 +221,7 @@ def _check_range(indices: Any, length: int, where: str) -> None:
 
 
 def held_source(matrix: Any, where: str) -> Source:
-    """A dense or sparse matrix (samples x genes), on the host or on a GPU, where it stays."""
+    """Make a source of a dense or sparse matrix (n_samples, n_genes), which stays on the host or its GPU."""
     if is_cupy_array(matrix):
         return DenseSource(matrix, gpu=matrix.device.id)
     if is_on_gpu(matrix):
@@ -215,8 +235,10 @@ class DenseSource(Source):
     in_memory = True
 
     def __init__(self, array: Array, gpu: int | None = None) -> None:
-        self.array, self.gpu = array, gpu
-        self.shape, self.dtype = array.shape, array.dtype.newbyteorder("=")
+        self.array = array
+        self.gpu = gpu
+        self.shape = array.shape
+        self.dtype = array.dtype.newbyteorder("=")
         if gpu is not None:
             to_host(array[:1, :1])  # waits for the kernels that fill the array, as other threads would not
 
@@ -234,8 +256,11 @@ class CsrSource(Source):
     in_memory = True
 
     def __init__(self, matrix: sparse.csr_array, where: str = "the matrix") -> None:
-        self.data, self.indices, self.where = matrix.data, matrix.indices, where
-        self.shape, self.dtype = matrix.shape[:: -1 if matrix.format == "csc" else 1], matrix.dtype
+        self.data = matrix.data
+        self.indices = matrix.indices
+        self.where = where
+        self.shape = matrix.shape[::-1] if matrix.format == "csc" else matrix.shape
+        self.dtype = matrix.dtype
         n_stored = min(self.data.size, self.indices.size)
         self.indptr = checked_indptr(matrix.indptr, self.shape[0], n_stored, where)
         self.nnz = int(self.indptr[-1])
@@ -250,9 +275,14 @@ class CsrSource(Source):
 
 
 class _Subset(Source):
+    """Some rows or columns of another source, which is read where it is."""
+
     def __init__(self, source: Source, shape: tuple[int, int]) -> None:
-        self.source, self.shape = source, shape
-        self.dtype, self.nnz, self.gpu = source.dtype, source.nnz, source.gpu  # nnz is an upper bound
+        self.source = source
+        self.shape = shape
+        self.dtype = source.dtype
+        self.nnz = source.nnz  # an upper bound
+        self.gpu = source.gpu
         self.in_memory = source.in_memory
 
     def paths(self) -> tuple[str, ...]:
@@ -260,11 +290,12 @@ class _Subset(Source):
 
 
 class Columns(_Subset):
-    """The columns at `positions`, in that order."""
+    """The columns of a source at `positions` (n_columns,), in that order."""
 
     def __init__(self, source: Source, positions: np.ndarray) -> None:
         super().__init__(source, (source.shape[0], len(positions)))
-        self.positions, self.alignment = np.asarray(positions), source.alignment
+        self.positions = np.asarray(positions)
+        self.alignment = source.alignment
 
     def read(self, start: int, stop: int) -> Block:
         return take_columns(self.source.read(start, stop), self.positions)
@@ -274,7 +305,7 @@ class Columns(_Subset):
 
 
 class Rows(_Subset):
-    """The rows where `mask` is true."""
+    """The rows of a source where `mask`, with an entry for each of its rows, is true."""
 
     def __init__(self, source: Source, mask: np.ndarray) -> None:
         self.positions = np.flatnonzero(mask)
@@ -290,11 +321,12 @@ class Rows(_Subset):
 
 
 class RowSlice(_Subset):
-    """The rows `start:stop`."""
+    """The rows `start:stop` of a source."""
 
     def __init__(self, source: Source, start: int, stop: int) -> None:
         super().__init__(source, (stop - start, source.shape[1]))
-        self.start, self.alignment = start, 1 if start % source.alignment else source.alignment
+        self.start = start
+        self.alignment = 1 if start % source.alignment else source.alignment
 
     def read(self, start: int, stop: int) -> Block:
         return self.source.read(self.start + start, self.start + stop)
@@ -304,17 +336,18 @@ class RowSlice(_Subset):
 
 
 def stack(sources: Sequence[Source]) -> Source:
+    """Join host sources with the same columns, one below the other. Small dense ones become one array."""
     if any(source.gpu is not None for source in sources):
         raise InputError("Arrays on a GPU cannot be joined: concatenate them there first")
     stacked = Stack(sources)
     n_rows, n_columns = stacked.shape
-    if stacked.in_memory and stacked.nnz is None and n_rows * n_columns <= _SMALL:
+    if stacked.in_memory and stacked.nnz is None and n_rows * n_columns <= _SMALL_STACK_VALUES:
         return DenseSource(np.asarray(stacked.read(0, n_rows)))
     return stacked
 
 
 class Stack(Source):
-    """Its blocks are sparse if those of any part are.
+    """Sources with the same columns, one below the other. The blocks are sparse if those of any part are.
 
     A worker gets only some of the parts. `dtype` and `as_sparse` keep its blocks like those of the whole.
     """
@@ -350,7 +383,7 @@ class Stack(Source):
 
 
 class Filled(Source):
-    """`fill` (n_columns,) stands in for each column's NaN, and with `zeros` for its zeros too."""
+    """A source in which `fill` (n_columns,) replaces each column's NaN, and with `zeros` its zeros too."""
 
     def __init__(self, source: Source, fill: np.ndarray, zeros: bool = False) -> None:
         self.source = source
@@ -398,5 +431,6 @@ def read_into(file: FileIO, offset: int, out: np.ndarray) -> np.ndarray:
             count = file.readinto(rest)
         if not count:
             raise EOFError("the file ends too early")
-        rest, offset = rest[count:], offset + count
+        rest = rest[count:]
+        offset = offset + count
     return out

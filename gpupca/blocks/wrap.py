@@ -20,7 +20,7 @@ from gpupca.blocks.sources import CsrSource, Source, held_source
 from gpupca.blocks.transpose import transpose, transposed_copy
 from gpupca.errors import InputError
 
-_SIMPLE = (Number, str, range, memoryview, NoneType)
+_SIMPLE_TYPES = (Number, str, range, memoryview, NoneType)
 _ARRAY_PROTOCOLS = ("__array__", "__array_interface__")
 
 _KEPT_BANDS = 2  # neighbouring blocks are read at about the same time
@@ -28,7 +28,10 @@ _LEAST_SHARERS = 8  # a chunk of the matrix itself can feed a few tasks
 
 
 def as_source(array: Any, *, memory: int, threads: int, where: str) -> Source:
-    """NumPy, SciPy, CuPy and Dask matrices, and nested lists."""
+    """Make a source of a NumPy, SciPy, CuPy or Dask matrix (n_samples, n_genes), or of nested lists.
+
+    `memory` and `threads` are for a matrix that must be transposed, and `where` names it in errors.
+    """
     if isinstance(array, np.ma.MaskedArray):
         array = np.ma.filled(array.astype(np.float64), np.nan) if array.mask.any() else array.data
     if not (is_on_gpu(array) or sparse.issparse(array) or is_dask_array(array)):
@@ -54,11 +57,16 @@ def as_source(array: Any, *, memory: int, threads: int, where: str) -> Source:
 
 
 def _refuse_unknown(array: Any, where: str) -> None:
-    """NumPy would walk through any object that can be indexed, which may never end."""
+    """Raise `InputError` for an object that is not an array, a number or nested lists of those.
+
+    NumPy would walk through any object that can be indexed, which may never end.
+    """
     if isinstance(array, list | tuple):
         for row in array:
             _refuse_unknown(row[0] if isinstance(row, list | tuple) and row else row, where)
-    elif not isinstance(array, _SIMPLE) and not any(hasattr(type(array), name) for name in _ARRAY_PROTOCOLS):
+    elif not isinstance(array, _SIMPLE_TYPES) and not any(
+        hasattr(type(array), name) for name in _ARRAY_PROTOCOLS
+    ):
         raise InputError(
             f"{where} has the type {type(array).__name__}, which gpupca cannot read. Give a path, an array, "
             "a sparse matrix, a data frame or an AnnData"
@@ -66,22 +74,26 @@ def _refuse_unknown(array: Any, where: str) -> None:
 
 
 class DaskSource(Source):
-    """A band is the chunks that hold the same rows."""
+    """A Dask array's graph, computed one band at a time. A band is the chunks that hold the same rows."""
 
     def __init__(self, array: Any, where: str) -> None:
         if np.isnan(array.shape).any():  # as after a boolean mask
             array = array.copy().compute_chunk_sizes()
-        self.shape, self.dtype, self.where = array.shape, array.dtype.newbyteorder("="), where
+        self.shape = array.shape
+        self.dtype = array.dtype.newbyteorder("=")
+        self.where = where
         heights = np.array(array.chunks[0])
         self._keys = [keys for keys, height in zip(array.__dask_keys__(), heights, strict=True) if height]
         self._starts = np.append(0, np.cumsum(heights[heights > 0]))
-        self.alignment = max(1, int(heights[0])) if (heights[:-1] == heights[0]).all() else 1
-        self._graph, self._futures = dict(array.__dask_graph__()), _futures_of(array)
+        is_regular = (heights[:-1] == heights[0]).all()
+        self.alignment = max(1, int(heights[0])) if is_regular else 1
+        self._graph = dict(array.__dask_graph__())
+        self._futures = _futures_of(array)
         self._graph.update(dict.fromkeys(self._futures))
         self._compute_shared()
         self._forget_bands()
         if all(self.shape):
-            self._look_at_chunks()
+            self._inspect_chunks()
 
     def read(self, start: int, stop: int) -> Block:
         blocks = []
@@ -91,7 +103,10 @@ class DaskSource(Source):
         return stack_rows([conformed(block, self.dtype, as_sparse=self.nnz is not None) for block in blocks])
 
     def detached(self, start: int, stop: int, client: Any) -> tuple["DaskSource", list[Any]]:
-        """A copy that can compute those rows, once `attached` has the values of `client`'s futures."""
+        """Give a copy that can compute those rows, and the futures of `client` that it lacks.
+
+        The copy can be read once `attached` has their values.
+        """
         from distributed.protocol.pickle import dumps
 
         part = copy(self)
@@ -110,19 +125,22 @@ class DaskSource(Source):
         return part, list(own.values())
 
     def attached(self, values: list[Any]) -> "DaskSource":
+        """Give a detached copy that can be read, now that the `values` of its futures are here."""
         part = copy(self)
-        part._graph, part._futures = self._graph | dict(zip(self._futures, values, strict=True)), {}
+        part._graph = self._graph | dict(zip(self._futures, values, strict=True))
+        part._futures = {}
         return part
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_shelf": None}
+        return {**vars(self), "_band_cache": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         self._forget_bands()
 
     def _forget_bands(self) -> None:
-        self._shelf = lru_cache(_KEPT_BANDS)(lambda number: (Lock(), list[Source]()))
+        # Each band has a lock, so that only one thread computes it, and a list to hold it once it is made.
+        self._band_cache = lru_cache(_KEPT_BANDS)(lambda number: (Lock(), list[Source]()))
 
     def _bands_of(self, start: int, stop: int) -> range:
         return range(np.searchsorted(self._starts, start, "right") - 1, np.searchsorted(self._starts, stop))
@@ -133,27 +151,32 @@ class DaskSource(Source):
         return cull(self._graph, keys)[0]
 
     def _band(self, number: int) -> Source:
+        """Compute a band, or give it from the cache."""
         import dask
 
-        lock, held = self._shelf(number)
+        lock, computed = self._band_cache(number)
         with lock:
-            if not held:
+            if not computed:
                 graph = self._tasks(self._keys[number])
                 graph |= {key: self._futures[key].result() for key in graph.keys() & self._futures.keys()}
-                held.append(self._joined(dask.get(graph, self._keys[number]), number))
-        return held[0]
+                computed.append(self._join_chunks(dask.get(graph, self._keys[number]), number))
+        return computed[0]
 
-    def _joined(self, chunks: list[Any], number: int) -> Source:
-        chunks = [_plain(chunk) for chunk in chunks]
+    def _join_chunks(self, chunks: list[Any], number: int) -> Source:
+        chunks = [_plain_matrix(chunk) for chunk in chunks]
         band = held_source(chunks[0] if len(chunks) == 1 else side_by_side(chunks), self.where)
         declared = int(self._starts[number + 1] - self._starts[number]), self.shape[1]
         if band.shape != declared:
             raise InputError(f"{self.where} declares chunks of shape {declared}, and computes {band.shape}")
         return band
 
-    def _look_at_chunks(self) -> None:
-        """Dask knows nothing of their density, and only what it was told of their type."""
-        last, densities = len(self._keys) - 1, []
+    def _inspect_chunks(self) -> None:
+        """Find the type, device and density from the first, middle and last bands.
+
+        Dask knows nothing of their density, and only what it was told of their type.
+        """
+        last = len(self._keys) - 1
+        densities = []
         for band in map(self._band, sorted({last, last // 2, 0}, reverse=True)):
             self.dtype = np.result_type(self.dtype, band.dtype)
             self.gpu = band.gpu
@@ -163,7 +186,7 @@ class DaskSource(Source):
             self.nnz = int(max(1, *densities) * self.shape[0])
 
     def _compute_shared(self) -> None:
-        """What every band needs, such as gene means, would otherwise cost each a pass over the matrix."""
+        """Compute once what every band needs, such as gene means, or each would pay a pass for it."""
         import dask
         from dask.delayed import Delayed
         from dask.optimization import cull
@@ -177,13 +200,13 @@ class DaskSource(Source):
 
 
 def _futures_of(array: Any) -> dict[Any, Any]:
-    """The chunks that a cluster holds, if the array was persisted on one."""
+    """Give the futures of the chunks that a cluster holds, by key, if the array was persisted on one."""
     distributed = sys.modules.get("distributed")
     return {future.key: future for future in distributed.futures_of(array)} if distributed else {}
 
 
-def _plain(chunk: Any) -> Any:
-    """A chunk as a matrix of NumPy, SciPy or CuPy."""
+def _plain_matrix(chunk: Any) -> Any:
+    """Give a chunk as a matrix of NumPy, SciPy or CuPy."""
     if is_on_gpu(chunk):
         return chunk
     if isinstance(chunk, np.ma.MaskedArray):

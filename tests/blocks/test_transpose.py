@@ -12,7 +12,7 @@ from scipy import sparse
 
 from gpupca.backend.arrays import Csr
 from gpupca.blocks.sources import CsrSource, DenseSource
-from gpupca.blocks.transpose import cut_slabs, transpose
+from gpupca.blocks.transpose import cut_by_bytes, transpose
 from gpupca.errors import InputError, RunError
 from tests.io.binary.reading import values
 
@@ -137,7 +137,7 @@ def test_bad_structure_is_refused_and_leaves_no_file(temporary):
 
 
 def test_slabs_start_on_tiles():
-    starts, stops = np.transpose(cut_slabs(np.arange(26), size=11, alignment=4))
+    starts, stops = np.transpose(cut_by_bytes(np.arange(26), size=11, alignment=4))
     assert [*starts, 25] == [0, *stops]
     assert not (starts % 4).any()
     assert (stops - starts).max() <= 11

@@ -22,10 +22,10 @@ from gpupca.backend.gpu_profile import CONSUMER_RATES, DATA_CENTRE_RATES, gpu_pr
 from gpupca.backend.limits import Resources
 from gpupca.threads import ordered_map
 
-# The error of a float32 sum grows with its length, so long sums are taken in runs of this many rows.
+# The error of a float32 sum grows with its length, so long sums are taken this many rows at a time.
 _SUM_ROWS = {np.dtype(np.float16): 8192, np.dtype(np.float32): 4096}
 _FILLING_COLUMNS = 2**14  # a tile of 64 or 128 for each multiprocessor of a large GPU
-_SHORTEST_RUN = 512
+_FEWEST_RANGE_ROWS = 512
 _CUDA_TYPES = {
     np.dtype(np.float16): cupy.cuda.runtime.CUDA_R_16F,
     np.dtype(np.float32): cupy.cuda.runtime.CUDA_R_32F,
@@ -34,27 +34,30 @@ _CUDA_TYPES = {
 
 
 def add_dense_cross_product(total: CupyArray, dense: CupyArray) -> None:
-    """Add at least the lower triangle of `dense.T @ dense` to the float64 `total`."""
+    """Add at least the lower triangle of `dense.T @ dense` to the float64 `total` (n_columns, n_columns)."""
     if dense.dtype == np.float64:
         _add_lower_triangle(total, dense)
         return
     step = _SUM_ROWS[dense.dtype]
     if dense.dtype == np.float32:
-        partial = cupy.zeros(total.shape, np.float32)
+        partial_sum = cupy.zeros(total.shape, np.float32)
         for start in range(0, len(dense), step):
-            _add_lower_triangle(partial, dense[start : start + step], beta=0)
-            total += partial
+            _add_lower_triangle(partial_sum, dense[start : start + step], beta=0)
+            total += partial_sum
         return
     dense = _padded(dense)
-    partial = cupy.zeros((dense.shape[1], dense.shape[1]), np.float32)
+    partial_sum = cupy.zeros((dense.shape[1], dense.shape[1]), np.float32)
     for start in range(0, len(dense), step):
         rows = dense[start : start + step]
-        _gemm(rows.T, rows, partial, beta=1)
-    total += partial[: len(total), : len(total)]
+        _gemm(rows.T, rows, partial_sum, beta=1)
+    total += partial_sum[: len(total), : len(total)]
 
 
 def dense_product(left: CupyArray, right: CupyArray) -> CupyArray:
-    """`left @ right`. Float16 matrices come from `kernels.convert`, and give float32."""
+    """Multiply `left` (n_rows, n_inner) by `right` (n_inner, n_columns), giving (n_rows, n_columns).
+
+    Float16 matrices come from `kernels.convert`, and give float32.
+    """
     n_rows = left.shape[0]
     n_columns = right.shape[1]
     dtype = np.promote_types(left.dtype, right.dtype)
@@ -62,31 +65,32 @@ def dense_product(left: CupyArray, right: CupyArray) -> CupyArray:
         left = _padded(left)
         right = _padded(right)
     else:
-        left = _readable(left.astype(dtype, copy=False))
-        right = _readable(right.astype(dtype, copy=False))
+        left = _for_cublas(left.astype(dtype, copy=False))
+        right = _for_cublas(right.astype(dtype, copy=False))
     out = cupy.empty((left.shape[0], right.shape[1]), np.promote_types(dtype, np.float32))
     _gemm(left, right, out, beta=0)
     return out[:n_rows, :n_columns]
 
 
-def dense_transposed_product(block: CupyArray, thin: CupyArray) -> CupyArray:
-    """`block.T @ thin`, for a block of rows x columns and a thin matrix of rows x width.
+def dense_transposed_product(block: CupyArray, vectors: CupyArray) -> CupyArray:
+    """Compute `block.T @ vectors` (n_columns, n_vectors), for `vectors` (n_rows, n_vectors).
 
-    A result with few columns has too few tiles to fill a GPU, so runs of rows are multiplied side by side.
+    A result with few columns has too few tiles to fill a GPU, so ranges of rows are multiplied side by side.
     """
     n_rows, n_columns = block.shape
-    n_runs = min(_FILLING_COLUMNS // n_columns, n_rows // _SHORTEST_RUN)
-    if n_runs < 2 or block.dtype == np.float16 or not block.flags.c_contiguous:
-        return dense_product(block.T, thin)
-    length = n_rows // n_runs
-    thin = cupy.ascontiguousarray(thin, block.dtype)
-    partials = cupy.empty((n_runs, n_columns, thin.shape[1]), block.dtype)
-    steps = length * n_columns, length * thin.shape[1]
-    _gemm(block[:length].T, thin[:length], partials, beta=0, steps=steps)
-    if rest := n_rows % n_runs:
-        _gemm(block[-rest:].T, thin[-rest:], partials[0], beta=1)
-    ones = cupy.ones((1, n_runs), block.dtype)
-    return dense_product(ones, partials.reshape(n_runs, -1)).reshape(partials.shape[1:])
+    n_ranges = min(_FILLING_COLUMNS // n_columns, n_rows // _FEWEST_RANGE_ROWS)
+    if n_ranges < 2 or block.dtype == np.float16 or not block.flags.c_contiguous:
+        return dense_product(block.T, vectors)
+    length = n_rows // n_ranges
+    vectors = cupy.ascontiguousarray(vectors, block.dtype)
+    partials = cupy.empty((n_ranges, n_columns, vectors.shape[1]), block.dtype)
+    steps = length * n_columns, length * vectors.shape[1]
+    _gemm(block[:length].T, vectors[:length], partials, beta=0, steps=steps)
+    rest = n_rows % n_ranges
+    if rest:
+        _gemm(block[-rest:].T, vectors[-rest:], partials[0], beta=1)
+    ones = cupy.ones((1, n_ranges), block.dtype)
+    return dense_product(ones, partials.reshape(n_ranges, -1)).reshape(partials.shape[1:])
 
 
 def _padded(half: CupyArray) -> CupyArray:
@@ -97,6 +101,7 @@ def _padded(half: CupyArray) -> CupyArray:
 
 
 def _add_lower_triangle(total: CupyArray, dense: CupyArray, beta: float = 1) -> None:
+    """Set the lower triangle of `total` to that of `dense.T @ dense + beta * total`."""
     # Transposed, C-ordered arrays are the Fortran-ordered ones that cuBLAS takes without a copy.
     if dense.flags.f_contiguous and min(dense.shape) > 1:
         cupy.cublas.syrk("T", dense, out=total.T, beta=beta)
@@ -136,8 +141,8 @@ def _gemm(
         cublas.setPointerMode(handle, mode)
 
 
-def _readable(array: CupyArray) -> CupyArray:
-    """The matrix, or a copy unless it is contiguous along one axis and steps forward along the other."""
+def _for_cublas(array: CupyArray) -> CupyArray:
+    """Give the matrix, or a copy unless it is contiguous along one axis and steps forward on the other."""
     (near, length), (far, _) = sorted(zip(array.strides, array.shape, strict=True))
     return array if near == array.itemsize and far >= near * length else cupy.ascontiguousarray(array)
 
@@ -145,11 +150,14 @@ def _readable(array: CupyArray) -> CupyArray:
 def _operand(array: CupyArray) -> tuple[int, int, int, int]:
     """The operation that gives cuBLAS the array's transpose, then its address, type and leading dimension."""
     if array.flags.c_contiguous:  # whose strides may be anything along an axis of length 1
-        operation, leading = cublas.CUBLAS_OP_N, array.shape[1]
+        operation = cublas.CUBLAS_OP_N
+        leading = array.shape[1]
     elif array.strides[1] == array.itemsize:
-        operation, leading = cublas.CUBLAS_OP_N, array.strides[0] // array.itemsize
+        operation = cublas.CUBLAS_OP_N
+        leading = array.strides[0] // array.itemsize
     else:
-        operation, leading = cublas.CUBLAS_OP_T, array.strides[1] // array.itemsize
+        operation = cublas.CUBLAS_OP_T
+        leading = array.strides[1] // array.itemsize
     return operation, array.data.ptr, _CUDA_TYPES[array.dtype], leading
 
 
@@ -186,12 +194,12 @@ class Cuda(Backend):
         return _each_array(block, self.asarray) if is_on_gpu(values_of(block)) else super().upload(block)
 
     def stream[RowRange](
-        self, read: Callable[[RowRange], Block], spans: Sequence[RowRange]
+        self, read: Callable[[RowRange], Block], row_ranges: Sequence[RowRange]
     ) -> Generator[Block, None, None]:
         # A block's upload starts before the kernels of the one before are queued, so it runs beside them.
         uploads: deque[Any] = deque()
         try:
-            with closing(ordered_map(read, spans, self.profile.threads)) as blocks:
+            with closing(ordered_map(read, row_ranges, self.profile.threads)) as blocks:
                 for block in blocks:
                     uploads.append(_each_array(block, lambda host: start_upload(host, self.profile.threads)))
                     if len(uploads) > 1:
@@ -247,13 +255,14 @@ class Cuda(Backend):
     def for_products(self, block: Block, dtype: DTypeLike) -> Block:
         return self.cast(block, np.float64) if self.keeps_sparse(block, dtype) else self.convert(block, dtype)
 
-    def product(self, block: Block, thin: Array, *, transposed: bool = False) -> Array:
+    def product(self, block: Block, vectors: Array, *, transposed: bool = False) -> Array:
         if isinstance(block, Csr):
-            total = self.zeros(block.shape[transposed], thin.shape[1])
+            n_out = block.n_columns if transposed else block.shape[0]
+            total = self.zeros(n_out, vectors.shape[1])
             left = kernels.transposed(block) if transposed else block
-            kernels.add_product(total, left, cupy.ascontiguousarray(thin, np.float64))
-            return self.cast(total, thin.dtype)
-        return dense_transposed_product(block, thin) if transposed else dense_product(block, thin)
+            kernels.add_product(total, left, cupy.ascontiguousarray(vectors, np.float64))
+            return self.cast(total, vectors.dtype)
+        return dense_transposed_product(block, vectors) if transposed else dense_product(block, vectors)
 
     def add_weighted_rows(self, total: Array, weights: Csr, block: Block) -> None:
         kernels.add_product(total, kernels.transposed(self.as_float(weights)), self.as_float(block))
@@ -282,6 +291,7 @@ def _fused(formula: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _each_array(block: Block, function: Callable[[Any], Any]) -> Block:
+    """Apply `function` to a dense block, or to each of the three arrays of a sparse one."""
     return block.moved(function) if isinstance(block, Csr) else function(block)
 
 
@@ -290,18 +300,18 @@ def probe(gpu: int) -> None:
     # Small whole numbers are exact in every precision.
     values = np.random.default_rng(0).integers(-6, 5, (37, 21)).clip(min=0).astype(np.float64)
     shift = values[0]
-    square = (values - shift).T @ (values - shift)
+    cross_product = (values - shift).T @ (values - shift)
     backend = Cuda(gpu, Resources(threads=1))
     with backend.activate():
         (block,) = backend.stream(Csr.from_scipy, [sparse.csr_array(values, dtype=np.float32)])
-        total = backend.zeros(*square.shape)
+        total = backend.zeros(*cross_product.shape)
         backend.add_cross_product(total, backend.convert(block, np.float16, backend.asarray(shift)))
-        exact = backend.asarray(square)
+        exact = backend.asarray(cross_product)
         checks = {
             "column means": (backend.column_moments(block)[0], values.mean(axis=0), 1e-12),
-            "float16 products": (total, square, 1e-4),
-            "float64 products": (backend.dense(block, np.float64) @ exact, values @ square, 1e-12),
-            "eigenvalues": (backend.xp.linalg.eigh(exact)[0], np.linalg.eigvalsh(square), 1e-10),
+            "float16 products": (total, cross_product, 1e-4),
+            "float64 products": (backend.dense(block, np.float64) @ exact, values @ cross_product, 1e-12),
+            "eigenvalues": (backend.xp.linalg.eigh(exact)[0], np.linalg.eigvalsh(cross_product), 1e-10),
         }
         for name, (found, expected, tolerance) in checks.items():
             if not np.abs(backend.to_host(found) - expected).max() <= tolerance * np.abs(expected).max():

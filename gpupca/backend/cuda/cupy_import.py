@@ -8,7 +8,7 @@ from pathlib import Path
 
 
 def _provide_kernel_cache() -> None:
-    """`import cupy` fails if it cannot make its cache folder."""
+    """Give CuPy a temporary cache folder if it cannot write its own, since `import cupy` would fail."""
     try:
         folder = Path(os.environ.get("CUPY_CACHE_DIR") or Path.home() / ".cupy" / "kernel_cache")
         folder.mkdir(parents=True, exist_ok=True)

@@ -27,26 +27,29 @@ def using_gpu(gpu: int) -> Iterator[None]:
 
 
 def is_rocm() -> bool:
+    """Whether this CuPy is built for AMD's ROCm rather than for CUDA."""
     return cupy.cuda.runtime.is_hip
 
 
 def count_gpus() -> int:
+    """Count the GPUs that this process sees."""
     return cupy.cuda.runtime.getDeviceCount()
 
 
 def describe_gpu(gpu: int) -> dict[str, str]:
-    """The card, its driver, and the allocator that CuPy has been given."""
+    """Describe the card, its driver, CuPy and the allocator that CuPy has been given, each under a label."""
     runtime = cupy.cuda.runtime
     name, memory = name_and_memory(gpu)
     allocator = cupy.cuda.get_allocator()
-    is_default = allocator == cupy.get_default_memory_pool().malloc
+    if allocator == cupy.get_default_memory_pool().malloc:
+        allocator_name = "CuPy's default pool"
+    else:
+        allocator_name = f"{allocator.__module__}.{allocator.__qualname__}"
     return {
         "GPU": f"{name}, {format_size(memory)}, {'quick' if has_quick_float64(gpu) else 'slow'} float64",
         "Driver": f"for CUDA {_version(runtime.driverGetVersion())}",
         "CuPy": f"{cupy.__version__}, on CUDA {_version(runtime.runtimeGetVersion())}",
-        "Allocator": "CuPy's default pool"
-        if is_default
-        else f"{allocator.__module__}.{allocator.__qualname__}",
+        "Allocator": allocator_name,
     }
 
 
@@ -55,6 +58,7 @@ def _version(number: int) -> str:
 
 
 def describe_gpus() -> list[str]:
+    """Give a line for the versions of CuPy and CUDA, and then one for each GPU."""
     runtime = cupy.cuda.runtime
     lines = [
         f"CuPy {cupy.__version__}, CUDA runtime {runtime.runtimeGetVersion()}, driver "
@@ -68,12 +72,16 @@ def describe_gpus() -> list[str]:
 
 @cache
 def name_and_memory(gpu: int) -> tuple[str, int]:
+    """Give a GPU's name and its total memory in bytes."""
     properties = cupy.cuda.runtime.getDeviceProperties(gpu)
     return properties["name"].decode(), properties["totalGlobalMem"]
 
 
 @cache
 def has_quick_float64(gpu: int) -> bool:
-    """Data-centre GPUs run float64 at half the speed of float32, and the others at a 32nd or less."""
+    """Whether a GPU's float64 is nearly as quick as its float32.
+
+    Data-centre GPUs run float64 at half the speed of float32, and the others at a 32nd or less.
+    """
     runtime = cupy.cuda.runtime
     return runtime.deviceGetAttribute(runtime.cudaDevAttrSingleToDoublePrecisionPerfRatio, gpu) <= 4

@@ -28,9 +28,10 @@ _ROWS_PER_PART = 16  # at least, so that the parts take less memory than the blo
 
 
 def convert(block: Block, dtype: DTypeLike, shift: Array | None, scale: Array | None, by_row: bool) -> Array:
-    """`(block - shift) * scale`, dense, with a float64 shift and scale for each column or else each row.
+    """Compute `(block - shift) * scale` as a dense array (n_rows, n_columns) of that type.
 
-    A float16 result is a view of an array that zeros pad to the tensor cores' lengths.
+    `shift` and `scale` are float64 (n_columns,), or with `by_row` (n_rows,). A float16 result is a view of an
+    array that zeros pad to the tensor cores' lengths.
     """
     n_rows, n_columns = block.shape
     if not isinstance(block, Csr) and block.strides[0] < block.strides[1] and min(block.shape) > 1:
@@ -41,30 +42,50 @@ def convert(block: Block, dtype: DTypeLike, shift: Array | None, scale: Array | 
         zeros = None
         if shift is not None and not by_row:
             zeros = convert(cupy.zeros((1, n_columns)), dtype, shift, scale, by_row)
-        arguments = (*_sparse(block), *block.shape, zeros, shift, scale, by_row, *_typed(out), out.shape[1])
+        arguments = (
+            *_sparse_arguments(block),
+            *block.shape,
+            zeros,
+            shift,
+            scale,
+            by_row,
+            *_typed_arguments(out),
+            out.shape[1],
+        )
         _launch_blocks("densify", len(out), min(_row_threads(block), _THREADS), *arguments)
     else:
         n_threads = math.ceil(len(out) / _ROWS_PER_THREAD) * out.shape[1]
-        arguments = (*_strided(block), *block.shape, shift, scale, by_row, *_typed(out), *out.shape)
+        arguments = (
+            *_dense_arguments(block),
+            *block.shape,
+            shift,
+            scale,
+            by_row,
+            *_typed_arguments(out),
+            *out.shape,
+        )
         _launch("convert", n_threads, *arguments)
     return out[:n_rows, :n_columns]
 
 
 def column_moments(block: Block, row_factors: Array | None) -> tuple[Array, Array]:
-    """Each column's mean and its sum of squared deviations, with each row times its float64 factor."""
+    """Give each column's mean and its sum of squared deviations, both (n_columns,).
+
+    The rows are first multiplied by the float64 `row_factors` (n_rows,).
+    """
     n_rows, n_columns = block.shape
     if isinstance(block, Csr):
         first_row = Csr(block.data[:n_columns], block.indices[:n_columns], block.indptr[:2], n_columns)
-        origin = convert(first_row, np.float64, None, None, False)
+        origin = convert(first_row, np.float64, shift=None, scale=None, by_row=False)
         part_bytes = n_columns * 3 * origin.itemsize
         shared_bytes = part_bytes if part_bytes <= _SHARED_BYTES else 0
         parts = cupy.empty((_count_parts(n_rows, part_bytes), n_columns, 3))
-        arguments = (*_sparse(block), *block.shape, origin, row_factors, parts, shared_bytes)
+        arguments = (*_sparse_arguments(block), *block.shape, origin, row_factors, parts, shared_bytes)
         _launch_blocks("sparse_deviations", len(parts), _row_threads(block), *arguments, shared=shared_bytes)
     else:
-        origin = convert(block[:1], np.float64, None, None, False)
+        origin = convert(block[:1], np.float64, shift=None, scale=None, by_row=False)
         parts = cupy.empty((_count_filling_parts(n_rows, n_columns, _MOST_PARTS), n_columns, 3))
-        arguments = (*_strided(block), *block.shape, origin, row_factors, len(parts), parts)
+        arguments = (*_dense_arguments(block), *block.shape, origin, row_factors, len(parts), parts)
         _launch("dense_deviations", len(parts) * n_columns, *arguments)
     mean, squares = cupy.empty((2, n_columns))
     _launch("column_moments", n_columns, parts, len(parts), *block.shape, origin, row_factors, mean, squares)
@@ -72,9 +93,10 @@ def column_moments(block: Block, row_factors: Array | None) -> tuple[Array, Arra
 
 
 def add_product(total: Array, left: Csr, right: Block) -> None:
-    """Add `left @ right` to `total`. `left` and the C-ordered `total` hold float64.
+    """Add `left @ right` to `total` (n_targets, n_columns), for `left` (n_targets, n_inner).
 
-    The work follows the stored values, however many rows `left` has.
+    `left` and the C-ordered `total` hold float64. The work follows the stored values, however many rows
+    `left` has.
     """
     n_stored = left.data.size
     n_targets, n_columns = total.shape
@@ -87,16 +109,16 @@ def add_product(total: Array, left: Csr, right: Block) -> None:
     length = math.ceil(n_stored / n_parts)
     carried = cupy.zeros((n_parts, n_columns))
     if isinstance(right, Csr):
-        arguments = (*left.parts, n_targets, length, *_sparse(right), n_columns, total, carried)
+        arguments = (*left.parts, n_targets, length, *_sparse_arguments(right), n_columns, total, carried)
         _launch_blocks("add_sparse_product", n_parts, _row_threads(right), *arguments)
     else:
-        arguments = (*left.parts, n_targets, length, *_strided(right), n_columns, total, carried)
+        arguments = (*left.parts, n_targets, length, *_dense_arguments(right), n_columns, total, carried)
         _launch("add_dense_product", carried.size, *arguments)
     _launch("add_carried", carried.size, left.indptr, n_targets, length, n_columns, total, carried)
 
 
 def transposed(block: Csr) -> Csr:
-    """A float64 copy with the block's columns as rows."""
+    """Copy a block into a float64 one of shape (n_columns, n_rows)."""
     n_rows, n_columns = block.shape
     n_stored = block.data.size
     # With many columns there are fewer parts, so that the table of counts grows only as the block does.
@@ -112,36 +134,43 @@ def transposed(block: Csr) -> Csr:
     indptr = cupy.cumsum(totals, dtype=np.int32)
     data = cupy.empty(n_stored)
     indices = cupy.empty(n_stored, np.int32)
-    arguments = (*_sparse(block), *block.shape, length, counts, indptr, data, indices)
+    arguments = (*_sparse_arguments(block), *block.shape, length, counts, indptr, data, indices)
     _launch_blocks("place_by_column", len(counts), _row_threads(block), *arguments)
     return Csr(data, indices, indptr, n_rows)
 
 
 def row_sums(block: Block) -> Array:
-    """Each row's sum, in float64."""
+    """Sum each row of the block, as float64 (n_rows,)."""
     n_rows = block.shape[0]
     lanes = cupy.empty((n_rows, _WARP))
     if isinstance(block, Csr):
-        _launch("sum_rows", lanes.size, *_typed(block.data), 0, 1, *block.shape, block.indptr, lanes)
+        _launch(
+            "sum_rows", lanes.size, *_typed_arguments(block.data), 0, 1, *block.shape, block.indptr, lanes
+        )
     else:
-        _launch("sum_rows", lanes.size, *_strided(block), *block.shape, None, lanes)
+        _launch("sum_rows", lanes.size, *_dense_arguments(block), *block.shape, None, lanes)
     sums = cupy.empty(n_rows)
     _launch("add_lanes", n_rows, lanes, n_rows, sums)
     return sums
 
 
 def repeat_by_row(block: Csr, per_row: Array) -> Array:
-    """A float for each stored value, from one for each row."""
+    """Repeat each float of `per_row` (n_rows,) for every stored value of its row, giving (n_stored,)."""
     n_rows = block.shape[0]
     out = cupy.empty(block.data.size, per_row.dtype)
     _launch(
-        "repeat_by_row", n_rows * _WARP, *_typed(cupy.ascontiguousarray(per_row)), block.indptr, n_rows, out
+        "repeat_by_row",
+        n_rows * _WARP,
+        *_typed_arguments(cupy.ascontiguousarray(per_row)),
+        block.indptr,
+        n_rows,
+        out,
     )
     return out
 
 
 def as_csr(data: Array, indices: Array, indptr: np.ndarray, n_columns: int) -> Csr:
-    """A block in the layout that the kernels read, which is a view of arrays that have it already."""
+    """Make a block in the layout that the kernels read, as a view of arrays that have it already."""
     parts = cupy.ascontiguousarray(data), cupy.ascontiguousarray(indices, np.int32)
     return Csr(*parts, cupy.asarray(indptr.astype(np.int32)), n_columns)
 
@@ -152,8 +181,10 @@ def has_valid_indices(block: Csr) -> bool:
     faults = cupy.zeros(2, np.int32)
     _launch("check_indices", n_rows * _WARP, block.indices, block.indptr, *block.shape, faults)
     out_of_range, unordered = faults.get()
-    if out_of_range or not unordered:
-        return not out_of_range
+    if out_of_range:
+        return False
+    if not unordered:  # indices that rise cannot repeat
+        return True
     seen = cupy.empty((_count_parts(n_rows, 4 * n_columns), n_columns), np.int32)
     repeated = cupy.zeros((), np.int32)
     arguments = (block.indices, block.indptr, *block.shape, seen, repeated)
@@ -162,7 +193,7 @@ def has_valid_indices(block: Csr) -> bool:
 
 
 def select(block: Csr, rows: np.ndarray | None = None, columns: np.ndarray | None = None) -> Csr:
-    """A copy of some rows or columns. This waits for the GPU to count their values."""
+    """Copy the rows or the columns at those positions. This waits for the GPU to count their values."""
     if block.dtype.kind != "f":  # CuPy's sparse matrices may hold booleans
         block = block.with_data(block.data.astype(np.float32))
     n_rows = block.shape[0] if rows is None else len(rows)
@@ -179,7 +210,9 @@ def select(block: Csr, rows: np.ndarray | None = None, columns: np.ndarray | Non
     data = cupy.empty(int(starts[-1]), block.dtype)
     indices = cupy.empty(data.size, np.int32)
     indptr = cupy.empty(n_rows + 1, np.int32)
-    _launch("copy_selected", starts.size, *_typed(block.data), *selection, starts, data, indices, indptr)
+    _launch(
+        "copy_selected", starts.size, *_typed_arguments(block.data), *selection, starts, data, indices, indptr
+    )
     return Csr(data, indices, indptr, block.n_columns if columns is None else len(columns))
 
 
@@ -199,29 +232,36 @@ def _row_threads(block: Csr) -> int:
     return min(_MOST_THREADS, _WARP * math.ceil((block.data.size + 1) / block.shape[0] / _WARP))
 
 
-def _typed(values: Array) -> tuple[Any, ...]:
+def _typed_arguments(values: Array) -> tuple[Any, ...]:
+    """Give an array and its item size, by which a kernel tells its type."""
     return values, values.itemsize
 
 
-def _strided(dense: Array) -> tuple[Any, ...]:
-    return *_typed(dense), *(stride // dense.itemsize for stride in dense.strides)
+def _dense_arguments(dense: Array) -> tuple[Any, ...]:
+    """Give a dense block as kernels take it: the array, its item size, and its strides in items."""
+    return *_typed_arguments(dense), *(stride // dense.itemsize for stride in dense.strides)
 
 
-def _sparse(block: Csr) -> tuple[Any, ...]:
-    return *_typed(block.data), block.indices, block.indptr
+def _sparse_arguments(block: Csr) -> tuple[Any, ...]:
+    """Give a sparse block as kernels take it: the values, their item size, the indices and the indptr."""
+    return *_typed_arguments(block.data), block.indices, block.indptr
 
 
 def _launch(name: str, n_threads: int, *arguments: Any) -> None:
+    """Launch a kernel on at least `n_threads` threads."""
     _launch_blocks(name, math.ceil(n_threads / _THREADS), _THREADS, *arguments)
 
 
 def _launch_blocks(name: str, n_blocks: int, block_threads: int, *arguments: Any, shared: int = 0) -> None:
-    """Numbers are passed as 64-bit integers, and None as a null pointer. `shared` is in bytes."""
+    """Launch a kernel on `n_blocks` thread blocks, each with `shared` bytes of shared memory.
+
+    Numbers are passed as 64-bit integers, and None as a null pointer.
+    """
     passed = tuple(x if isinstance(x, cupy.ndarray) else np.int64(x or 0) for x in arguments)
     _kernel(name)((n_blocks,), (block_threads,), passed, shared_mem=shared)
 
 
 @cache
 def _kernel(name: str) -> Any:
-    """CuPy compiles the file once for each GPU, whichever of its kernels is asked for."""
+    """Load a kernel by name. CuPy compiles the file once for each GPU, whichever kernel is asked for."""
     return cupy.RawKernel(files(__package__).joinpath("kernels.cu").read_text(encoding="utf-8"), name)

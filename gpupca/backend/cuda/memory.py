@@ -1,7 +1,7 @@
 """A job's memory on a GPU: its private pool, and the pinned buffers that move data to and from the host.
 
-Threads move an array in pieces, each through a pinned buffer and on a stream of its own. That is six times as
-fast as a copy from pageable memory, and fifteen times as fast as one to it.
+Threads move an array in ranges of rows, each through a pinned buffer and on a stream of its own. That is six
+times as fast as a copy from pageable memory, and fifteen times as fast as one to it.
 """
 
 import math
@@ -19,6 +19,9 @@ import numpy as np
 from gpupca.backend.arrays import CupyArray
 from gpupca.backend.cuda.cupy_import import cupy
 
+type Allocator = Callable[[int], Any]
+
+# The pool's budget, and the sizes that it allocates.
 _DEFAULT_FRACTION = 0.9  # of the card
 _USABLE_FRACTION = 0.95  # of what is free; the libraries' workspaces take the rest
 _BUDGET_STEP = 2**-0.25
@@ -26,20 +29,19 @@ _SMALLEST_BUDGET = 2**20
 _ROUNDED_FROM = 2**24  # bytes
 _SIZES_PER_DOUBLING = 16
 
-type Allocator = Callable[[int], Any]
-
-_PIECE_BYTES = 2**22  # pinning costs 0.35 s a GB, so each thread keeps one small buffer
+# Copies to and from the host.
+_BUFFER_BYTES = 2**22  # pinning costs 0.35 s a GB, so each thread keeps one small buffer
 _PINNED_FROM_BYTES = 2**18  # a smaller copy is done before a thread could start it
-_own = threading.local()
+_this_thread = threading.local()
 
 
 class Pool:
     """A private pool on the current GPU. It reuses the job's own blocks, and never frees the caller's."""
 
     def __init__(self, total: int, asked: int | None) -> None:
-        """`total` is the card's memory, and `asked` the caller's limit for the job, if any."""
+        """Set the budget from `total`, the card's bytes, and `asked`, the caller's limit, if any."""
         self._allocator = cupy.cuda.get_allocator()
-        self._pool = cupy.cuda.memory.SingleDeviceMemoryPool(partial(_take, self._allocator))
+        self._pool = cupy.cuda.memory.SingleDeviceMemoryPool(partial(_allocate_for_pool, self._allocator))
         weakref.finalize(self, self._pool.free_all_blocks).atexit = False
         self._in_reserve = 0  # bytes that another library's pool was found to have spare
         self.budget = self._choose_budget(total, asked)
@@ -55,7 +57,7 @@ class Pool:
         self._pool.free_all_blocks()
 
     def available(self) -> int:
-        """The bytes that the job could still allocate."""
+        """Count the bytes that the job could still allocate."""
         return max(self._visibly_free() + self._pool.free_bytes(), self._in_reserve - self._pool.used_bytes())
 
     def _allocate(self, size: int) -> Any:
@@ -66,7 +68,7 @@ class Pool:
         return cupy.cuda.MemoryPointer(memory, 0)
 
     def _choose_budget(self, total: int, asked: int | None) -> int:
-        """The budget falls in coarse steps as others take memory, so that results seldom change."""
+        """Choose a budget that falls in coarse steps as others take memory, so results seldom change."""
         free = self._visibly_free() * _USABLE_FRACTION
         for step in range(math.ceil(math.log(_SMALLEST_BUDGET / total, _BUDGET_STEP)) + 1):
             budget = min(asked or total, int(total * _DEFAULT_FRACTION * _BUDGET_STEP**step))
@@ -78,7 +80,7 @@ class Pool:
         return budget
 
     def _visibly_free(self) -> int:
-        """What the driver and CuPy's own pools tell."""
+        """Count the bytes that the driver and CuPy's own pools report as free."""
         owner = getattr(self._allocator, "__self__", None)
         pool = owner if isinstance(owner, cupy.cuda.MemoryPool) else cupy.get_default_memory_pool()
         free = cupy.cuda.runtime.memGetInfo()[0] + pool.free_bytes()
@@ -110,8 +112,8 @@ class _Loan:
         del self.block  # before the pool
 
 
-def _take(allocator: Allocator, size: int) -> Any:
-    """A block for the private pool."""
+def _allocate_for_pool(allocator: Allocator, size: int) -> Any:
+    """Get `size` bytes for the private pool, from the caller's allocator or from the driver."""
     default = cupy.get_default_memory_pool()
     if allocator == default.malloc and size > default.free_bytes():
         # CuPy's pool would grow and keep the block after the job, so it comes from the driver if it can.
@@ -124,7 +126,10 @@ def _take(allocator: Allocator, size: int) -> Any:
 
 
 def _is_managed(allocator: Allocator) -> bool:
-    """Managed memory is given in any amount, and pages to the host once the card is full."""
+    """Whether an allocator gives managed memory.
+
+    That is given in any amount, and pages to the host once the card is full.
+    """
     memory = allocator(1)
     return cupy.cuda.runtime.pointerGetAttributes(memory.ptr).type == cupy.cuda.runtime.memoryTypeManaged
 
@@ -134,16 +139,18 @@ class Transfer:
     """A copy under way. It must be waited for, because the pool hands out again the memory that is let go."""
 
     array: CupyArray  # on the GPU
-    pieces: list[Future[None]]
+    copies: list[Future[None]]  # one for each buffer's worth
 
     def wait(self) -> CupyArray:
-        wait(self.pieces)
-        for piece in self.pieces:
-            piece.result()
+        """Wait until the copy is whole, and give the array on the GPU."""
+        wait(self.copies)
+        for copy in self.copies:
+            copy.result()
         return self.array
 
 
 def download(array: CupyArray, threads: int = 1) -> np.ndarray:
+    """Copy an array to the host, and wait for it."""
     if array.nbytes < _PINNED_FROM_BYTES:
         return cupy.asnumpy(array)
     out = np.empty(array.shape, array.dtype)
@@ -152,59 +159,67 @@ def download(array: CupyArray, threads: int = 1) -> np.ndarray:
 
 
 def start_upload(host: np.ndarray, threads: int) -> Transfer:
+    """Start to copy a host array to a new one of the same shape on the current GPU."""
     if host.ndim == 2 and host.strides[0] < host.strides[1] and min(host.shape) > 1:
         transposed = start_upload(host.T, threads)
-        return Transfer(transposed.array.T, transposed.pieces)
-    return _start(_upload_piece, cupy.empty(host.shape, host.dtype), host, threads)
+        return Transfer(transposed.array.T, transposed.copies)
+    return _start_transfer(_upload_range, cupy.empty(host.shape, host.dtype), host, threads)
 
 
 def start_download(array: CupyArray, out: np.ndarray, threads: int) -> Transfer:
-    return _start(_download_piece, cupy.ascontiguousarray(array), out, threads)
+    """Start to copy an array into `out`, a host array of the same shape."""
+    return _start_transfer(_download_range, cupy.ascontiguousarray(array), out, threads)
 
 
-def _start(move: Callable[..., None], array: CupyArray, host: np.ndarray, threads: int) -> Transfer:
+def _start_transfer(move: Callable[..., None], array: CupyArray, host: np.ndarray, threads: int) -> Transfer:
     # Kernels that are already queued may have yet to write this memory, or to read what it held before.
     queued = cupy.cuda.get_current_stream().record(cupy.cuda.Event(disable_timing=True))
-    pool = _pool(move, array.device.id, threads)
-    return Transfer(array, [pool.submit(move, array[piece], host[piece], queued) for piece in _pieces(host)])
+    executor = _copying_threads(move, array.device.id, threads)
+    copies = [executor.submit(move, array[index], host[index], queued) for index in _buffer_ranges(host)]
+    return Transfer(array, copies)
 
 
-def _pieces(array: np.ndarray) -> list[tuple[int | slice, ...]]:
-    """Runs of rows that fit a buffer, or runs within each row if one row is too long."""
+def _buffer_ranges(array: np.ndarray) -> list[tuple[int | slice, ...]]:
+    """Index an array by ranges of rows that fit a buffer, or by ranges within each row if it is too long."""
     if not array.size:
         return []
-    if step := _PIECE_BYTES // array[:1].nbytes:
+    step = _BUFFER_BYTES // array[:1].nbytes
+    if step:
         return [(slice(start, start + step),) for start in range(0, len(array), step)]
-    return [(row, *piece) for row in range(len(array)) for piece in _pieces(array[row])]
+    return [(row, *index) for row in range(len(array)) for index in _buffer_ranges(array[row])]
 
 
 @cache
-def _pool(move: Callable[..., None], gpu: int, threads: int) -> ThreadPoolExecutor:
-    """One for each direction, because a download waits for kernels that the next upload need not wait for."""
+def _copying_threads(move: Callable[..., None], gpu: int, threads: int) -> ThreadPoolExecutor:
+    """Give the threads that copy in one direction.
+
+    Each direction has its own, because a download waits for kernels that the next upload need not wait for.
+    """
     return ThreadPoolExecutor(threads, initializer=cupy.cuda.runtime.setDevice, initargs=(gpu,))
 
 
-def _upload_piece(array: CupyArray, host: np.ndarray, queued: object) -> None:
+def _upload_range(array: CupyArray, host: np.ndarray, queued: object) -> None:
     buffer = _buffer_like(host)
     np.copyto(buffer, host)
-    _copy(array.data.copy_from_host_async, buffer, queued)
+    _copy_and_wait(array.data.copy_from_host_async, buffer, queued)
 
 
-def _download_piece(array: CupyArray, host: np.ndarray, queued: object) -> None:
+def _download_range(array: CupyArray, host: np.ndarray, queued: object) -> None:
     buffer = _buffer_like(host)
-    _copy(array.data.copy_to_host_async, buffer, queued)
+    _copy_and_wait(array.data.copy_to_host_async, buffer, queued)
     np.copyto(host, buffer)
 
 
 def _buffer_like(host: np.ndarray) -> np.ndarray:
-    if not hasattr(_own, "buffer"):
-        _own.stream = cupy.cuda.Stream(non_blocking=True)
-        _own.done = cupy.cuda.Event(block=True, disable_timing=True)
-        _own.buffer = np.frombuffer(cupy.cuda.alloc_pinned_memory(_PIECE_BYTES), np.uint8)
-    return _own.buffer[: host.nbytes].view(host.dtype).reshape(host.shape)
+    """Give this thread's pinned buffer, with the shape and type of `host`."""
+    if not hasattr(_this_thread, "buffer"):
+        _this_thread.stream = cupy.cuda.Stream(non_blocking=True)
+        _this_thread.done = cupy.cuda.Event(block=True, disable_timing=True)
+        _this_thread.buffer = np.frombuffer(cupy.cuda.alloc_pinned_memory(_BUFFER_BYTES), np.uint8)
+    return _this_thread.buffer[: host.nbytes].view(host.dtype).reshape(host.shape)
 
 
-def _copy(copy_async: Callable[..., None], buffer: np.ndarray, queued: object) -> None:
-    _own.stream.wait_event(queued)
-    copy_async(buffer.ctypes.data, buffer.nbytes, _own.stream)
-    _own.stream.record(_own.done).synchronize()
+def _copy_and_wait(copy_async: Callable[..., None], buffer: np.ndarray, queued: object) -> None:
+    _this_thread.stream.wait_event(queued)
+    copy_async(buffer.ctypes.data, buffer.nbytes, _this_thread.stream)
+    _this_thread.stream.record(_this_thread.done).synchronize()

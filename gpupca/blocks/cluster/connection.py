@@ -1,4 +1,4 @@
-"""From the caller's options to a cluster."""
+"""Finding or starting the Dask cluster that the caller's options ask for."""
 
 import json
 import os
@@ -23,7 +23,7 @@ _CONNECT_SECONDS = 5
 def connect(
     client: Any, workers: int | None, gpus: Any, resources: Resources, cpu_seconds: float = 0
 ) -> Iterator[Workers]:
-    """The workers of the cluster that `client` names, or of one on this machine that ends with the block.
+    """Give the workers of the cluster that `client` names, or of a local one that ends with the context.
 
     `cpu_seconds` estimates the job on one core.
     """
@@ -34,31 +34,37 @@ def connect(
     resources.gpu_number()  # a misspelt device should not cost a cluster's start
     require("distributed", package="gpupca[dask]", purpose="Running on Dask")
     with ExitStack() as stack:
-        n_gpus, each = None, resources
+        n_gpus = None
+        per_worker = resources
         if client is not None:
-            client = _existing(client, stack)
+            client = _existing_client(client, stack)
         else:
             require("cryptography", package="gpupca[dask]", purpose="Starting a Dask cluster")
             from gpupca.blocks.cluster.local_cluster import local_cluster
 
             if gpus is not None:
-                n_gpus, each = _gpus_to_use(gpus, workers, resources), replace(each, device="gpu")
+                n_gpus = _gpus_to_use(gpus, workers, resources)
+                per_worker = replace(per_worker, device="gpu")
             n_workers = workers or n_gpus or 1
             threads = resources.threads or max(1, job_threads() // n_workers)
             memory = resources.memory or resources.memory_budget() // n_workers
-            each = replace(each, threads=threads, memory=memory)
+            per_worker = replace(per_worker, threads=threads, memory=memory)
             address, security = stack.enter_context(local_cluster(n_workers))
-            client = _connected(address, stack, security=security, direct_to_workers=True)
-        yield Workers(client, Cpu(resources), each, n_gpus, cpu_seconds)
+            client = _connect_client(address, stack, security=security, direct_to_workers=True)
+        yield Workers(
+            client, backend=Cpu(resources), asked=per_worker, most_gpus=n_gpus, cpu_seconds=cpu_seconds
+        )
 
 
 def _gpus_to_use(gpus: Any, workers: int | None, resources: Resources) -> int:
+    """Check the `gpus` option against the others and the machine, and give it as a number."""
     text = str(gpus)
     if text != "all" and not (text.isdecimal() and int(text) > 0):
         raise InputError(f"gpus should be 'all' or a whole number from 1, not {gpus!r}")
     if resources.device not in ("auto", "gpu"):
         raise InputError(f"gpus chooses the GPUs, so device cannot be '{resources.device}'")
-    if not (present := count_gpus()):
+    present = count_gpus()
+    if not present:
         raise InputError(f"gpus cannot be used: {gpu_problem()}")
     n_gpus = present if text == "all" else int(text)
     if n_gpus > present:
@@ -68,7 +74,8 @@ def _gpus_to_use(gpus: Any, workers: int | None, resources: Resources) -> int:
     return n_gpus
 
 
-def _existing(given: Any, stack: ExitStack) -> Any:
+def _existing_client(given: Any, stack: ExitStack) -> Any:
+    """Give a client of a running cluster, from a client, a cluster, an address or a scheduler file."""
     from distributed import Client
 
     if isinstance(given, Client):
@@ -82,11 +89,11 @@ def _existing(given: Any, stack: ExitStack) -> Any:
         raise InputError(
             f"client should be a Dask Client, a scheduler's address or a scheduler file, not {given!r}"
         )
-    return _connected(given, stack)
+    return _connect_client(given, stack)
 
 
 def _address(text: str) -> str:
-    """An address as it is; of a scheduler file, the address in it."""
+    """Give an address as it is, or the address that a scheduler file holds."""
     if "://" in text or text.rpartition(":")[2].isdecimal():
         return text
     try:
@@ -98,7 +105,8 @@ def _address(text: str) -> str:
         ) from error
 
 
-def _connected(scheduler: Any, stack: ExitStack, **options: Any) -> Any:
+def _connect_client(scheduler: Any, stack: ExitStack, **options: Any) -> Any:
+    """Connect a new client that `stack` closes. Raises `InputError` if the scheduler does not answer."""
     from distributed import Client
 
     made: Future[Client] = Future()

@@ -64,7 +64,10 @@ def _kill(process: psutil.Popen) -> None:
     for one in processes:
         with suppress(psutil.NoSuchProcess):
             # Python's resource tracker ignores SIGTERM, so it can still clean up after the workers.
-            (one.kill if one is process else one.terminate)()
+            if one is process:
+                one.kill()
+            else:
+                one.terminate()
     process.wait()
     deadline = time.monotonic() + 10
     while any(map(_is_alive, processes)) and time.monotonic() < deadline:
@@ -78,11 +81,15 @@ def _is_alive(process: psutil.Process) -> bool:
 
 
 class _CloseSchedulerHttp(SchedulerPlugin):
+    """A plugin that closes the scheduler's HTTP port as it starts."""
+
     async def start(self, scheduler: Scheduler) -> None:
         scheduler.services["dashboard"].stop()
 
 
 class _CloseWorkerHttp(WorkerPlugin):
+    """A plugin that closes a worker's HTTP port as it starts."""
+
     def setup(self, worker: Worker) -> None:
         worker.services["dashboard"].stop()
 
@@ -115,9 +122,13 @@ def serve(n_workers: int, driver_pid: int, ready: str) -> None:
 
 
 def _replace_lost_workers(cluster: LocalCluster, n_workers: int) -> None:
-    """On a busy machine a worker can drop out just as it registers, and its nanny does not restart it."""
+    """Start other workers for those that are missing.
+
+    On a busy machine a worker can drop out just as it registers, and its nanny does not restart it.
+    """
     time.sleep(0.05)
-    if n_lost := n_workers - len(cluster.scheduler.workers):
+    n_lost = n_workers - len(cluster.scheduler.workers)
+    if n_lost:
         cluster.scale(len(cluster.worker_spec) + n_lost)
         cluster.wait_for_workers(n_workers, timeout=300)
 

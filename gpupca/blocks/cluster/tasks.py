@@ -26,8 +26,9 @@ from gpupca.blocks.passes import Moments, Pass, PassResult, RowRange, Sums, View
 from gpupca.blocks.sources import Source
 from gpupca.errors import InputError, RunError
 
-SLAB_BYTES = 2**24  # rows travel in pieces of this size, so that nobody holds a large array twice
-PROGRESS_TOPIC, POLL_SECONDS = "gpupca-progress", 0.5
+TRANSFER_BYTES = 2**24  # rows travel in blocks of this size, so that nobody holds a large array twice
+PROGRESS_TOPIC = "gpupca-progress"
+POLL_SECONDS = 0.5
 
 # A pass may use all of a worker's budget, so each worker runs one at a time, on one backend for each job.
 _locks: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
@@ -48,6 +49,7 @@ class Devices:
     cpu_seconds: float
 
     def resources(self, address: str) -> Resources:
+        """Give the device and the budgets of the worker at that address."""
         if self.gpus is not None and address not in self.gpus:
             raise ResubmitError(f"The worker {address} has just joined, and has no GPU yet")
         return replace(self.quota, device="cpu" if self.gpus is None else f"gpu:{self.gpus[address]}")
@@ -79,12 +81,13 @@ class Partition:
 
 
 async def find_profile(devices: Devices, dask_worker: Any) -> Profile:
+    """Choose this worker's backend, off the event loop, and give its profile."""
     resources = devices.resources(dask_worker.address)
     return (await asyncio.to_thread(choose_backend, resources, cpu_seconds=devices.cpu_seconds)).profile
 
 
 def file_sizes(source: Source) -> dict[str, int | None]:
-    """The size of each of the source's paths that this process can read; None for a folder."""
+    """Give the size of each of the source's paths that this process can read; None for a folder."""
     readable = (path for path in source.paths() if os.access(path, os.R_OK))
     return {path: None if Path(path).is_dir() else Path(path).stat().st_size for path in readable}
 
@@ -92,6 +95,7 @@ def file_sizes(source: Source) -> dict[str, int | None]:
 def open_partition(
     source: Source, rows: RowRange, dense: float, driver_sizes: dict[str, int | None]
 ) -> Partition:
+    """Make a partition on this worker, after checking that its files have the driver's sizes."""
     from distributed import get_worker
 
     sizes = file_sizes(source)
@@ -109,10 +113,13 @@ def run_partition(partition: Partition, request: Request, per_row: dict[str, np.
     """Run a pass over one partition. `per_row` covers only its rows, and the outcome is on the host."""
     from distributed import get_worker
 
-    worker, source, rows = get_worker(), partition.source, partition.rows
+    worker = get_worker()
+    source = partition.source
+    rows = partition.rows
     with _locks[worker.address]:
         _request_key.set(request.key)
-        backend, caches = _backend(worker.address, request), request.preferred[rows] == worker.address
+        backend = _backend(worker.address, request)
+        caches = request.preferred[rows] == worker.address
         runner = partition.runner or LocalRunner(
             source,
             backend,
@@ -124,22 +131,32 @@ def run_partition(partition: Partition, request: Request, per_row: dict[str, np.
         partition.runner = runner if caches else None
         outcome = runner.run(request.view, replace(request.task, per_row=per_row))
         with backend.activate():
-            return replace(outcome, sums=Sums({k: _on_host(v, backend) for k, v in outcome.sums.items()}))
+            sums = Sums({name: _on_host(total, backend) for name, total in outcome.sums.items()})
+            return replace(outcome, sums=sums)
 
 
 def add_sums(first: Sums, second: Sums) -> Sums:
+    """Add two sets of totals, leaving the first as it is."""
     with np.errstate(all="ignore"):
         return deepcopy(first).merge(second)  # Dask may give the same value to a task again
 
 
-def get_slab(outcome: PassResult, start: int) -> np.ndarray | None:
+def get_rows(outcome: PassResult, start: int) -> np.ndarray | None:
+    """Give a pass's returned rows from `start` on, up to `TRANSFER_BYTES`; None if it returned none."""
     rows = outcome.rows
-    return None if rows is None else rows[start : start + max(1, SLAB_BYTES // max(1, rows[:1].nbytes))]
+    if rows is None:
+        return None
+    row_bytes = max(1, rows[:1].nbytes)
+    return rows[start : start + max(1, TRANSFER_BYTES // row_bytes)]
 
 
 def _backend(address: str, request: Request) -> Backend:
-    resources, seconds = request.devices.resources(address), request.devices.cpu_seconds
-    if (backend := _backends.get(key := (address, resources, seconds, request.profile))) is None:
+    """Give this worker's backend for the job, making it on first use."""
+    resources = request.devices.resources(address)
+    seconds = request.devices.cpu_seconds
+    key = address, resources, seconds, request.profile
+    backend = _backends.get(key)
+    if backend is None:
         backend = _backends[key] = choose_backend(resources, cpu_seconds=seconds)
         backend.profile = request.profile  # so that every worker cuts the same blocks
     return backend
@@ -150,7 +167,10 @@ def _watch(first_row: int, label: str, total: int) -> Iterator[Callable[[int], o
     """Report progress, and stop once the driver has released the request. Dask cannot stop a thread."""
     from distributed import get_worker
 
-    worker, key, done, reported = get_worker(), _request_key.get(), 0, time.monotonic()
+    worker = get_worker()
+    key = _request_key.get()
+    done = 0
+    reported = time.monotonic()
 
     def advance(steps: int) -> None:
         nonlocal done, reported
