@@ -130,7 +130,7 @@ def test_any_type_of_number(dtype):
 def test_auto_leaves_a_gpu_that_computes_wrongly(monkeypatch):
     import gpupca.backend.cuda.backend as blas
 
-    right = blas.add_cross_product
+    right = blas.add_dense_cross_product
     monkeypatch.setattr(blas, "add_dense_cross_product", lambda total, dense: right(total[1:, 1:], dense))
     monkeypatch.setattr(gpu_start, "_problems", {})
     monkeypatch.setattr(choose, "seconds_to_start", lambda: -10)

@@ -56,7 +56,7 @@ def study_of(job: Job, pca: Decomposition, design: Design, *, cells: bool) -> St
         pca=replace(pca, genes=_with_text_index(pca.genes), samples=_with_text_index(pca.samples)),
         design=design,
         cells=cells,
-        log_scale=recipe.normalize != "none" or recipe.value_kind == "logged",
+        log_scale=recipe.normalization is not None or recipe.value_kind == "logged",
         depth=counts.totals if counts and recipe.value_kind == "counts" else None,
         detected=counts.detected if counts else None,
     )
