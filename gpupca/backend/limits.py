@@ -3,6 +3,7 @@
 import math
 import os
 import re
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -153,10 +154,12 @@ def _blas_libraries() -> list[LibController]:
 
 def _ulimit(name: str) -> int | None:
     """This process's limit in bytes, by its name in `setrlimit`; None if it has none."""
-    if not hasattr(psutil, name):
+    if sys.platform != "linux":  # where schedulers set these limits
         return None
-    limit = psutil.Process().rlimit(getattr(psutil, name))[0]
-    return None if limit == psutil.RLIM_INFINITY else int(limit)
+    import resource
+
+    limit, _ = resource.getrlimit(getattr(resource, name))
+    return None if limit == resource.RLIM_INFINITY else limit
 
 
 def _mapping_limits() -> dict[str, int]:

@@ -5,7 +5,6 @@ A damaged file can send the library into an endless loop, during which Python ru
 
 import signal
 import threading
-import zipfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -33,6 +32,8 @@ def is_zarr(path: Path) -> bool:
     """Whether `path` is a folder or a zip file that holds a Zarr store."""
     if path.is_dir():
         return any((path / marker).is_file() for marker in ZARR_MARKERS)
+    import zipfile  # only here, since even `gpupca --help` imports this module
+
     if not zipfile.is_zipfile(path):
         return path.name.lower().endswith(".zarr.zip")  # cut short, which reading will say
     with zipfile.ZipFile(path) as archive:
