@@ -1,4 +1,4 @@
-"""Fitting the steps from input values to the matrix that is decomposed: normalise, select, correct, clip."""
+"""Fitting the steps of a `Preparation` in turn: the normalisation, the genes, correction and clipping."""
 
 from dataclasses import replace
 from functools import partial

@@ -1,4 +1,4 @@
-"""The fitted steps from input values to the matrix that is decomposed: normalise, select, correct, clip."""
+"""The fitted steps from input values to the matrix that is decomposed: select, normalise, correct, clip."""
 
 from dataclasses import dataclass, replace
 

@@ -273,7 +273,7 @@ def assess_cells(
 
     `fractions` holds their mitochondrial and ribosomal fractions, each (n_cells,), where those are known.
     """
-    study = replace(study, measures={MEASURES[name]: values for name, values in fractions.items()})
+    study = replace(study, technical_values={MEASURES[name]: values for name, values in fractions.items()})
     assessment = assess(study)
     if study.depth is None:
         untested = [not_testable(kind, _NO_COUNTS) for kind in (POOR_CELLS, TECHNICAL_COMPONENT)]

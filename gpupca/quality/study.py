@@ -57,8 +57,8 @@ class Study:
     depth: np.ndarray | None = None  # total counts; None unless the input is counts
     detected: np.ndarray | None = None  # genes above zero; None for logged or scaled input
     sex_genes: Mapping[str, np.ndarray] = field(default_factory=dict)  # log2 levels of "XIST", "Y" and "W"
-    # More values to test against the components, as depth is.
-    measures: Mapping[str, np.ndarray] = field(default_factory=dict)
+    # More values to test against the components, as depth is. They are no columns of the report's table.
+    technical_values: Mapping[str, np.ndarray] = field(default_factory=dict)
 
     @cached_property
     def names(self) -> np.ndarray:
@@ -115,10 +115,10 @@ class Study:
 
     @cached_property
     def associations(self) -> tuple[Association, ...]:
-        """The tests of each component in `scores` against each covariate, log depth and other measure."""
+        """The tests of each component in `scores` against each covariate, log depth and technical value."""
         tested = self.covariates.copy(deep=False)
         depth = {} if self.depth is None else {"depth": np.log1p(self.depth, dtype=float)}
-        for name, values in {**depth, **self.measures}.items():
+        for name, values in {**depth, **self.technical_values}.items():
             if np.ptp(values) > 0:
                 tested[f"{name} of counts" if name in tested else name] = values
         return associate(self.scores, tested)

@@ -106,7 +106,7 @@ class Normalization(Step, ABC):
     needs_counts: ClassVar[bool] = False  # it is refused for logged or scaled values, not only warned of
     for_cells: ClassVar[bool] = False  # so its input may be a matrix of unfiltered droplets
     gene_selection: ClassVar[str] = "variance"  # how genes are ranked by default
-    log_base: ClassVar[float | None] = 2.0  # None if its values are no logarithms
+    log_base: ClassVar[float | None] = None  # if its values are logarithms, or nearly
     is_log1p: ClassVar[bool] = False  # of values from 0, which scanpy records in `uns["log1p"]`
     keeps_zeros: ClassVar[bool] = True  # otherwise sparse blocks come out dense
     scales_to_target: ClassVar[bool] = False  # its factors are the samples' totals, and it has `target_sum`

@@ -15,6 +15,7 @@ class Log2(Normalization):
     """Logarithms with a pseudocount of 1. Nothing is fitted."""
 
     name = "log2"
+    log_base = 2.0
     meant_for = "abundance"
     is_log1p = True
     description = "Values were transformed as log2(x + 1)."

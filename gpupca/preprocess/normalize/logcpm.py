@@ -29,6 +29,7 @@ class LogCpm(Normalization):
     """Log2 counts per million. `reference` holds the counts of the sample that others are compared with."""
 
     name = "logcpm"
+    log_base = 2.0
     keeps_zeros = False
     description = (
         "Counts were converted to log2 counts per million with TMM factors, using gpupca's "

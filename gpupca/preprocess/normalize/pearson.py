@@ -31,7 +31,6 @@ class Pearson(Normalization):
     needs_counts = True
     for_cells = True
     gene_selection = "pearson"
-    log_base = None
     keeps_zeros = False
     selects_first = True
     format_version = 2

@@ -57,6 +57,7 @@ class Vst(Normalization):
     """
 
     name = "vst"
+    log_base = 2.0
     keeps_zeros = False
 
     asymptotic_dispersion: float = _USUAL_DISPERSION  # a
