@@ -106,9 +106,11 @@ class Normalization(Step, ABC):
     needs_counts: ClassVar[bool] = False  # it is refused for logged or scaled values, not only warned of
     for_cells: ClassVar[bool] = False  # so its input may be a matrix of unfiltered droplets
     gene_selection: ClassVar[str] = "variance"  # how genes are ranked by default
-    log_base: ClassVar[float | None] = None  # if its values are logarithms, or nearly
+    # The base, if its values are like log(x + 1). Without one, the checks compare samples on other values,
+    # and genes cannot be ranked by `seurat`, which undoes the logarithm.
+    log_base: ClassVar[float | None] = None
     is_log1p: ClassVar[bool] = False  # of values from 0, which scanpy records in `uns["log1p"]`
-    keeps_zeros: ClassVar[bool] = True  # otherwise sparse blocks come out dense
+    keeps_zeros: ClassVar[bool] = True  # if 0 does not stay 0, `apply` must give dense blocks
     scales_to_target: ClassVar[bool] = False  # its factors are the samples' totals, and it has `target_sum`
     # Genes are ranked on the counts, and only those chosen are normalised.
     selects_first: ClassVar[bool] = False
