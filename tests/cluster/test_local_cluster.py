@@ -1,6 +1,9 @@
 import os
+import socket
+import ssl
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
@@ -50,6 +53,29 @@ def test_a_stranger_cannot_connect(client):
     )
     with pytest.raises(Exception, match=r"Timed out|closed|TLS|SSL"):
         Client(client.scheduler.address, security=trusting, timeout=1, set_as_default=False)
+
+
+def _connected_pair(security):
+    """A client's and a server's end of one TLS connection."""
+    server_context = security.get_listen_args("scheduler")["ssl_context"]
+    client_context = security.get_connection_args("client")["ssl_context"]
+    with socket.create_server(("127.0.0.1", 0)) as listener, ThreadPoolExecutor(1) as pool:
+        server = pool.submit(lambda: server_context.wrap_socket(listener.accept()[0], server_side=True))
+        return client_context.wrap_socket(socket.create_connection(listener.getsockname())), server.result()
+
+
+@pytest.mark.parametrize("end", [0, 1])
+def test_a_broken_connection_leaves_the_others_working(client, end):
+    broken, healthy = (_connected_pair(client.security) for _ in range(2))
+    with broken[end], healthy[0], healthy[1]:
+        healthy[1 - end].send(b"x")
+        healthy[end].recv(1)  # which finishes the handshake
+        broken[1 - end].close()
+        with pytest.raises(OSError):
+            eventually(lambda: not broken[end].send(b"x"))
+        healthy[end].setblocking(False)
+        with pytest.raises(ssl.SSLWantReadError):
+            healthy[end].recv(1)
 
 
 UNGUARDED_SCRIPT = """

@@ -23,7 +23,8 @@ def imported_packages():
 def test_every_imported_package_is_declared():
     requirements = PROJECT["dependencies"] + PROJECT["optional-dependencies"]["dask"]
     declared = {re.match(r"[\w-]+", requirement)[0] for requirement in requirements}
-    assert imported_packages() - declared == {"cupy", "cupy-backends", "cupyx", "sklearn"}  # of other extras
+    of_other_extras = {"cupy", "cupy-backends", "cupyx", "rdata", "sklearn"}
+    assert imported_packages() - declared == of_other_extras
 
 
 def test_the_conda_recipe_agrees_with_pyproject():

@@ -7,6 +7,7 @@ the caller's script again in every worker.
 import logging
 import os
 import pickle
+import ssl
 import sys
 import tempfile
 import time
@@ -14,6 +15,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from threading import Event, Thread
+from typing import Any
 
 import dask
 import psutil
@@ -94,6 +96,43 @@ class _CloseWorkerHttp(WorkerPlugin):
         worker.services["dashboard"].stop()
 
 
+@contextmanager
+def _clearing_tls_errors() -> Iterator[None]:
+    """Empty OpenSSL's queue of errors if the block meets a broken connection.
+
+    Python leaves such an error in the thread's queue, and then raises it for every other TLS connection of
+    that thread (https://github.com/python/cpython/issues/148594). Dask has all of them on one thread.
+    """
+    try:
+        yield
+    except ConnectionError:
+        with suppress(ssl.SSLError):  # Python has no call for it, but empties the queue when this one fails
+            ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).set_ciphers("no such cipher")
+        raise
+
+
+class _Socket(ssl.SSLSocket):
+    """A TLS socket whose failure leaves the other sockets working."""
+
+    do_handshake = _clearing_tls_errors()(ssl.SSLSocket.do_handshake)
+    read = _clearing_tls_errors()(ssl.SSLSocket.read)
+    send = _clearing_tls_errors()(ssl.SSLSocket.send)
+
+
+class _Security(Security):
+    """Dask's TLS credentials, for connections over `_Socket`."""
+
+    def get_connection_args(self, role: str) -> dict[str, Any]:
+        arguments: dict[str, Any] = super().get_connection_args(role)
+        arguments["ssl_context"].sslsocket_class = _Socket
+        return arguments
+
+    def get_listen_args(self, role: str) -> dict[str, Any]:
+        arguments: dict[str, Any] = super().get_listen_args(role)
+        arguments["ssl_context"].sslsocket_class = _Socket
+        return arguments
+
+
 def serve(n_workers: int, driver_pid: int, ready: str) -> None:
     """Run the cluster while the driver lives. Write its address, or why it failed, to the file `ready`."""
     Thread(target=_exit_after, args=[psutil.Process(driver_pid)], daemon=True).start()
@@ -105,32 +144,20 @@ def serve(n_workers: int, driver_pid: int, ready: str) -> None:
             threads_per_worker=1,  # passes start their own threads
             memory_limit=0,  # and keep to their own budget
             host="127.0.0.1",
-            security=True,  # every user of a node can reach loopback, so peers need a new certificate
+            # Every user of a node can reach loopback, so peers need a new certificate.
+            security=_Security.temporary(),
             dashboard_address=None,
             scheduler_kwargs={"dashboard_address": "127.0.0.1:0", "plugins": [_CloseSchedulerHttp()]},
             death_timeout=300,  # imports can be this slow on a busy shared file system
             plugins=[_CloseWorkerHttp()],
             silence_logs=logging.CRITICAL,
         )
-        _replace_lost_workers(cluster, n_workers)
         answer: object = cluster.scheduler_address, cluster.security
     except Exception as error:
         answer = str(error.__cause__ or error)
     Path(ready + ".part").write_bytes(pickle.dumps(answer))
     Path(ready + ".part").rename(ready)
     Event().wait()
-
-
-def _replace_lost_workers(cluster: LocalCluster, n_workers: int) -> None:
-    """Start other workers for those that are missing.
-
-    On a busy machine a worker can drop out just as it registers, and its nanny does not restart it.
-    """
-    time.sleep(0.05)
-    n_lost = n_workers - len(cluster.scheduler.workers)
-    if n_lost:
-        cluster.scale(len(cluster.worker_spec) + n_lost)
-        cluster.wait_for_workers(n_workers, timeout=300)
 
 
 def _exit_after(driver: psutil.Process) -> None:
