@@ -75,7 +75,7 @@ def traced(data, options: dict, *, as_if_rows: int | None = None, shrink: float 
         (kernels, "_launch_blocks", launch),
         (kernels, "add_product", add_product),
         (solve, "choose_plan", choose_plan),
-        (local, "plan_spans", plan_row_ranges),
+        (local, "plan_row_ranges", plan_row_ranges),
         (Cuda, "free_memory", free_memory),
     ]
     with ExitStack() as stack:
