@@ -94,7 +94,7 @@ def job_threads() -> int:
     quotas += map(list, zip(v1_quotas, v1_periods, strict=False))
     limits += [math.ceil(int(quota) / int(period)) for quota, period in quotas if quota.isdigit()]
     # Under ulimit, threads may take a quarter of what can be mapped.
-    limits += [max(limit // 4 // _MAPPED_BY_THREAD[figure], 1) for figure, limit in _mapping_limits().items()]
+    limits += [max(limit // 4 // _MAPPED_BY_THREAD[field], 1) for field, limit in _mapping_limits().items()]
     return min(limits)
 
 
@@ -109,14 +109,14 @@ def job_memory() -> int:
     per_gpu = _environment_number("SLURM_MEM_PER_GPU") * _environment_number("SLURM_GPUS_ON_NODE")
     limits += [size * 2**20 for size in (_environment_number("SLURM_MEM_PER_NODE"), per_cpu, per_gpu) if size]
     limits += filter(None, [_ulimit("RLIMIT_RSS")])  # `ulimit -m`, which LSF sets and watches
-    limits += [max(limit - _mapped_overhead(figure), 0) for figure, limit in _mapping_limits().items()]
+    limits += [max(limit - _mapped_overhead(field), 0) for field, limit in _mapping_limits().items()]
     return min(limits)
 
 
 def free_memory() -> int:
     """Count the bytes that could be allocated now. They decide what is cached, never how blocks are cut."""
     used = psutil.Process().memory_info()
-    unmapped = [limit - getattr(used, figure) for figure, limit in _mapping_limits().items()]
+    unmapped = [limit - getattr(used, field) for field, limit in _mapping_limits().items()]
     return int(min(psutil.virtual_memory().available, job_memory() - used.rss, *unmapped))
 
 
@@ -163,13 +163,16 @@ def _ulimit(name: str) -> int | None:
 
 
 def _mapping_limits() -> dict[str, int]:
-    """Give `ulimit -v` and `-d`, as PBS and SGE set them, by the figure of psutil's that each holds down."""
+    """Give `ulimit -v` and `-d` in bytes, as PBS and SGE set them.
+
+    Each key names the field of psutil's `memory_info` that the limit applies to.
+    """
     limits = {"vms": _ulimit("RLIMIT_AS"), "data": _ulimit("RLIMIT_DATA")}
-    return {figure: limit for figure, limit in limits.items() if limit is not None}
+    return {field: limit for field, limit in limits.items() if limit is not None}
 
 
 @cache  # so that the budget, and with it the blocks and the bits of a result, stay the same
-def _mapped_overhead(figure: str) -> int:
+def _mapped_overhead(field: str) -> int:
     """Mapped bytes that hold no data: libraries and threads' heaps, with those that are still to come."""
     # Arrow's usual allocator maps a gigabyte at its first use. Once it is loaded, that can only be counted.
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
@@ -178,8 +181,8 @@ def _mapped_overhead(figure: str) -> int:
     pyarrow.allocate_buffer(1)
     _blas_libraries()
     used = psutil.Process().memory_info()
-    to_come = _MAPPED_BY_LIBRARIES[figure] + job_threads() * _MAPPED_BY_THREAD[figure]
-    return int(getattr(used, figure) - used.rss + to_come)
+    to_come = _MAPPED_BY_LIBRARIES[field] + job_threads() * _MAPPED_BY_THREAD[field]
+    return int(getattr(used, field) - used.rss + to_come)
 
 
 def parse_size(size: str | float | None, option: str) -> int | None:

@@ -399,9 +399,10 @@ class Filled(Source):
         self.gpu = None if self._makes_dense else source.gpu
 
     def read(self, start: int, stop: int) -> Block:
-        block = self.source.read_on_host(start, stop) if self._makes_dense else self.source.read(start, stop)
-        if self._makes_dense and isinstance(block, Csr):
-            block = block.to_scipy().toarray()
+        if self._makes_dense:
+            block = conformed(self.source.read_on_host(start, stop), self.dtype, as_sparse=False)
+        else:
+            block = self.source.read(start, stop)
         values = values_of(block)
         xp = array_namespace(values)
         with on_device_of(values):

@@ -75,7 +75,7 @@ def test_more_workers_than_samples(client_of):
 
 
 def test_rows_and_scores_of_many_slabs(client, monkeypatch):
-    monkeypatch.setattr("gpupca.blocks.cluster.runner._SLAB_VALUES", 200_000)
+    monkeypatch.setattr("gpupca.blocks.cluster.runner._VALUES_PER_TRANSFER", 200_000)
     matrix = np.random.default_rng(0).normal(size=(150_000, 30)) * np.arange(1, 31)
     result = gpupca.pca(matrix, 30, client=client)
     assert result.scores.nbytes > 2 * 2**24

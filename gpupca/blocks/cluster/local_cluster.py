@@ -123,14 +123,16 @@ class _Security(Security):
     """Dask's TLS credentials, for connections over `_Socket`."""
 
     def get_connection_args(self, role: str) -> dict[str, Any]:
-        arguments: dict[str, Any] = super().get_connection_args(role)
-        arguments["ssl_context"].sslsocket_class = _Socket
-        return arguments
+        return _with_socket_class(super().get_connection_args(role))
 
     def get_listen_args(self, role: str) -> dict[str, Any]:
-        arguments: dict[str, Any] = super().get_listen_args(role)
-        arguments["ssl_context"].sslsocket_class = _Socket
-        return arguments
+        return _with_socket_class(super().get_listen_args(role))
+
+
+def _with_socket_class(arguments: dict[str, Any]) -> dict[str, Any]:
+    """Make the TLS context among Dask's connection arguments open each connection as a `_Socket`."""
+    arguments["ssl_context"].sslsocket_class = _Socket
+    return arguments
 
 
 def serve(n_workers: int, driver_pid: int, ready: str) -> None:

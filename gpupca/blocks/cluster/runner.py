@@ -31,7 +31,7 @@ from gpupca.errors import RunError
 from gpupca.progress import progress
 
 # The values of an in-memory source that are sent at once: more than a block, so few blocks span two sends.
-_SLAB_VALUES = TRANSFER_BYTES // 2
+_VALUES_PER_TRANSFER = TRANSFER_BYTES // 2
 _MOST_ATTEMPTS = 4
 
 
@@ -84,7 +84,7 @@ def ship(source: Source, start: int, stop: int, worker: str | None, futures: Fut
     """Give a source of rows `start:stop` alone that a worker can read, or a future of one."""
     if source.in_memory:
         offsets = read_offsets(source)[start : stop + 1]
-        row_ranges = cut_evenly(offsets, int(offsets[-1] - offsets[0]) // _SLAB_VALUES + 1)
+        row_ranges = cut_evenly(offsets, int(offsets[-1] - offsets[0]) // _VALUES_PER_TRANSFER + 1)
         parts = [
             futures.scatter(worker, _host_copy(source, start + low, start + high)) for low, high in row_ranges
         ]
